@@ -1,0 +1,1 @@
+"""The stages that take a task to a stored trace."""

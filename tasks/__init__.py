@@ -1,0 +1,1 @@
+"""What to ask: the Task, its sources and its layouts."""

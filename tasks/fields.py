@@ -1,0 +1,47 @@
+"""Reads single values of a task row, in the forms that data sets store them."""
+
+import ast
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from tracemill.tasks.errors import BadTask
+
+Row = Mapping[str, Any]
+
+
+def is_blank(value: object) -> bool:
+    # pandas writes a missing value as NaN, the one value that differs from itself.
+    return value is None or value != value or (isinstance(value, str) and not value.strip())
+
+
+def first_filled(row: Row, *columns: str) -> Any:
+    """The value of the first of these columns that has one, or None."""
+    return next((row[name] for name in columns if not is_blank(row.get(name))), None)
+
+
+def optional_text(value: object) -> str | None:
+    return None if is_blank(value) else str(value)
+
+
+def mapping(value: object, column: str) -> dict[str, Any]:
+    """A mapping given as such, as a JSON string or as a Python repr. It is never evaluated."""
+    if is_blank(value):
+        return {}
+    if isinstance(value, str):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            value = _literal(str(value))
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        raise BadTask(f'"{column}" is not a mapping. Write it as a JSON object.')
+    return dict(value)
+
+
+def _literal(text: str) -> object:
+    try:
+        return ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return text

@@ -1,0 +1,30 @@
+"""The Task: one question, and what is needed to check an answer to it."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+
+def digest(*parts: object, size: int = 16) -> str:
+    """A hash of JSON values, as `size` hex digits. Stored runs depend on it never changing."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:size]
+
+
+@dataclass(frozen=True)
+class Task:
+    """One question. `verification_info` holds the gold answer or the tests, as JSON values."""
+
+    problem_id: str
+    task_type: str
+    prompt: str
+    verification_info: dict[str, Any]
+    source: str | None = None
+    gold_standard_solution: str | None = None
+    difficulty: float | str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        """Identifies the task in a run. It leaves out the gold answer, which may be corrected."""
+        return digest(self.source, self.problem_id, self.prompt, size=24)

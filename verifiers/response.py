@@ -1,0 +1,25 @@
+"""A model's response, and the part of it that counts as the answer."""
+
+from dataclasses import dataclass
+
+_OPEN, _CLOSE = "<think>", "</think>"
+
+
+@dataclass(frozen=True)
+class Response:
+    """`reasoning_open` says that the chat template had opened `<think>` before the text."""
+
+    text: str
+    finish_reason: str | None = None
+    reasoning_open: bool = False
+
+    @property
+    def cut_off(self) -> bool:
+        return self.finish_reason == "length"
+
+    def after_reasoning(self) -> str | None:
+        """The text after the reasoning, or None if the reasoning never ended."""
+        _, closed, rest = self.text.rpartition(_CLOSE)
+        if _OPEN in rest or (self.reasoning_open and not closed):
+            return None
+        return rest

@@ -1,0 +1,20 @@
+"""What a verifier concludes about one response."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal["correct", "incorrect", "no_answer", "timeout", "unverified", "error"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`score` runs from 0 to 1. It is None when nothing is known: `unverified` and `error`.
+
+    `error` is a fault of ours or of the task, never of the response.
+    `extracted` is the answer that was found in the response.
+    """
+
+    score: float | None
+    status: Status
+    reason: str
+    extracted: str | None = None
