@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from tracemill.tasks.code_layouts import cruxeval, humaneval, mbpp
 from tracemill.tasks.errors import BadTask
-from tracemill.tasks.fields import Row, first_filled, is_blank, mapping, optional_text
+from tracemill.tasks.fields import Row, first_filled, is_blank, mapping, optional_text, tidy_columns
 from tracemill.tasks.task import Task, digest
 
 _ID_COLUMNS = ("problem_id", "task_id", "unique_id", "id", "idx")
@@ -15,12 +16,12 @@ _ANSWER_COLUMNS = ("ground_truth", "answer", "final_answer", "gold")
 _WORKED_ANSWER = re.compile(r"(?:^|\s)####[ \t]*(\S[^\n]*)\s*\Z")
 
 # Each takes a row and gives the task columns that it implies, or None if the row is not its own.
-_LAYOUTS: list[Callable[[Row], Row | None]] = []
+_LAYOUTS: list[Callable[[Row], Row | None]] = [humaneval, mbpp, cruxeval]
 
 
 def task_from_row(row: Row, *, needs_prompt: bool = True) -> Task:
     """Raises BadTask if the row is no task. Grading alone can do without the prompt."""
-    row = {str(name).strip().lower(): value for name, value in row.items()}
+    row = tidy_columns(row)
     if is_blank(row.get("verification_info")):
         implied = next((found for layout in _LAYOUTS if (found := layout(row))), None)
         row = {**row, **(implied or _question_and_answer(row))}

@@ -15,6 +15,11 @@ from tracemill.verifiers.verdict import Verdict
 # Named rather than imported, so that a run loads only the families it uses.
 FAMILIES = {
     "verifiable_math": "math.verifier:MathVerifier",
+    "verifiable_code": "code.io_tests:ShareOfTests",
+    "prime_rl_code": "code.io_tests:AllTests",
+    "code_asserts": "code.assert_tests:AssertTests",
+    "code_output_prediction": "code.prediction:OutputPrediction",
+    "verifiable_code_understanding": "code.prediction:OutputPrediction",
     "no_verification": "no_check:NoCheck",
     "null_reward": "no_check:NoCheck",
 }

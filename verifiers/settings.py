@@ -1,6 +1,8 @@
 """Settings of the verifiers: the `verify` section of a config."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
 
 
 class Section(BaseModel):
@@ -11,5 +13,25 @@ class Section(BaseModel):
     )
 
 
+class CodeSettings(Section):
+    sandbox: Literal["auto", "bubblewrap", "landlock"] = "auto"
+    """The sandbox that programs run in. `auto` takes the strongest that works."""
+    cpu_seconds: float = Field(default=10, gt=0, le=3600)
+    """CPU time for one test. A task's assert-style tests together get twice this."""
+    wait_seconds: float = Field(default=10, gt=0, le=3600)
+    """Wall time that a test may spend asleep or blocked. Queueing for a CPU does not count."""
+    memory_mb: int = Field(default=1024, ge=64, le=1 << 20)
+    """Memory in use by all of a program's processes."""
+    processes: int = Field(default=64, ge=16)
+    """Processes and threads that a program may have at once."""
+    output_mb: int = Field(default=64, ge=1, le=1024)
+    """Size of a program's output, and of each of its files. All files may take four times this."""
+    float_tolerance: float = Field(default=1e-6, ge=0, lt=1)
+    """Absolute or relative error forgiven in numbers that are not whole."""
+    packages: tuple[str, ...] = ("numpy",)
+    """Installed packages that Python programs may import, besides the standard library."""
+
+
 class VerifierSettings(Section):
-    pass
+    code: CodeSettings = CodeSettings()
+    """The sandbox and the limits for programs."""

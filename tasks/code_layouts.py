@@ -1,0 +1,88 @@
+"""HumanEval, MBPP and CRUXEval rows as published. Each reader gives None for other rows."""
+
+import builtins
+import json
+import re
+import sys
+
+from tracemill.tasks.errors import BadTask
+from tracemill.tasks.fields import Row, first_filled, is_blank, mapping, optional_text
+from tracemill.tasks.python_names import defined_names, imports_by_name, undefined_names
+
+
+def humaneval(row: Row) -> Row | None:
+    if not _filled(row, "prompt", "entry_point", "test"):
+        return None
+    prompt, name, test = row["prompt"], row["entry_point"].strip(), row["test"]
+    # The published runner makes this call. The prompt's other functions stay with the tests.
+    if re.search(r"^def check\(", test, re.MULTILINE) and not re.search(r"^check\(", test, re.M):
+        test = f"{test.rstrip()}\n\ncheck({name})\n"
+    solution = optional_text(row.get("canonical_solution"))
+    return {
+        "task_type": "code_asserts",
+        "verification_info": {"entry_points": [name], "tests": [test], "preamble": prompt},
+        "gold_standard_solution": solution and prompt + solution,
+    }
+
+
+def mbpp(row: Row) -> Row | None:
+    """One form has `text` and `test_setup_code`; the other, `prompt` and `test_imports`."""
+    if "test_list" not in row or not (tests := _lines(row, "test_list")):
+        return None
+    reference = optional_text(row.get("code")) or ""
+    setup = [*_lines(row, "test_imports"), optional_text(row.get("test_setup_code")) or ""]
+    wanted = undefined_names("\n".join([*setup, *tests]))
+    # The tests were written to follow the reference, and may lean on what it imports.
+    imports = imports_by_name(reference)
+    defined = defined_names(reference)
+    entry_points = [name for name in wanted if name in defined] or [
+        name for name in wanted if not hasattr(builtins, name) and not _is_module(name, tests)
+    ]
+    borrowed = [imports[name] for name in wanted if name in imports and name not in entry_points]
+    if "*" in imports and set(wanted) - {*entry_points, *imports, *dir(builtins)}:
+        borrowed.append(imports["*"])
+    prompt = first_filled(row, "text", "prompt")
+    # Only the tests say what the function is called and what it takes.
+    shown = f"{prompt}\n\nYour code must pass this test:\n{tests[0]}" if prompt else None
+    return {
+        "task_type": "code_asserts",
+        "prompt": shown,
+        "verification_info": {
+            "entry_points": entry_points,
+            "tests": tests,
+            "setup": "\n".join([*borrowed, *setup]).strip(),
+        },
+        "gold_standard_solution": reference,
+    }
+
+
+def cruxeval(row: Row) -> Row | None:
+    if not (_filled(row, "code", "output") and "input" in row and "def f(" in row["code"]):
+        return None
+    call = f"f({optional_text(row['input']) or ''})"
+    return {
+        "task_type": "code_output_prediction",
+        "prompt": f"```python\n{row['code']}\n```\n\nWhat does `{call}` return?",
+        "verification_info": {"ground_truth": row["output"], "python_literal": True},
+        "gold_standard_solution": json.dumps({"output": row["output"]}),
+    }
+
+
+def _filled(row: Row, *columns: str) -> bool:
+    return all(isinstance(row.get(name), str) and not is_blank(row[name]) for name in columns)
+
+
+def _lines(row: Row, column: str) -> list[str]:
+    """A list of statements, which a CSV file holds as the text of a list."""
+    value = row.get(column)
+    if is_blank(value):
+        return []
+    if isinstance(value, str):
+        value = mapping(f'{{"lines": {value}}}', column)["lines"] if value[0] == "[" else [value]
+    if not isinstance(value, list | tuple) or not all(isinstance(line, str) for line in value):
+        raise BadTask(f'"{column}" is not a list of statements. Write it as a JSON list of texts.')
+    return [line.strip() for line in value]
+
+
+def _is_module(name: str, tests: list[str]) -> bool:
+    return name in sys.stdlib_module_names and any(f"{name}." in test for test in tests)

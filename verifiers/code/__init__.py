@@ -1,0 +1,1 @@
+"""Verifiers for programs, and for predictions of what a program gives."""

@@ -1,0 +1,84 @@
+"""Compares what a program gave with what was expected. This runs outside the sandbox."""
+
+import json
+import math
+import re
+from decimal import Context, Decimal
+from itertools import zip_longest
+from typing import Any
+
+_NUMBER = re.compile(rb"[+-]?(?:\d++\.?+\d*+|\.\d++)(?:[eE][+-]?\d{1,3})?")
+_INTEGER = re.compile(rb"[+-]?\d+")
+_ARITHMETIC = Context(prec=50, Emax=10**9, Emin=-(10**9), traps=[])
+_SHOWN_CHARACTERS = 60
+
+
+def output_difference(expected: str, output: bytes, tolerance: float) -> str | None:
+    """Says where the output first departs from the expected tokens, or None if it does not."""
+    wanted = expected.encode(errors="replace").split()
+    # The limit keeps a flood of output from becoming a far larger list.
+    given = output.split(None, len(wanted))
+    if given == wanted:
+        return None
+    for place, (want, got) in enumerate(zip_longest(wanted, given), 1):
+        if want is None:
+            return f"printed {_token(got)} after the {len(wanted)} expected tokens"
+        if got is None:
+            return f"printed nothing for token {place}, expected {_token(want)}"
+        if want != got and not _same_number(want, got, tolerance):
+            return f"printed {_token(got)} for token {place}, expected {_token(want)}"
+    return None
+
+
+def same_json(expected: Any, given: Any, tolerance: float) -> bool:
+    """Equality of JSON values, in which true is not 1 and floats may differ by the tolerance."""
+    if isinstance(expected, list) and isinstance(given, list):
+        return len(expected) == len(given) and all(
+            same_json(want, got, tolerance) for want, got in zip(expected, given, strict=True)
+        )
+    if isinstance(expected, dict) and isinstance(given, dict):
+        return expected.keys() == given.keys() and all(
+            same_json(want, given[key], tolerance) for key, want in expected.items()
+        )
+    if type(expected) in (int, float) and type(given) in (int, float):
+        if expected == given:
+            return True
+        if any(
+            isinstance(value, float) and not math.isfinite(value) for value in (expected, given)
+        ):
+            return bool(expected != expected and given != given)
+        return _close(Decimal(expected), Decimal(given), tolerance, type(expected) is int)
+    return type(expected) is type(given) and bool(expected == given)
+
+
+def shorten(text: str, length: int = _SHOWN_CHARACTERS) -> str:
+    """Text that fits in a reason, and that any store can hold."""
+    text = text if len(text) <= length else f"{text[:length]}..."
+    return text.encode(errors="replace").decode().replace("\0", "?")
+
+
+def show_json(value: Any) -> str:
+    return shorten(json.dumps(value, default=str))
+
+
+def _same_number(want: bytes, got: bytes, tolerance: float) -> bool:
+    if not (_NUMBER.fullmatch(want) and _NUMBER.fullmatch(got)):
+        return False
+    wants_integer = bool(_INTEGER.fullmatch(want))
+    # Strings of digits, such as 007 and 7, are different answers.
+    if wants_integer and _INTEGER.fullmatch(got):
+        return False
+    return _close(Decimal(want.decode()), Decimal(got.decode()), tolerance, wants_integer)
+
+
+def _close(want: Decimal, got: Decimal, tolerance: float, wants_integer: bool) -> bool:
+    """A relative tolerance must not let one large integer pass for its neighbour."""
+    if want == want.to_integral_value() and got == got.to_integral_value():
+        return want == got
+    gap = _ARITHMETIC.subtract(want, got).copy_abs()
+    allowed = _ARITHMETIC.multiply(Decimal(repr(tolerance)), max(want.copy_abs(), Decimal(1)))
+    return gap <= allowed and not (wants_integer and gap >= Decimal("0.5"))
+
+
+def _token(token: bytes) -> str:
+    return f'"{shorten(token[: 4 * _SHOWN_CHARACTERS].split()[0].decode(errors="replace"))}"'

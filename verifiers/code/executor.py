@@ -1,0 +1,199 @@
+"""Builds and runs programs in the strongest sandbox that works here."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from tracemill.tasks.errors import InputError
+from tracemill.verifiers.code.compare import shorten
+from tracemill.verifiers.code.languages import PYTHON, Language, find_tool, script_name, tool_paths
+from tracemill.verifiers.sandbox import pool
+from tracemill.verifiers.sandbox.backends import BACKENDS, Backend
+from tracemill.verifiers.sandbox.job import Job, Limits, Outcome, SandboxLost
+from tracemill.verifiers.sandbox.sandbox import Profile
+from tracemill.verifiers.settings import CodeSettings
+
+_GUEST = str(Path(__file__).resolve().parent / "guest")
+_ATTEMPTS = 3
+_SCRATCH_FILES = 4
+_NODE_STACK_KB = 250_000
+_BUILD_LIMITS = Limits(
+    cpu_seconds=60,
+    wait_seconds=60,
+    memory_bytes=2 << 30,
+    processes=512,  # linkers start a thread for each core
+    file_bytes=256 << 20,
+    scratch_bytes=1 << 30,
+)
+_COMPLAINT = re.compile(r"^.{0,200}?(?:\berror\b|Error\b|panicked at|undefined reference).*", re.M)
+
+T = TypeVar("T")
+
+
+class KillsItsSandbox(Exception):
+    """A job was lost on every attempt, while a harmless one was not."""
+
+
+class Program(NamedTuple):
+    """A built program: bytecode, an executable, or a script's text."""
+
+    language: Language
+    profile: Profile
+    content: bytes
+
+
+class DoesNotBuild(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+class Executor:
+    def __init__(self, settings: CodeSettings) -> None:
+        self.settings = settings
+        self.limits = Limits(
+            cpu_seconds=settings.cpu_seconds,
+            wait_seconds=settings.wait_seconds,
+            memory_bytes=settings.memory_mb << 20,
+            processes=settings.processes,
+            file_bytes=settings.output_mb << 20,
+            scratch_bytes=_SCRATCH_FILES * settings.output_mb << 20,
+        )
+        self._backend: Backend | None = None
+        self._proven = {PYTHON}
+
+    def prepare(self, language: Language) -> None:
+        """Proves that a right program passes, so that a broken tool never reads as a wrong one."""
+        backend = self.backend()
+        if language not in self._proven:
+            if fault := self.fault(backend, language):
+                raise InputError(
+                    f"{language.name} does not work in the sandbox: {fault}. {language.install}."
+                )
+            self._proven.add(language)
+
+    def backend(self) -> Backend:
+        """Raises InputError if no back end works. There is no running without one."""
+        if self._backend is None:
+            choice, faults = self.settings.sandbox, []
+            for backend in BACKENDS.values() if choice == "auto" else [BACKENDS[choice]]:
+                if not (fault := self.fault(backend, PYTHON)):
+                    self._backend = backend
+                    return backend
+                faults.append(f"{backend.name}: {fault}. {backend.cure}.")
+            raise InputError(f"code tasks need a sandbox, and none works here. {' '.join(faults)}")
+        return self._backend
+
+    def profile(self, language: Language, *sources: str) -> Profile:
+        if language is not PYTHON:
+            return Profile(_GUEST, ((), ()), tool_paths(language))
+        packages = tuple(self.settings.packages)
+        # Importing numpy costs more than most tests, and having it makes every fork dearer.
+        with_numpy = "numpy" in packages and any("numpy" in source for source in sources)
+        return _python_profile(packages, ("numpy",) if with_numpy else ())
+
+    def build(self, language: Language, source: str) -> Program:
+        """Raises DoesNotBuild."""
+        return self._build(self.run, language, source)
+
+    def job(self, program: Program, stdin: str) -> Job:
+        job = Job(None, self.limits, stdin.encode(errors="replace"))
+        language = program.language
+        if language is PYTHON:
+            return replace(job, request=("script", program.content))
+        command, name = [], ""
+        if not language.compiled:
+            name = script_name(program.content.decode())
+            # V8's own limit is set past ours, so that running out of memory reads as that.
+            heap = f"--max-old-space-size={2 * self.settings.memory_mb}"
+            command = [str(find_tool(language)), heap, f"--stack-size={_NODE_STACK_KB}", name]
+        return replace(job, request=("execute", command, name), attachment=program.content)
+
+    def run(self, profile: Profile, job: Job) -> Outcome:
+        return self._retry(pool.run, profile, job)
+
+    def run_linked(self, profile: Profile, served: Job, leader: Job) -> tuple[Outcome, Outcome]:
+        return self._retry(pool.run_linked, profile, served, leader)
+
+    def _retry(self, action: Callable[..., T], *arguments: Any) -> T:
+        """Raises KillsItsSandbox, or SandboxLost if harmless jobs are being lost too."""
+        backend = self.backend()
+        for _ in range(_ATTEMPTS):
+            try:
+                return action(backend, *arguments)
+            except SandboxLost:
+                self._prove_healthy(backend, arguments[0])
+        raise KillsItsSandbox
+
+    def _prove_healthy(self, backend: Backend, profile: Profile) -> None:
+        harmless = Job(("compile", ""), self.limits)
+        try:
+            pool.run(backend, profile, harmless)
+        except SandboxLost:  # a second sandbox may have been hit by the same kill
+            pool.run(backend, profile, harmless)
+
+    def _build(
+        self, run: Callable[[Profile, Job], Outcome], language: Language, source: str
+    ) -> Program:
+        profile = self.profile(language, source)
+        text = source.encode(errors="replace")
+        if language is PYTHON:
+            job = Job(("compile", source), _BUILD_LIMITS)
+        elif language.compiled:
+            tool, name = find_tool(language), language.source_name
+            command = [str(tool), *language.flags, name, "-o", "main"]
+            job = Job(("build", command, str(tool.parent), name, "main"), _BUILD_LIMITS, b"", text)
+        else:
+            return Program(language, profile, text)
+        outcome = run(profile, job)
+        if not outcome.ok:
+            raise DoesNotBuild(outcome)
+        return Program(language, profile, outcome.stdout)
+
+    def fault(self, backend: Backend, language: Language) -> str | None:
+        def run(profile: Profile, job: Job) -> Outcome:
+            return pool.run(backend, profile, job)
+
+        try:
+            program = self._build(run, language, language.hello)
+            outcome = run(program.profile, self.job(program, ""))
+        except SandboxLost as error:
+            return str(error).rstrip(". ")
+        except DoesNotBuild as error:
+            outcome = error.outcome
+        return (
+            None
+            if outcome.ok and outcome.stdout == b"42\n"
+            else f"a trial {explain(outcome, language)}"
+        )
+
+
+def explain(outcome: Outcome, language: Language = PYTHON) -> str:
+    """How a job failed, with the line of its messages that says most."""
+    if outcome.over_limit or not (messages := outcome.stderr.strip()):
+        return outcome.describe()
+    found = None if language is PYTHON else _COMPLAINT.search(messages)
+    return f"{outcome.describe()}: {shorten(found[0] if found else messages.splitlines()[-1], 300)}"
+
+
+@cache
+def _python_profile(packages: tuple[str, ...], preloaded: tuple[str, ...]) -> Profile:
+    origins, paths = [], []
+    for name in packages:
+        spec = find_spec(name) if name.isidentifier() else None
+        if not spec or not spec.origin or not spec.has_location:
+            raise InputError(
+                f'programs are to see the package "{name}", which is not installed. '
+                "Install it, or take it out of verify.code.packages."
+            )
+        origin = Path(spec.origin)
+        origin = origin.parent.resolve() / origin.name
+        origins.append((name, str(origin)))
+        if spec.submodule_search_locations is None:
+            paths.append(str(origin))
+        else:  # a wheel keeps its shared libraries beside its package
+            paths += [str(origin.parent), f"{origin.parent}.libs"]
+    return Profile(_GUEST, (tuple(origins), preloaded), tuple(paths))

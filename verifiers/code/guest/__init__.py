@@ -1,0 +1,5 @@
+"""What runs inside the sandbox. It imports only itself and the standard library.
+
+Nothing here is trusted in a process that also runs a program: what it reports is that program's
+answer, to be judged elsewhere.
+"""

@@ -1,0 +1,163 @@
+"""One end of the conversation between the tests and the program.
+
+Either end may ask the other to act on one of its objects, and answers such requests while it
+waits, so a test can pass a function to the program.
+"""
+
+import builtins
+import json
+import os
+from typing import Any
+
+from . import values
+from .handle import OPERATIONS, Handle
+from .programs import write_all
+
+_CHANNEL = 3
+_MUTABLE = (list, dict, set, bytearray)
+_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+_from_json = json.JSONDecoder().raw_decode
+
+
+class Broken(BaseException):
+    """The other end has gone, or talks nonsense. A test's `except Exception` must not hide it."""
+
+
+class Link:
+    """Trusts the other end with every object that it has been shown."""
+
+    def __init__(self, names: dict[str, Any]) -> None:
+        self.broken = False
+        self._names = names
+        self._shown: dict[int, int] = {}
+        self._objects: list[Any] = []
+        self._handles: dict[int, Any] = {}
+        self._numbers_of_errors: dict[type, int] = {}
+
+    def ask(self, operation: str, *operands: Any) -> Any:
+        self._send([operation, *map(self._encode, operands)])
+        kind, *rest = self.serve()
+        if kind == "raised":
+            raise self._error(operation, rest)
+        try:
+            result, *changes = rest
+            for index, contents in zip(changes[::2], changes[1::2], strict=True):
+                _refill(operands[1][index], contents)
+            return operands[1][result] if kind == "argument" else result
+        except Exception as error:
+            raise self._break() from error
+
+    def serve(self) -> list[Any]:
+        """Answers requests until a reply comes, and returns that."""
+        while True:
+            data, message = self._receive()
+            if message[0] in ("returned", "argument", "raised"):
+                return message
+            try:
+                reply = self._perform(data, *message)
+            except Exception as error:
+                reply = ["raised", self._encode(type(error)), str(error)]
+            self._send(reply)
+
+    def permit(self, operation: str, operands: tuple[Any, ...]) -> None:
+        """Raises if the other end may not have this done."""
+
+    def _perform(self, data: list[Any], operation: str, *operands: Any) -> list[Any]:
+        self.permit(operation, operands)
+        if operation == "name":
+            if operands[0] not in self._names:
+                raise NameError(f'the program does not define "{operands[0]}"')
+            return ["returned", self._encode(self._names[operands[0]])]
+        if operation != "call":
+            return ["returned", self._encode(OPERATIONS[operation](*operands))]
+        function, arguments, keywords = operands
+        result = function(*arguments, **keywords)
+        # A class built on list or dict is wanted for its methods, not for its contents.
+        made_here = function is type(result) and function.__module__ == self._names.get("__name__")
+        reply = ["returned", self._refer(result) if made_here else self._encode(result)]
+        for index, argument in enumerate(arguments):
+            if isinstance(argument, _MUTABLE):
+                if result is argument:
+                    reply[:2] = "argument", index
+                if (now := self._encode(argument)) != data[2][index + 1]:
+                    reply += index, now
+        return reply
+
+    def _error(self, operation: str, parts: list[Any]) -> BaseException:
+        if len(parts) != 2 or not _is_error_class(parts[0]):
+            return self._break()
+        kind, message = parts
+        # It would quietly end any loop of the tests that the call was made from.
+        if issubclass(kind, StopIteration) and operation != "next":
+            kind = RuntimeError
+        error: BaseException = kind.__new__(kind)
+        error.args = (str(message),)
+        return error
+
+    def _encode(self, value: Any) -> Any:
+        return values.encode(value, self._refer)
+
+    def _refer(self, value: Any) -> list[Any]:
+        if type(value) is Handle:
+            return ["yours", value._number]
+        is_error = _is_error_class(value)
+        if is_error and value in self._numbers_of_errors:
+            return ["yours", self._numbers_of_errors[value]]
+        if is_error and value.__module__ == "builtins" and hasattr(builtins, value.__name__):
+            return ["builtin error", value.__name__]
+        if id(value) not in self._shown:
+            self._shown[id(value)] = len(self._objects)
+            self._objects.append(value)
+        number = self._shown[id(value)]
+        if is_error:  # `except` needs a real class
+            base = next(filter(_is_error_class, value.__bases__))
+            return ["error", number, value.__name__, self._refer(base)]
+        return ["mine", number]
+
+    def _resolve(self, data: list[Any]) -> Any:
+        tag, key, *rest = data
+        if tag == "yours":
+            return self._objects[key]
+        if tag == "builtin error" and _is_error_class(kind := getattr(builtins, key)):
+            return kind
+        if key not in self._handles:
+            if tag == "mine":
+                self._handles[key] = Handle(self.ask, key)
+            elif tag == "error" and _is_error_class(rest[1]):
+                self._handles[key] = type(rest[0], (rest[1],), {})
+                self._numbers_of_errors[self._handles[key]] = key
+        return self._handles[key]
+
+    def _send(self, message: list[Any]) -> None:
+        try:
+            write_all(_CHANNEL, _to_json(message).encode(errors="surrogatepass") + b"\n")
+        except OSError:
+            raise self._break() from None
+
+    def _receive(self) -> tuple[list[Any], list[Any]]:
+        """The next message, as it was sent and decoded. The ends take turns, so one is all."""
+        try:
+            chunks = [os.read(_CHANNEL, 1 << 12)]
+            while chunks[-1][-1] != ord("\n"):
+                chunks.append(os.read(_CHANNEL, 1 << 16))
+            data, _ = _from_json(b"".join(chunks).decode(errors="surrogatepass"))
+            return data, [str(data[0]), *[values.decode(part, self._resolve) for part in data[1:]]]
+        except Exception as error:
+            raise self._break() from error
+
+    def _break(self) -> Broken:
+        self.broken = True
+        return Broken()
+
+
+def _is_error_class(value: Any) -> bool:
+    return issubclass(type(value), type) and issubclass(value, Exception)
+
+
+def _refill(target: Any, contents: Any) -> None:
+    """Gives an argument the contents that the call left in the other end's copy of it."""
+    if isinstance(target, list | bytearray):
+        target[:] = contents
+    elif isinstance(target, dict | set):
+        target.clear()
+        target.update(contents)

@@ -1,0 +1,39 @@
+"""Names that a function may use without importing them."""
+
+import bisect
+import builtins
+import collections
+import functools
+import heapq
+import itertools
+import math
+import operator
+import re
+import site
+import sys
+import typing
+from types import ModuleType
+
+
+def _public(*modules: ModuleType) -> dict[str, object]:
+    return {
+        name: getattr(module, name)
+        for module in modules
+        for name in getattr(module, "__all__", None) or vars(module)
+        if not name.startswith("_")
+    }
+
+
+# The interpreter starts without `site`, which is where exit() and quit() come from.
+site.setquit()
+
+# Each stands in for the builtins, so a name that a program lacks is never taken as its answer.
+TYPES = _public(typing, collections) | vars(builtins)
+
+# Sites that test by calling a function import these too.
+_MODULES = (bisect, collections, functools, heapq, itertools, math, operator, re, sys, typing)
+ALGORITHMS = (
+    _public(bisect, functools, heapq, itertools, math)
+    | {module.__name__: module for module in _MODULES}
+    | TYPES
+)

@@ -1,0 +1,122 @@
+"""Runs a Python program as a script, or calls one of its functions."""
+
+import atexit
+import collections
+import gc
+import io
+import json
+import marshal
+import os
+import sys
+from types import CodeType, ModuleType
+from typing import Any
+
+from . import prelude
+
+FILE = "solution.py"
+_MESSAGE_CHARACTERS = 300
+
+
+def compile_source(source: str) -> None:
+    write_all(1, marshal.dumps(compile(source, FILE, "exec", dont_inherit=True)))
+
+
+def run_script(bytecode: bytes) -> None:
+    """Ends as the interpreter would: threads, then exit handlers, then whatever is unflushed."""
+    status = 0
+    try:
+        exec(marshal.loads(bytecode), new_module("__main__"))
+    except SystemExit as stop:
+        status = exit_status(stop)
+    if threading := sys.modules.get("threading"):
+        threading._shutdown()
+    atexit._run_exitfuncs()
+    files = [sys.stdout, *vars(sys.modules.pop("__main__")).values(), sys.__stdout__]
+    _flush(files)
+    del files
+    gc.collect()
+    _flush([sys.stdout, sys.__stdout__])
+    os._exit(status)
+
+
+def call_function(bytecode: bytes, name: str, arguments: str) -> None:
+    """Writes the result as JSON to standard output. What the program prints is dropped."""
+    answer = take_stdout()
+    names = load([marshal.loads(bytecode)], prelude.ALGORITHMS)
+    if hasattr(names.get("Solution"), name):
+        function = getattr(names["Solution"](), name)
+    elif name in names:
+        function = names[name]
+    else:
+        raise NameError(f'the program defines no function "{name}"')
+    write_all(answer, json.dumps(function(*json.loads(arguments)), default=_as_json).encode())
+
+
+def load(parts: list[CodeType], builtins: dict[str, object]) -> dict[str, Any]:
+    """Runs a program as an imported module, so that examples under a main guard stay unrun."""
+    names = new_module("solution")
+    names["__builtins__"] = builtins
+    for part in parts:
+        exec(part, names)
+    return names
+
+
+def new_module(name: str) -> dict[str, Any]:
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = FILE
+    return vars(module)
+
+
+def take_stdout() -> int:
+    """Moves standard output to a new descriptor, and sends prints nowhere."""
+    private = os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    return private
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+def exit_status(stop: SystemExit) -> int:
+    return stop.code & 0xFF if isinstance(stop.code, int) else int(stop.code is not None)
+
+
+def summary(error: BaseException) -> str:
+    message = " ".join(str(error)[:_MESSAGE_CHARACTERS].split())
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def last_line(error: BaseException, file: str) -> int:
+    """The deepest line of `file` that the error passed through, or 0."""
+    line, trace = 0, error.__traceback__
+    while trace:
+        if trace.tb_frame.f_code.co_filename == file:
+            line = trace.tb_lineno
+        trace = trace.tb_next
+    return line
+
+
+def report(error: BaseException) -> None:
+    line = last_line(error, FILE)
+    text = f"\n{summary(error)}{f' (line {line})' if line else ''}\n"
+    os.write(2, text.encode(errors="replace"))
+
+
+def _flush(candidates: list[Any]) -> None:
+    for file in candidates:
+        if file is sys.stdout or issubclass(type(file), io.IOBase):
+            try:  # noqa: SIM105 - contextlib would slow each script
+                file.flush()
+            except (ValueError, AttributeError, OSError):  # closed, or a stand-in with no flush
+                pass
+
+
+def _as_json(value: Any) -> Any:
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, numpy.ndarray | numpy.generic):
+        return value.tolist()
+    if isinstance(value, collections.deque | range):
+        return list(value)
+    raise TypeError(f"the function returned a {type(value).__name__}, which is not JSON")

@@ -1,0 +1,63 @@
+"""Prepares the fork server, and starts each kind of job."""
+
+import _thread
+import os
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
+
+from . import asserts, native, programs
+
+_RECURSION_LIMIT = 200_000
+_THREAD_STACK_BYTES = 32 << 20
+
+_JOBS: dict[str, Callable[..., object]] = {
+    "compile": programs.compile_source,
+    "script": programs.run_script,
+    "call": programs.call_function,
+    "serve": asserts.serve,
+    "test": asserts.run_tests,
+    "build": native.build,
+    "execute": native.execute,
+}
+
+
+class _Packages:
+    """Finds the allowed packages, without showing the rest of the folders that they are in."""
+
+    def __init__(self, folders: dict[str, str]) -> None:
+        self._folders = folders
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in self._folders:
+            return None
+        from importlib.util import spec_from_file_location
+
+        return spec_from_file_location(name, self._folders[name])
+
+
+def prepare(options: tuple[tuple[tuple[str, str], ...], tuple[str, ...]]) -> Callable[[Any], int]:
+    """`options` holds each package's first file by name, and the modules to import now."""
+    packages, preloaded = options
+    sys.meta_path.insert(sys.meta_path.index(PathFinder) + 1, _Packages(dict(packages)))
+    del os.environ["LD_BIND_NOW"]
+    sys.argv = [programs.FILE]
+    sys.set_int_max_str_digits(0)
+    sys.setrecursionlimit(_RECURSION_LIMIT)
+    _thread.stack_size(_THREAD_STACK_BYTES)
+    for name in preloaded:
+        __import__(name)
+    native.restore_signals()
+    return _run
+
+
+def _run(request: tuple[Any, ...]) -> int:
+    try:
+        _JOBS[request[0]](*request[1:])
+    except SystemExit as stop:
+        return programs.exit_status(stop)
+    except BaseException as error:
+        programs.report(error)
+        return 1
+    return 0

@@ -1,0 +1,124 @@
+"""Grades a program on tests that give an input and expect an output."""
+
+import json
+from functools import partial
+from typing import ClassVar, NamedTuple
+
+from tracemill.tasks.code_tests import Case, Suite, read_json, read_suite
+from tracemill.tasks.task import Task
+from tracemill.verifiers.code.base import ProgramVerifier
+from tracemill.verifiers.code.checker import Checker, check_source
+from tracemill.verifiers.code.compare import output_difference, same_json, show_json
+from tracemill.verifiers.code.executor import DoesNotBuild, Executor, Program, explain
+from tracemill.verifiers.code.languages import LANGUAGES
+from tracemill.verifiers.response import Response
+from tracemill.verifiers.sandbox.job import Job
+from tracemill.verifiers.verdict import Verdict
+
+# An endless loop would otherwise cost the whole limit on each of perhaps hundreds of tests.
+_MAX_TIMEOUTS = 2
+
+
+class Failure(NamedTuple):
+    how: str
+    timed_out: bool = False
+
+
+class ShareOfTests(ProgramVerifier):
+    """The score is the share of tests passed."""
+
+    version = "code-io-1"
+    all_or_nothing: ClassVar[bool] = False
+
+    def check(self, task: Task) -> None:
+        if checker := read_suite(task.verification_info).checker:
+            check_source(checker)
+
+    def need(self, task: Task) -> str:
+        return read_suite(task.verification_info).language
+
+    def verify(self, task: Task, response: Response) -> Verdict:
+        suite = read_suite(task.verification_info)
+        grade = partial(self._grade, suite)
+        return self.grade_program(response, LANGUAGES[suite.language], suite.functions, grade)
+
+    def _grade(self, suite: Suite, source: str) -> Verdict:
+        language = LANGUAGES[suite.language]
+        try:
+            program = self.executor.build(language, source)
+        except DoesNotBuild as error:
+            reason = (
+                f"the program does not compile: the compiler {explain(error.outcome, language)}"
+            )
+            return Verdict(0.0, "timeout" if error.outcome.timed_out else "incorrect", reason)
+        trial = _Trial(self.executor, suite, program)
+        failures: dict[int, Failure] = {}
+        passed = 0
+        for number, case in enumerate(suite.cases, 1):
+            if not (failure := trial.run(case)):
+                passed += 1
+                continue
+            failures[number] = failure
+            if self.all_or_nothing or sum(f.timed_out for f in failures.values()) >= _MAX_TIMEOUTS:
+                break
+        total = len(suite.cases)
+        if not failures:
+            return Verdict(1.0, "correct", f"passed {total} of {total} tests")
+        number, first = next(iter(failures.items()))
+        return Verdict(
+            0.0 if self.all_or_nothing else passed / total,
+            "timeout" if first.timed_out else "incorrect",
+            f"test {number} of {total}: the program {first.how}",
+        )
+
+
+class AllTests(ShareOfTests):
+    """The score is 1 if every test passes, and 0 otherwise."""
+
+    all_or_nothing = True
+
+
+class _Trial:
+    """Runs one program on the tests of a suite, each in a new process."""
+
+    def __init__(self, executor: Executor, suite: Suite, program: Program) -> None:
+        self._executor = executor
+        self._program = program
+        self._tolerance = executor.settings.float_tolerance
+        self._checker = Checker(executor, suite.checker) if suite.checker else None
+        # Whether to take each expected result out of its list. The first pass settles it.
+        self._readings = [False, True] if suite.may_be_wrapped else [False]
+
+    def run(self, case: Case) -> Failure | None:
+        executor, program = self._executor, self._program
+        if case.function:
+            request = ("call", program.content, case.function, case.input)
+            job = Job(request, executor.limits)
+        else:
+            job = executor.job(program, case.input)
+        outcome = executor.run(program.profile, job)
+        if not outcome.ok:
+            return Failure(explain(outcome, program.language), outcome.timed_out)
+        judge = self._judge_result if case.function else self._judge_output
+        how = judge(case, outcome.stdout)
+        return Failure(how) if how else None
+
+    def _judge_output(self, case: Case, output: bytes) -> str | None:
+        if self._checker:
+            return self._checker.objection(case, json.dumps(output.decode(errors="replace")))
+        return output_difference(case.output, output, self._tolerance)
+
+    def _judge_result(self, case: Case, answer: bytes) -> str | None:
+        if not answer:
+            return "exited before the function returned"
+        try:
+            result = read_json(answer)
+        except (ValueError, RecursionError):
+            return "returned a value that cannot be read as JSON"
+        if self._checker:
+            return self._checker.objection(case, answer.decode(errors="replace"))
+        for unwrap in self._readings:
+            if same_json(case.output[0] if unwrap else case.output, result, self._tolerance):
+                self._readings = [unwrap]
+                return None
+        return f"returned {show_json(result)}, expected {show_json(case.output)}"

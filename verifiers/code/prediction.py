@@ -1,0 +1,138 @@
+"""Grades a prediction of what a program gives. Nothing is run."""
+
+import ast
+import json
+import re
+from typing import Any
+
+from tracemill.tasks.code_tests import PREDICTION_KEYS, Prediction, read_prediction
+from tracemill.tasks.errors import BadTask
+from tracemill.tasks.python_names import UNPARSABLE, parse
+from tracemill.tasks.task import Task
+from tracemill.verifiers.base import Verifier
+from tracemill.verifiers.code.compare import same_json, shorten
+from tracemill.verifiers.response import Response
+from tracemill.verifiers.verdict import Verdict
+
+_NOTHING: Any = object()
+_DECODER = json.JSONDecoder(strict=False)
+_KEY = re.compile(rf"""(["'])({"|".join(PREDICTION_KEYS)})\1\s*:""")
+_STRING_OR_BRACE = re.compile(r""""(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|[{}]""", re.DOTALL)
+# Each try may read to the end of the response, so their number is bounded.
+_MAX_TRIES = 200
+_MAX_LITERAL_CHARACTERS = 100_000
+
+
+class OutputPrediction(Verifier):
+    version = "code-prediction-1"
+
+    def check(self, task: Task) -> None:
+        _gold(task)
+
+    def verify(self, task: Task, response: Response) -> Verdict:
+        gold = _gold(task)
+        if (text := response.after_reasoning()) is None:
+            return Verdict(0.0, "no_answer", "the reasoning never ended")
+        answer = _last_answer(text, gold.key)
+        if answer is _NOTHING:
+            return Verdict(0.0, "no_answer", f'the response has no JSON with the key "{gold.key}"')
+        shown = answer if isinstance(answer, str) else repr(answer)
+        if _matches(gold, answer):
+            return Verdict(1.0, "correct", "the prediction is right", shown)
+        reason = f"predicted {shorten(repr(answer))}, expected {shorten(repr(gold.value))}"
+        return Verdict(0.0, "incorrect", reason, shown)
+
+
+def _gold(task: Task) -> Prediction:
+    gold = read_prediction(task.verification_info)
+    if gold.is_literal and not (
+        isinstance(gold.value, str) and _literal(gold.value) is not _NOTHING
+    ):
+        raise BadTask("the output is not a Python literal. Write it as repr() would.")
+    return gold
+
+
+def _last_answer(text: str, key: str) -> Any:
+    """The key's value in the last outermost object that has it, or has the family's other key."""
+    keys = list(_KEY.finditer(text))
+    if not keys:
+        return _NOTHING
+    answer, taken_from = _NOTHING, len(text)
+    openings = [match.start() for match in re.finditer(r"""\{\s*["']""", text[: keys[-1].end()])]
+    for start in reversed(openings[-_MAX_TRIES:]):
+        found, end = _object_at(text, start)
+        if answer is not _NOTHING and end <= taken_from:
+            continue
+        for name in (key, *PREDICTION_KEYS):
+            if name in found:
+                answer, taken_from = found[name], start
+                break
+    return answer
+
+
+def _object_at(text: str, start: int) -> tuple[dict[Any, Any], int]:
+    """An object in JSON or in Python's notation, and where it ends."""
+    try:
+        return _DECODER.raw_decode(text, start)
+    except (ValueError, RecursionError):
+        pass
+    depth = 0
+    for token in _STRING_OR_BRACE.finditer(text, start, start + _MAX_LITERAL_CHARACTERS):
+        depth += {"{": 1, "}": -1}.get(token[0], 0)
+        if depth == 0:
+            found = _literal(text[start : token.end()])
+            return (found, token.end()) if isinstance(found, dict) else ({}, start)
+    return {}, start
+
+
+def _matches(gold: Prediction, answer: Any) -> bool:
+    if gold.is_literal:
+        value = _literal(gold.value)
+        if isinstance(answer, str):
+            return answer == value or _same_literal(value, _literal(answer))
+        return _same_literal(value, answer) or same_json(_as_json(value), answer, 0)
+    if isinstance(gold.value, str) and isinstance(answer, str):
+        return _lines(gold.value) == _lines(answer)
+    # One is a value, and the other may be that value's text.
+    return same_json(_value(gold.value), _value(answer), 0)
+
+
+def _same_literal(want: Any, got: Any) -> bool:
+    """As ==, except that True is not 1."""
+    if want != got:
+        return False
+    if isinstance(want, list | tuple):
+        return all(map(_same_literal, want, got))
+    if isinstance(want, dict):
+        return all(_same_literal(value, got[key]) for key, value in want.items())
+    return isinstance(want, bool) == isinstance(got, bool)
+
+
+def _value(value: Any) -> Any:
+    if not isinstance(value, str):
+        return _as_json(value)
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        return _as_json(_literal(value))
+
+
+def _as_json(value: Any) -> Any:
+    """What JSON makes of a value. If it has no JSON, something that equals nothing else."""
+    try:
+        return json.loads(json.dumps(value))
+    except (TypeError, ValueError, RecursionError):
+        return object()
+
+
+def _literal(text: str) -> Any:
+    if len(text) > _MAX_LITERAL_CHARACTERS:
+        return _NOTHING
+    try:
+        return ast.literal_eval(parse(text.strip(), "eval"))
+    except (*UNPARSABLE, TypeError):
+        return _NOTHING
+
+
+def _lines(text: str) -> str:
+    return text.replace("\r\n", "\n").rstrip("\n")

@@ -1,0 +1,97 @@
+"""The two ways of cutting a sandbox off from the machine, strongest first."""
+
+import os
+import secrets
+import shutil
+import tempfile
+import time
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from tracemill.verifiers.sandbox.inside import landlock, scratch
+from tracemill.verifiers.sandbox.view import DEVICES
+
+_SCRATCH_PREFIX = "tracemill-scratch-"
+_STALE_SECONDS = 24 * 3600
+_STREAMS = ("in", "out", "err")
+# Files about the machine that the real root may read even without its capabilities.
+_MASKED = ("cmdline", "keys", "kpagecount", "kpageflags", "sched_debug", "timer_list")
+
+
+class Enclosure(NamedTuple):
+    """`wrapper` goes before the supervisor's command. `rules` are Landlock's arguments."""
+
+    wrapper: list[str]
+    scratch: str
+    rules: tuple[list[str], list[str], int] | None = None
+
+
+class Backend(ABC):
+    name: ClassVar[str]
+    guarantees: ClassVar[str]
+    cure: ClassVar[str]
+
+    @abstractmethod
+    def enclose(self, readable: list[str]) -> Enclosure:
+        """Raises OSError if the back end is plainly absent."""
+
+
+class Bubblewrap(Backend):
+    name = "bubblewrap"
+    guarantees = (
+        "own namespaces and a seccomp filter: no network, and other files and processes "
+        "do not exist for a program"
+    )
+    cure = "Install bubblewrap (apt install bubblewrap), and allow user namespaces"
+
+    def enclose(self, readable: list[str]) -> Enclosure:
+        if not (bwrap := shutil.which("bwrap")):
+            raise FileNotFoundError("bwrap is not on the PATH")
+        # Not --die-with-parent: it follows the thread that started the sandbox, not the process.
+        command = [bwrap, "--unshare-all", "--unshare-user", "--as-pid-1", "--cap-drop", "ALL"]
+        command += ["--uid", "65534", "--gid", "65534", "--hostname", "sandbox"]
+        for path in readable:
+            command += ["--ro-bind", path, path]
+        for device in DEVICES:
+            command += ["--dev-bind", device, device]
+        command += ["--proc", "/proc", "--tmpfs", "/scratch"]
+        for masked in (f"/proc/{name}" for name in _MASKED):
+            if Path(masked).exists():
+                command += ["--ro-bind", os.devnull, masked]
+        links = {f"/dev/std{name}": f"/proc/self/fd/{n}" for n, name in enumerate(_STREAMS)}
+        links |= {"/dev/fd": "/proc/self/fd", "/dev/shm": "/scratch", "/tmp": "/scratch"}
+        for link, target in links.items():
+            if not any(path.startswith(f"{link}/") for path in readable):
+                command += ["--symlink", target, link]
+        command += ["--remount-ro", "/proc", "--remount-ro", "/", "--chdir", "/", "--"]
+        return Enclosure(command, "/scratch")
+
+
+class Landlock(Backend):
+    name = "landlock"
+    guarantees = (
+        "Landlock and a seccomp filter: no network, and other files and processes cannot be "
+        "read, listed, changed or signalled, though a program can tell that a path exists"
+    )
+    cure = "Use Linux 5.13 or later with Landlock enabled, in a container that allows its calls"
+
+    def enclose(self, readable: list[str]) -> Enclosure:
+        rules = (readable, list(DEVICES), landlock.version())
+        parent = Path(tempfile.gettempdir()).resolve()
+        _sweep(parent)
+        return Enclosure([], str(parent / f"{_SCRATCH_PREFIX}{secrets.token_hex(8)}"), rules)
+
+
+def _sweep(parent: Path) -> None:
+    """A scratch folder outlives its job only if caller and supervisor were both killed."""
+    for folder in parent.glob(f"{_SCRATCH_PREFIX}*"):
+        with suppress(OSError):
+            info = folder.lstat()
+            ours = info.st_uid == os.geteuid() and not folder.is_symlink()
+            if ours and time.time() - info.st_mtime > _STALE_SECONDS:
+                scratch.remove(str(folder))
+
+
+BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (Bubblewrap(), Landlock())}
