@@ -17,6 +17,11 @@ class Response:
     def cut_off(self) -> bool:
         return self.finish_reason == "length"
 
+    @property
+    def has_reasoning(self) -> bool:
+        """Whether the text marks an end of reasoning. Without one, all of it may be reasoning."""
+        return _CLOSE in self.text
+
     def after_reasoning(self) -> str | None:
         """The text after the reasoning, or None if the reasoning never ended."""
         _, closed, rest = self.text.rpartition(_CLOSE)

@@ -1,0 +1,101 @@
+"""Finds the boxes of a response, and which of them make up its final answer."""
+
+import re
+from typing import NamedTuple
+
+from tracemill.verifiers.math.budget import Budget
+
+MAX_BOXES = 128
+
+_COMMANDS = ("\\boxed", "\\fbox", "\\framebox", "\x08oxed")
+_OPENING = re.compile(r"\s{0,9}(?:(\{)|(-?[\d.]{1,99}|\w\b))")
+_BRACE = re.compile(r"\\[{}\\]|[{}]")
+
+RETRACTION = re.compile(
+    r"\b(?:wrong|mistaken?|incorrect|an error|oops|miscalculat\w+|correction|corrected"
+    r"|not (?:right|correct)|scratch that|wait|actually)\b|(?:^|[.!]\s)no[,.]",
+    re.IGNORECASE,
+)
+DOUBT = re.compile(
+    r"\b(?:or|maybe|perhaps|possibly|either|alternative(?:ly)?|otherwise|might|could|if|unless"
+    r"|also|another|depending|not sure)\b",
+    re.IGNORECASE,
+)
+_CONCLUSION = re.compile(r"\n.*\b(?:therefore|thus|hence|finally|so)\b", re.IGNORECASE | re.DOTALL)
+_INSTRUCTION = re.compile(r"\b(?:in|within|inside|using|into)(?: a| the)?[\s$\\(`]*\Z")
+_SENTENCE_END = re.compile(r"[.!?]\s")
+
+
+class Box(NamedTuple):
+    """`content` is None if the box is never closed."""
+
+    start: int
+    end: int
+    content: str | None
+
+
+def last_boxes(text: str, budget: Budget) -> list[Box]:
+    """Up to MAX_BOXES outermost boxes, in order. An echo of "answer in \\boxed{}" is none."""
+    starts = []
+    for command in _COMMANDS:
+        at = len(text)
+        for _ in range(MAX_BOXES):
+            if (at := text.rfind(command, 0, at)) < 0:
+                break
+            starts.append((at, at + len(command)))
+    boxes: list[Box] = []
+    for start, after in sorted(starts)[-MAX_BOXES:]:
+        if boxes and start < boxes[-1].end:
+            continue
+        box = _box_at(text, start, after, budget)
+        echo = not box.content and _INSTRUCTION.search(text[max(start - 20, 0) : start])
+        if not echo:
+            boxes.append(box)
+    return boxes
+
+
+def _box_at(text: str, start: int, after: int, budget: Budget) -> Box:
+    opening = _OPENING.match(text, after)
+    if opening is None or not opening[1]:
+        return Box(start, opening.end() if opening else after, opening and opening[2])
+    depth = 1
+    for brace in _BRACE.finditer(text, opening.end()):
+        budget.spend()
+        depth += (brace[0] == "{") - (brace[0] == "}")
+        if depth == 0:
+            return Box(start, brace.end(), text[opening.end() : brace.start()].strip())
+    budget.spend((len(text) - start) // 200)
+    return Box(start, after, None)
+
+
+def standing_boxes(text: str, boxes: list[Box]) -> tuple[list[Box], list[Box]]:
+    """The boxes that were not taken back, and those of them that give the conclusion.
+
+    An earlier box is a rival of the last one unless the text shows it to be a step on the way.
+    """
+    standing = concluding = 0
+    rank = _rank(_lead_in(text[max(boxes[0].start - 200, 0) : boxes[0].start]))
+    for index in range(1, len(boxes)):
+        gap = text[max(boxes[index - 1].end, boxes[index].start - 1_000) : boxes[index].start]
+        lead_in = _lead_in(gap)
+        earlier, rank = rank, _rank(lead_in)
+        if DOUBT.search(lead_in):
+            rank = max(rank, earlier)
+        elif RETRACTION.search(gap):
+            standing = concluding = index
+        elif rank > earlier or (
+            not earlier and _CONCLUSION.search(gap[-300:]) and not DOUBT.search(gap)
+        ):
+            concluding = index
+        else:
+            rank = max(rank, earlier)
+    return boxes[standing:], boxes[concluding:]
+
+
+def _lead_in(before: str) -> str:
+    """The sentence that leads up to a box."""
+    return _SENTENCE_END.split(before[-200:])[-1].lower()
+
+
+def _rank(lead_in: str) -> int:
+    return 2 if "final answer" in lead_in else int("answer" in lead_in)

@@ -1,0 +1,33 @@
+"""Bounds the work on one response by steps, so that a loaded machine gives the same verdict."""
+
+import time
+
+STEPS = 60_000
+"""A step is a few microseconds: one token read, or one operation on small numbers."""
+
+BACKSTOP_SECONDS = 10.0
+
+
+class TooLarge(Exception):
+    """A limit on steps or sizes was reached. It depends only on the input."""
+
+
+class OutOfSteps(TooLarge):
+    """No work at all is left, so there is no use in trying another way."""
+
+
+class Backstop(Exception):
+    """The wall clock ran out before the steps did. That says nothing about the answer."""
+
+
+class Budget:
+    def __init__(self) -> None:
+        self._steps = STEPS
+        self._deadline = time.monotonic() + BACKSTOP_SECONDS
+
+    def spend(self, steps: int = 1) -> None:
+        self._steps -= steps
+        if self._steps < 0:
+            raise OutOfSteps("it takes too many steps")
+        if time.monotonic() > self._deadline:
+            raise Backstop

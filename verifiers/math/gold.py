@@ -1,0 +1,94 @@
+"""Reads a task's gold answers, or says how to mend them."""
+
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache
+
+from tracemill.tasks.errors import BadTask
+from tracemill.tasks.task import Task
+from tracemill.verifiers.math.arithmetic import Undefined
+from tracemill.verifiers.math.boxes import last_boxes
+from tracemill.verifiers.math.budget import Budget, TooLarge
+from tracemill.verifiers.math.evaluation import evaluate, precisely
+from tracemill.verifiers.math.nodes import Apply, Node, Symbol, Unreadable, Verbatim, is_prose, walk
+from tracemill.verifiers.math.reader import read
+from tracemill.verifiers.math.tokens import MAX_CHARACTERS
+
+MAX_WORDS = 30
+
+_CURE = 'Write "ground_truth" as a number, as LaTeX or as a few words.'
+_WORD = re.compile(r"(?<![\\a-zA-Z])[a-zA-Z]{3,}")
+_MISSING = frozenset({"nan", "null", "n/a"})
+
+
+@dataclass(frozen=True)
+class Gold:
+    """`node` is None for an integer too long to parse, which is compared digit by digit."""
+
+    text: str
+    node: Node | None
+
+
+def read_golds(task: Task) -> list[Gold]:
+    """Every accepted answer. Raises BadTask if there is none, or one cannot be read."""
+    given = task.verification_info.get("ground_truth")
+    values = list(given) if isinstance(given, list | tuple) else [given]
+    texts = [_as_text(value) for value in values]
+    if not texts or not all(text.strip() and text.lower() not in _MISSING for text in texts):
+        raise BadTask('no gold answer. Fill "ground_truth" in "verification_info".')
+    return [(_cached if len(text) < 500 else _read)(text) for text in texts]
+
+
+def shortened(text: str) -> str:
+    text = " ".join(text[:400].split())
+    return text if len(text) <= 120 else f"{text[:117]}..."
+
+
+def _as_text(value: object) -> str:
+    if value is None or isinstance(value, str | bool):
+        return "" if value is None else str(value)
+    if isinstance(value, int):
+        return str(Decimal(value))  # str() refuses more than 4,300 digits
+    if isinstance(value, float):
+        whole = math.isfinite(value) and value.is_integer() and abs(value) < 2**53
+        return str(int(value)) if whole else f"{value:.15g}"
+    raise BadTask(f"the gold answer is a {type(value).__name__}. {_CURE}")
+
+
+def _read(text: str) -> Gold:
+    if len(text) > MAX_CHARACTERS and text.isascii() and text.removeprefix("-").isdigit():
+        return Gold(text, None)
+    try:
+        budget = Budget()
+        if len(boxes := last_boxes(text, budget)) == 1 and boxes[0].content:
+            text = boxes[0].content
+        node = read(text, budget)
+        _require_meaning(text, node, budget)
+    except (Unreadable, TooLarge) as error:
+        raise BadTask(
+            f'the gold answer "{shortened(text)}" cannot be read: {error}. {_CURE}'
+        ) from None
+    return Gold(text, node)
+
+
+# The samples of a task are graded close together, and each needs its gold answer.
+_cached = lru_cache(maxsize=4096)(_read)
+
+
+def _require_meaning(text: str, node: Node, budget: Budget) -> None:
+    if len(text) > 3 * MAX_WORDS and len(_WORD.findall(text)) > MAX_WORDS and is_prose(node):
+        raise Unreadable("it is prose, which no answer would match word for word")
+    if isinstance(node, Verbatim):
+        if not any(character.isalnum() for character in node.text):
+            raise Unreadable("it holds no value")
+        if sum(map(node.text.count, "([")) != sum(map(node.text.count, ")]")):
+            raise Unreadable("its brackets do not pair up")
+    if isinstance(node, Apply) and not any(isinstance(part, Symbol) for part in walk(node)):
+        try:
+            with suppress(TooLarge):  # a tower still equals the same tower
+                precisely(budget, lambda using: evaluate(node, {}, using))
+        except Undefined:
+            raise Unreadable("it has no value") from None

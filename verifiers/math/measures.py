@@ -1,0 +1,54 @@
+"""Compares values that may carry units: percentages, angles, money and measures."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+from tracemill.verifiers.math.budget import Budget
+from tracemill.verifiers.math.nodes import Expr, Number, Quantity, Symbol, in_radians, scaled, walk
+from tracemill.verifiers.math.scalars import same_value
+from tracemill.verifiers.math.units import conversion
+
+
+def same_measure(gold: Expr | Quantity, answer: Expr | Quantity, budget: Budget) -> bool:
+    money = any(isinstance(side, Quantity) and side.unit.is_money for side in (gold, answer))
+    return any(
+        same_value(left, _to_the_cent(right) if money else right, budget)
+        for left, right in _pairings(gold, answer)
+    )
+
+
+def _to_the_cent(amount: Expr) -> Expr:
+    """$123.5 is $123.50, and no rounding of $123.46."""
+    if isinstance(amount, Number) and (amount.last_place or 0) > Fraction(1, 100):
+        return Number(amount.value)
+    return amount
+
+
+def _pairings(gold: Expr | Quantity, answer: Expr | Quantity) -> list[tuple[Expr, Expr]]:
+    if not isinstance(gold, Quantity):
+        if not isinstance(answer, Quantity):
+            return [(gold, answer)]
+        # Gold answers scanned from print spell a product "2 m"; a model means metres by it.
+        answer = replace(answer, doubtful=answer.doubtful and not answer.spaced)
+        return [(gold, value) for value in _without_unit(answer, gold)]
+    if not isinstance(answer, Quantity):
+        return [(value, answer) for value in _without_unit(gold, answer)]
+    if (factor := conversion(answer.unit, gold.unit)) is not None:
+        return [(gold.value, scaled(answer.value, factor))]
+    if gold.unit.is_degree and answer.unit.measures("radian"):
+        return [(in_radians(gold.value), answer.value)]
+    if gold.unit.measures("radian") and answer.unit.is_degree:
+        return [(gold.value, in_radians(answer.value))]
+    return [(gold.algebra, answer.algebra)] if gold.algebra and answer.algebra else []
+
+
+def _without_unit(quantity: Quantity, other: Expr) -> list[Expr]:
+    """What the quantity may mean to a bare value, whose unit the question gave."""
+    values = [] if quantity.doubtful else [quantity.value]
+    if quantity.algebra:
+        values.append(quantity.algebra)
+    if quantity.unit.measures("percent"):
+        values.append(scaled(quantity.value, Fraction(1, 100)))
+    if quantity.unit.is_degree and Symbol("pi") in walk(other):
+        values.append(in_radians(quantity.value))
+    return values

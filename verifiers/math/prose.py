@@ -1,0 +1,166 @@
+"""Finds the formulas in prose, and the one that a sentence gives as its result."""
+
+import re
+from typing import NamedTuple
+
+from tracemill.verifiers.math.boxes import DOUBT
+from tracemill.verifiers.math.spelling import mark_money
+from tracemill.verifiers.math.words import CHANGES_THE_VALUE
+
+_DELIMITED = (
+    r"\$\$[^$]++\$\$|(?<!\\)\$(?:[^$\\\n]|\\.)++\$"
+    r"|\\\((?:[^\\]|\\[^()])*+\\\)|\\\[(?:[^\\]|\\[^\[\]])*+\\\]"
+)
+_OPERAND = (
+    r"(?:\d++(?:[.,:]\d++)*+(?:e[-+]?\d++)?|\.\d++|\\text\{[^{}]*+\}|\\[a-zA-Z]++|\\[$%{},!]"
+    r"|(?<![a-zA-Z])(?:sqrt|pi|sin|cos|tan|log|ln|exp)(?![a-zA-Z])"
+    r"|(?<![a-zA-Z'’])(?:[b-zB-HJ-Z]|(?<=[\d(+*/^=-])a|[aAI](?= ?[-+*/^=_<>)]))(?![a-zA-Z'’])"
+    r"|(?<=\d)[a-z]{2}(?![a-zA-Z])|[()\[\]{}|%°π√∞²³¼-¾€£]|(?<=\d)!(?=[ ]?[-+*/=]))"
+)
+_OPERATOR = r"(?:[-+*/^_=<>×÷·−±≈≤≥≠∪]|(?<=[(\[{\d]),(?= ?-?\d++[^()\[\]{}]{0,30}[)\]}]))"
+_FORMULA = re.compile(rf"{_DELIMITED}|[-−]?{_OPERAND}(?: ?(?:{_OPERAND}|{_OPERATOR}))*+")
+_HAS_VALUE = re.compile(r"[\d\\$π∞¼-¾=]|\bpi\b|\w ?[+*/^] ?\w")
+_SENTENCE_BREAK = re.compile(
+    rf"{_DELIMITED}|(?P<stop>(?<![ap]\.m)(?<!\b[A-E])[.!?。]\**+(?=\s)|\n)"
+)
+_ENUMERATOR = re.compile(
+    r"\A[\s*#]*+(?:\(?\d\d?[.)]|[-*]) +(?=[*A-Za-z]{2})|\b(?:Step|Case|Part|Problem|Question) \d+"
+)
+_LISTED = re.compile(r" ?(?:,|,? ?(?:and|or|to|times|out of)) ?")
+_ANNOUNCES = re.compile(
+    r"(?:\b(?:is|are|was|were|be|equals?|equal to|gets?|gives?|makes?|total of)|[:=])"
+    r"(?: (?:about|approximately|exactly|just|only|then|therefore|thus))?[\s*]*\Z"
+)
+_DENIES = re.compile(
+    r"(?:\b(?:not|never|cannot|nor|(?P<bound>than|least|most|between|over|under|except))|n['’]t)"
+    r"(?: (?:be|equal|to|have|get|exactly|just))*[\s*$\\(\[]*\Z",
+    re.IGNORECASE,
+)
+_NEGATIVE = re.compile(r"\b(?:negative|minus) \Z")
+_CLAUSE = re.compile(r",? (?:because|since|which|as|so|when|after|given)\b|[;,] (?=[a-z]{2,} )")
+_FOLLOWING_WORDS = re.compile(r" ?[ap]\.m\.|[a-zA-Z/ ]{0,40}(?:\^\d|[²³])?")
+_EQUALS = re.compile(r"(?<![<>!])=")
+_RESERVATION = re.compile(r"\b(?:wrong|incorrect|not (?:right|correct|the answer))\b")
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+def sentences(text: str) -> list[str]:
+    """Breaks at full stops and line ends, but never inside a formula."""
+    found, start = [], 0
+    for match in _SENTENCE_BREAK.finditer(text):
+        if match.lastgroup:
+            found.append(text[start : match.end()].strip())
+            start = match.end()
+    return [sentence for sentence in (*found, text[start:].strip()) if sentence]
+
+
+def formulas(text: str) -> list[Span]:
+    spans = []
+    for match in _FORMULA.finditer(text):
+        formula = _trimmed(match[0])
+        if _HAS_VALUE.search(formula):
+            spans.append(Span(match.start(), match.end(), formula))
+    return spans
+
+
+def is_denied(before: str, bounds: bool = True) -> bool:
+    """Whether the text ends in "not" or, with `bounds`, in "less than" or the like."""
+    match = _DENIES.search(before[-40:])
+    return match is not None and (bounds or not match["bound"])
+
+
+def first_clause(statement: str) -> str:
+    """`72` from "72, because 48 + 24 = 72". A clause that adds a doubt is not cut off."""
+    match = _CLAUSE.search(statement)
+    if match is None or (
+        match[0].startswith((",", ";")) and statement[match.end() :].startswith(("and ", "or "))
+    ):
+        return statement
+    rest = statement[match.start() :]
+    return (
+        statement if DOUBT.search(rest) or _RESERVATION.search(rest) else statement[: match.start()]
+    )
+
+
+def result_of(sentence: str, prompt: str) -> list[str]:
+    """The spellings, best first, of the value that a sentence arrives at. None if it is unclear."""
+    sentence = (
+        mark_money(sentence).replace("**", "  ")
+        if sentence.count("**") == 2
+        else mark_money(sentence)
+    )
+    sentence = _ENUMERATOR.sub("", sentence)
+    spans = _joined(sentence, formulas(sentence))
+    if not spans or sentence.endswith("?") or _RESERVATION.search(sentence):
+        return []
+    outside = "".join(
+        sentence[end:start]
+        for end, start in zip(
+            [0, *(s.end for s in spans)], [*(s.start for s in spans), None], strict=True
+        )
+    )
+    if (doubt := DOUBT.search(outside)) and doubt[0].lower() not in ("also", "could", "if"):
+        return []
+    announced = [
+        span
+        for span in spans
+        if _EQUALS.search(span.text) or _ANNOUNCES.search(sentence[: span.start][-40:])
+    ]
+    if doubt and len(announced or spans) > 1:
+        return []
+    if not announced and len(spans) > 1:  # "he has 7 apples after 3 days": the 3 was given
+        given = {span.text for span in formulas(mark_money(prompt[-2_000:]))}
+        spans = [span for span in spans if span.text not in given]
+        if len(spans) != 1:
+            return []
+    span = (announced or spans)[-1]
+    before, after = sentence[: span.start], sentence[span.end :]
+    if is_denied(before):
+        return []
+    value = ("-" if _NEGATIVE.search(before) else "") + _last_side(span.text)
+    words = (_FOLLOWING_WORDS.match(after) or [""])[0].split()
+    # The unit matters, and so does "million"; the rest of the sentence does not.
+    spellings = [" ".join([value, *words[:count]]) for count in range(min(len(words), 3), 0, -1)]
+    changed = words and (words[0].lower() in CHANGES_THE_VALUE or words[0] in ("squared", "cubed"))
+    return spellings if changed else [*spellings, value]
+
+
+def _last_side(formula: str) -> str:
+    """Of the working `3 + 4 = 7` only the 7; of `x = 2, y = 3` or `2x + y = 5` everything."""
+    first, *rest = _EQUALS.split(formula)
+    if not rest or re.search(r"(?<![\\a-zA-Z])[a-zA-Z](?![a-zA-Z])", first.replace(" x ", "")):
+        return formula
+    return formula if re.search(r"\b(?:or|and)\b|, ", formula) else rest[-1].strip()
+
+
+def _joined(sentence: str, spans: list[Span]) -> list[Span]:
+    """`2, 3 and 5` is one list, so that none of its items passes for the result."""
+    joined: list[Span] = []
+    for span in spans:
+        if joined and _LISTED.fullmatch(gap := sentence[joined[-1].end : span.start]):
+            last = joined.pop()
+            span = Span(last.start, span.end, f"{last.text} {gap} {span.text}")
+        joined.append(span)
+    return joined
+
+
+def _trimmed(formula: str) -> str:
+    """Without its delimiters, and without brackets that belong to the sentence."""
+    if formula.startswith(("\\(", "\\[")):
+        return formula[2:-2].strip()
+    if formula.startswith("$"):
+        return formula.strip("$ \n")
+    formula = formula.rstrip(" ([-*_")
+    surplus = sum(map(formula.count, ")]")) - sum(map(formula.count, "(["))
+    return (
+        formula.removesuffix(")")
+        if surplus > 0
+        else formula.removeprefix("(")
+        if surplus
+        else formula
+    )

@@ -1,0 +1,75 @@
+"""Finds answers that are announced: in answer tags, after `####`, or after "the answer is"."""
+
+import re
+from typing import NamedTuple
+
+from tracemill.verifiers.math.prose import sentences
+
+_MAX_STATEMENTS = 8
+_MAX_LENGTH = 2_000
+_SEARCHED = 8_000_000
+
+_ANNOUNCEMENT = re.compile(
+    r"(?:answers?|(?<=correct )(?:option|choice))(?: to (?:the|this|your) \w{1,12})?[*_\"]{0,2}"
+    r"(?:(?: (?:is|are|(?:would|should|must|will) be)\b)[*_]{0,2} ?:?| ?[:=：]|(?=\n))"
+    r"[*_]{0,2}(?:,? (?:therefore|thus|then|indeed|simply),?)?",
+    re.IGNORECASE,
+)
+_TAGGED = re.compile(
+    r"<(answer|final_answer)>([^<]*+(?:<(?!/?(?:answer|final_))[^<]*+)*+)</\1>", re.I
+)
+_HASHES = re.compile(r"####[ \t]*+(?!\d++[.)] +\**[A-Z][a-z]|[*#\s]*+[A-Za-z]{2,}[^\n]*+\n\s*+\S)")
+_ABBREVIATED = re.compile(r"\nA: ?(?=[^\n]*+\s*+\Z)")
+
+
+class Statement(NamedTuple):
+    """`closed` says that its end is marked, so that it cannot have been cut off."""
+
+    start: int
+    text: str
+    closed: bool = False
+
+
+def last_statements(text: str, start: int = 0) -> list[Statement]:
+    """The last few announcements from `start` on, in order."""
+    start = max(start, len(text) - _SEARCHED)
+    found: dict[int, Statement] = {}
+    for needle, back, pattern in (
+        ("nswer", 1, _ANNOUNCEMENT),
+        ("NSWER", 1, _ANNOUNCEMENT),
+        ("orrect option", -7, _ANNOUNCEMENT),
+        ("orrect choice", -7, _ANNOUNCEMENT),
+        ("####", 0, _HASHES),
+        ("\nA:", 0, _ABBREVIATED),
+    ):
+        at = len(text)
+        for _ in range(_MAX_STATEMENTS):
+            if (at := text.rfind(needle, start, at)) < 0:
+                break
+            if statement := _tagged(text, at) or _announced(text, max(at - back, 0), pattern):
+                found[statement.start] = statement
+    return [found[at] for at in sorted(found)][-_MAX_STATEMENTS:]
+
+
+def _tagged(text: str, inside: int) -> Statement | None:
+    opener = text.rfind("<", max(inside - 8, 0), inside)
+    match = _TAGGED.match(text, opener, opener + _MAX_LENGTH) if opener >= 0 else None
+    return Statement(opener, match[2].strip(), closed=True) if match else None
+
+
+def _announced(text: str, at: int, pattern: re.Pattern[str]) -> Statement | None:
+    match = pattern.match(text, at, at + _MAX_LENGTH)
+    if match is None:
+        return None
+    rest = text[match.end() : match.end() + _MAX_LENGTH]
+    if rest.startswith("\n") and match[0].lower().rstrip("*_") == "answer":
+        heading = text[max(at - 20, 0) : at].rpartition("\n")[2].strip("#* ").lower()
+        if heading not in ("", "final"):
+            return None
+    first, *later = sentences(rest) or [""]
+    if not first.strip("*_.: "):
+        return None
+    # Half of a long answer is another answer.
+    if not later and len(rest) == _MAX_LENGTH and len(first) > _MAX_LENGTH - 10:
+        return Statement(at, "")
+    return Statement(at, first, closed=bool(later))
