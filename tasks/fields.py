@@ -10,6 +10,11 @@ from tracemill.tasks.errors import BadTask
 Row = Mapping[str, Any]
 
 
+def tidy_columns(row: Row) -> dict[str, Any]:
+    """Column names count in any letter case, and with stray spaces."""
+    return {str(name).strip().lower(): value for name, value in row.items()}
+
+
 def is_blank(value: object) -> bool:
     # pandas writes a missing value as NaN, the one value that differs from itself.
     return value is None or value != value or (isinstance(value, str) and not value.strip())

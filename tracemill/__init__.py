@@ -1,8 +1,37 @@
-"""Turn verifiable tasks into an audited, verified reasoning data set."""
+"""Turn verifiable tasks into an audited, verified reasoning data set.
 
-from tracemill.tasks.errors import InputError
-from tracemill.tasks.task import Task
-from tracemill.verifiers.registry import verify
-from tracemill.verifiers.verdict import Verdict
+The names below are the whole public API. Each loads on first use, so that importing tracemill
+brings in neither Ray nor torch.
+"""
 
-__all__ = ["InputError", "Task", "Verdict", "verify"]
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tracemill.pipeline.errors import RunFailed
+    from tracemill.pipeline.run import run
+    from tracemill.pipeline.summary import Summary
+    from tracemill.tasks.errors import InputError
+    from tracemill.tasks.task import Task
+    from tracemill.verifiers.registry import verify
+    from tracemill.verifiers.verdict import Verdict
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "RunFailed", "Summary", "Task", "Verdict", "run", "verify"]
+
+_HOMES = {
+    "InputError": "tasks.errors",
+    "RunFailed": "pipeline.errors",
+    "Summary": "pipeline.summary",
+    "Task": "tasks.task",
+    "Verdict": "verifiers.verdict",
+    "run": "pipeline.run",
+    "verify": "verifiers.registry",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tracemill' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"tracemill.{_HOMES[name]}"), name)
+    return globals()[name]

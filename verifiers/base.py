@@ -31,4 +31,4 @@ class Verifier(ABC):
         return None
 
     def prepare(self, need: str) -> None:  # noqa: B027 - most families need nothing
-        """Raises InputError, with the cure, if this machine lacks `need`. Runs before generation."""
+        """Raises InputError, with the cure, if this machine lacks `need`. Runs at start-up."""

@@ -1,0 +1,27 @@
+"""`tracemill doctor`."""
+
+import json
+from argparse import Namespace
+from dataclasses import asdict
+
+from tracemill.pipeline.cli.output import print_table
+from tracemill.pipeline.config_file import load_config, parse_assignments
+from tracemill.pipeline.doctor import check_config, check_machine
+from tracemill.pipeline.progress import show_messages
+from tracemill.tasks.errors import InputError
+
+
+def main(args: Namespace) -> int:
+    if args.set and not args.config:
+        raise InputError("--set changes a config. Name one, as in: tracemill doctor quickstart")
+    with show_messages():
+        trials = []
+        if args.config:
+            trials = check_config(load_config(args.config, parse_assignments(args.set)))
+        checks = check_machine() + trials
+    healthy = all(check.state != "fail" for check in checks)
+    if args.json:
+        print(json.dumps({"ok": healthy, "checks": [asdict(check) for check in checks]}))
+    else:
+        print_table([[check.state, check.name, check.detail] for check in checks], text_columns=3)
+    return 0 if healthy else 1

@@ -1,0 +1,63 @@
+"""Where a command's results go."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from tracemill.pipeline.progress import printable, say
+from tracemill.tasks.errors import InputError
+
+
+@contextmanager
+def json_lines(out: str | None, inputs: Sequence[Path]) -> Iterator[Callable[[Any], None]]:
+    """Writes to standard output, or to a file that appears only once it is whole."""
+    with _opened(out, inputs) as file:
+        yield lambda row: print(json.dumps(row), file=file)
+
+
+@contextmanager
+def _opened(out: str | None, inputs: Sequence[Path]) -> Iterator[TextIO]:
+    if out in (None, "-"):
+        yield sys.stdout
+        return
+    path = Path(str(out)).expanduser()
+    if path.exists() and any(path.samefile(other) for other in inputs):
+        raise InputError(f"--out {out} is the input, which would be lost. Name another file.")
+    # A device, a pipe or a link is written through, not replaced.
+    through = path.is_symlink() or (path.exists() and not path.is_file())
+    draft = path if through else path.with_name(f".{path.name}.draft")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = draft.open("w", encoding="utf-8")
+    except OSError as error:
+        raise InputError(
+            f"--out {out}: {error.strerror}. Name a file that can be written."
+        ) from None
+    try:
+        with file:
+            yield file
+        if not through:
+            draft.replace(path)
+    finally:
+        if not through:
+            draft.unlink(missing_ok=True)
+
+
+def report_counts(counts: Mapping[str, int], as_json: bool, rows_on_stdout: bool) -> None:
+    line = ", ".join(f"{name}: {count:,}" for name, count in counts.items())
+    (say if rows_on_stdout else print)(json.dumps(counts) if as_json else line)
+
+
+def print_table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> None:
+    """The first columns are set left and the rest right. Nothing is cut to fit a terminal."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        aligned = [
+            cell.ljust(width) if index < text_columns else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        print("  ".join(aligned).rstrip())

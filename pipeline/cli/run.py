@@ -1,0 +1,65 @@
+"""`tracemill run`."""
+
+import json
+import shlex
+import shutil
+import sys
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+
+from tracemill.pipeline.cli.output import print_table
+from tracemill.pipeline.config_file import load_config, parse_assignments
+from tracemill.pipeline.progress import printable, show_progress
+from tracemill.pipeline.run import execute
+from tracemill.pipeline.summary import Counts, Summary
+
+
+def main(args: Namespace) -> int:
+    flags = {"out": args.out, "tasks.source": args.tasks, "tasks.limit": args.limit}
+    given = {key: value for key, value in flags.items() if value is not None}
+    config = load_config(args.config, parse_assignments(args.set) | given)
+    with show_progress() as show:
+        summary = execute(config, show)
+    if args.json:
+        print(json.dumps(asdict(summary), default=str))
+    else:
+        _print_summary(summary)
+        _print_next_steps(summary, args.words, config.samples)
+    return 0 if summary.filled else 1
+
+
+def _print_summary(summary: Summary) -> None:
+    rows: dict[str, Counts] = summary.models | ({"all": summary} if len(summary.models) > 1 else {})
+    table = [["model", "generated", "audited", "rejected", "correct", "tokens/s"]]
+    for label, row in rows.items():
+        figures = row.generated, row.audited, row.rejected, row.correct, row.tokens_per_second
+        table.append([label, *(f"{figure:,.0f}" for figure in figures)])
+    print()
+    print_table(table)
+    print()
+    verdicts = ", ".join(f"{count:,} {status}" for status, count in summary.statuses.items())
+    print(f"Verdicts: {verdicts or 'none'}")
+    if summary.set_aside:
+        print(f"Unfilled: {summary.set_aside:,} slots, see {summary.folder / 'set_aside.jsonl'}")
+    print(printable(f"Parquet:  {summary.traces}"))
+
+
+def _print_next_steps(summary: Summary, words: list[str], samples: int) -> None:
+    python = _short(sys.executable)
+    read = (
+        f"import pandas; print(pandas.read_parquet({json.dumps(str(summary.traces))})"
+        '[["prompt", "response", "status"]])'
+    )
+    more = [python, "-m", "tracemill", *words, "--set", f"samples={2 * samples}"]
+    if summary.filled:
+        print("\nNext, read the traces:\n  " + printable(shlex.join([python, "-c", read])))
+        print("Or extend the run:\n  " + printable(shlex.join(more)))
+
+
+def _short(program: str) -> str:
+    """The shortest way to name this Python from here."""
+    path = Path(program)
+    if shutil.which(path.name) == program:
+        return path.name
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -1,0 +1,1 @@
+"""The shell that puts workers and verifiers on Ray."""

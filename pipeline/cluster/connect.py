@@ -1,0 +1,102 @@
+"""Joins a Ray cluster, or starts a private one that stays on this machine."""
+
+import logging
+import os
+import secrets
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from tracemill.pipeline.config import ClusterSettings
+from tracemill.pipeline.errors import RunFailed
+from tracemill.tasks.errors import first_line
+
+_log = logging.getLogger(__name__)
+
+
+def stay_at_home(home: Path) -> dict[str, str]:
+    """The environment in which a new cluster binds to loopback and calls nobody.
+
+    Even with usage statistics off, Ray asks cloud metadata addresses where it is, unless its
+    home folder holds a bootstrap config.
+    """
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        "HOME": str(home),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+
+
+@contextmanager
+def connect(settings: ClusterSettings) -> Iterator[None]:
+    """A connection that the caller has already made is used, and left open."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+        return
+    address = settings.address or os.environ.get("RAY_ADDRESS") or "local"
+    on_term = signal.getsignal(signal.SIGTERM)
+    with ExitStack() as stack:
+        try:
+            if address == "local":
+                _log.info("Starting a local Ray.")
+                _start_local(stack)
+            else:
+                import ray
+
+                stack.callback(ray.shutdown)
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except Exception as error:
+            raise RunFailed(
+                f'Ray could not be reached or started at "{address}": {first_line(error)}. '
+                "Check cluster.address and RAY_ADDRESS."
+            ) from error
+        # Ray installs a handler of its own, which would hide why the run stopped.
+        if on_term is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_term)
+        yield
+
+
+def _start_local(stack: ExitStack) -> None:
+    real_home = str(Path.home())
+    home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tracemill-")))
+    # A token in the environment is found under either home folder.
+    token = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
+    stack.enter_context(_environment({"RAY_AUTH_TOKEN": token}))
+    with _environment(stay_at_home(home)):
+        import ray
+        from ray._private import ray_constants
+
+        # Ray reads this from the environment once, and the caller may have imported it earlier.
+        stack.callback(
+            setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER
+        )
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        stack.callback(ray.shutdown)
+        ray.init(
+            "local",
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            object_store_memory=2**29,
+            runtime_env={"env_vars": {"HOME": real_home}},
+        )
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,59 @@
+"""Starts a config's actors only to see whether they work."""
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError
+
+from tracemill.pipeline.cluster.actors import (
+    HEARTBEAT_SECONDS,
+    cause_of,
+    load_configured_engine,
+    start_worker,
+)
+from tracemill.pipeline.cluster.graders import GraderPool
+from tracemill.pipeline.config import Config
+from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.scheduling.placement import Placement
+from tracemill.pipeline.scheduling.protocol import Report, Trial
+from tracemill.tasks.errors import InputError
+
+
+def try_verifiers(
+    config: Config, models: Sequence[Model], needs: Sequence[tuple[str, str | None]]
+) -> str | None:
+    """What keeps the verifiers from working, if anything."""
+    with closing(GraderPool(config.verify, models)) as graders:
+        try:
+            graders.prepare(needs, config.cluster.start_seconds)
+        except (InputError, RunFailed) as error:
+            return str(error)
+    return None
+
+
+def try_workers(placements: Sequence[Placement], seconds: float) -> list[Trial | str]:
+    """Each worker's trial, or why it has none. They all load at once."""
+    deadline = time.monotonic() + seconds
+    actors = [start_worker(placement, load_configured_engine) for placement in placements]
+    try:
+        return [_await_trial(actor, deadline) for actor in actors]
+    finally:
+        for actor in actors:
+            ray.kill(actor)
+
+
+def _await_trial(actor: Any, deadline: float) -> Trial | str:
+    while (left := deadline - time.monotonic()) > 0:
+        try:
+            report: Report = ray.get(actor.report.remote(HEARTBEAT_SECONDS), timeout=left)
+        except GetTimeoutError:
+            break
+        except RayError as error:
+            return cause_of(error)
+        if outcome := report.error or report.trial:
+            return outcome
+    return "not ready in time. Check that its GPUs are free, or raise cluster.start_seconds."

@@ -1,0 +1,209 @@
+"""The settings of a run. `docs/config.md` is generated from these models."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from tracemill.tasks.errors import suggest
+from tracemill.verifiers.registry import FAMILIES
+from tracemill.verifiers.settings import Section, VerifierSettings
+
+
+def _refuse_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str | dict) else value
+
+
+Whole = Annotated[int, BeforeValidator(_refuse_bool)]
+Number = Annotated[float, BeforeValidator(_refuse_bool)]
+Text = Annotated[str, Field(min_length=1)]
+Texts = Annotated[list[Text], BeforeValidator(_as_list)]
+
+# vLLM arguments that would change what a trace is, behind the back of its proof and its columns.
+_OWN_VLLM_ARGS = frozenset(
+    {
+        *("model", "revision", "tokenizer", "dtype", "quantization", "max_model_len"),
+        *("max_num_seqs", "generation_config", "override_generation_config", "use_fp64_gumbel"),
+        *("worker_extension_cls", "logits_processors", "speculative_config", "watermark_config"),
+    }
+)
+
+
+class TaskSettings(Section):
+    source: Texts = Field(min_length=1)
+    """One or more of: a JSON lines or Parquet file, a folder, a glob, a Hub data set, `starter`."""
+    subset: Text | None = None
+    """The config name of a Hub data set that has several."""
+    split: Text | None = None
+    """The split of a Hub data set. By default `train`, or the only one."""
+    revision: Text | None = None
+    """The branch, tag or commit of a Hub data set."""
+    limit: Whole | None = Field(default=None, ge=1)
+    """Take only the first tasks."""
+    on_bad_row: Literal["stop", "skip"] = "stop"
+    """`skip` lists bad rows in the run's `skipped.jsonl` and carries on."""
+
+
+class PromptSettings(Section):
+    system: str | None = None
+    """The system prompt. By default none is sent, and the chat template may add its own."""
+    instructions: dict[str, str] = Field(default_factory=dict)
+    """By task type, the text added after each prompt in place of the default. `""` adds none."""
+
+    @field_validator("instructions")
+    @classmethod
+    def _known_families(cls, instructions: dict[str, str]) -> dict[str, str]:
+        for family in instructions.keys() - FAMILIES.keys():
+            raise ValueError(f'has no task type "{family}". {suggest(family, FAMILIES)}')
+        return instructions
+
+
+class Sampling(Section):
+    temperature: Number = Field(default=0.6, ge=0, le=2)
+    """0 is greedy; otherwise at least 0.01."""
+    top_p: Number = Field(default=0.95, gt=0, le=1)
+    """Draw from the likeliest tokens that together have this probability."""
+    top_k: Whole | None = Field(default=None, ge=1)
+    """Draw from this many tokens at most."""
+    max_tokens: Whole = Field(default=12288, ge=1, lt=2**24)
+    """The budget of one trace, or what is left of the context if that is less."""
+
+    @field_validator("temperature")
+    @classmethod
+    def _not_clamped(cls, temperature: float) -> float:
+        if 0 < temperature < 0.01:
+            raise ValueError("should be 0, or at least 0.01, below which vLLM would raise it")
+        return temperature
+
+
+class Thresholds(Section):
+    exponent_mismatches: Whole = Field(default=38, ge=0, lt=128)
+    """Of a chunk's 128 values, how many may differ in sign or exponent."""
+    mantissa_mean: Number = Field(default=10, ge=0)
+    """The largest mean mantissa error in a chunk."""
+    mantissa_median: Number = Field(default=8, ge=0)
+    """The largest median mantissa error in a chunk."""
+
+
+class WorkerGroup(Section):
+    count: Whole | None = Field(default=None, ge=1)
+    """How many workers. By default as many as there are GPUs for, or one on each CPU node."""
+    gpus: Whole | None = Field(default=None, ge=0)
+    """GPUs for each worker, on one node. By default 1, or 0 if the cluster has none."""
+    accelerators: Texts = Field(default_factory=list)
+    """Use only nodes with one of these Ray accelerator types, such as `H100`."""
+    batch_size: Whole | None = Field(default=None, ge=1)
+    """Traces that a worker generates at once. By default 128 with GPUs, and 32 without."""
+    audits: bool = True
+    """Whether these workers are trusted to audit the model's traces."""
+    vllm: dict[str, Any] = Field(default_factory=dict)
+    """More arguments for vLLM's `EngineArgs`, such as `gpu_memory_utilization`."""
+
+    @field_validator("vllm")
+    @classmethod
+    def _not_ours(cls, args: dict[str, Any]) -> dict[str, Any]:
+        for name in sorted(args.keys() & _OWN_VLLM_ARGS):
+            raise ValueError(f'cannot hold "{name}", which tracemill controls. Remove it')
+        return args
+
+
+class ModelSettings(Section):
+    name: Text
+    """A Hub model, or a folder at the same path on every node. Weights must be safetensors."""
+    revision: Text = "main"
+    """A branch, tag or commit. It is resolved to one commit when the run starts."""
+    engine: Literal["auto", "vllm", "transformers"] = "auto"
+    """`auto` is vLLM on each node where it is installed and can run."""
+    dtype: Literal["auto", "bfloat16", "float16", "float32"] = "auto"
+    """`auto` is bfloat16 on a GPU and float32 on a CPU."""
+    quantization: Text | None = None
+    """A method that vLLM applies as it loads. A quantised checkpoint needs none."""
+    context: Whole | None = Field(default=None, ge=64)
+    """Tokens for prompt and trace together. By default `max_tokens` + 4096, if the model has it."""
+    template_args: dict[str, Any] = Field(default_factory=dict)
+    """Variables for the chat template, such as `enable_thinking`."""
+    sampling: Sampling | None = None
+    """Keys of `sampling` that differ for this model."""
+    thresholds: Thresholds = Thresholds()
+    """The drift at which an audit fails. The defaults are the TOPLOC paper's."""
+    workers: Annotated[list[WorkerGroup], BeforeValidator(_as_list)] = Field(
+        default=[WorkerGroup()], min_length=1
+    )
+    """One group of like workers, or a list of groups."""
+
+
+class AuditSettings(Section):
+    proofs: bool = True
+    """Without proofs nothing is audited, and traces are `unproven`."""
+    rate: Number = Field(default=1.0, ge=0, le=1)
+    """The share audited of a worker in good standing; the rest are `vouched`. 0 audits nothing."""
+
+
+class VerifySettings(VerifierSettings):
+    workers: Whole = Field(default=1, ge=1, le=1024)
+    """Verifier actors. Each keeps about one core busy."""
+
+
+class ClusterSettings(Section):
+    address: Text | None = None
+    """A Ray cluster to join, or `local`. By default `RAY_ADDRESS` if it is set, else `local`."""
+    start_seconds: Number = Field(default=3600, gt=0)
+    """How long a worker may take to be placed, download its model and pass its trial."""
+    lease_seconds: Number = Field(default=600, gt=0)
+    """A worker whose engine makes no step for this long loses its leases and is replaced."""
+
+
+class StoreSettings(Section):
+    flush_seconds: Number = Field(default=60, gt=0)
+    """The longest that a finished trace waits in the ledger before it is in a Parquet part."""
+    part_mb: Number = Field(default=128, gt=0)
+    """A part is written sooner once this much is waiting."""
+    backlog_mb: Number = Field(default=2048, gt=0)
+    """Leasing pauses while this much waits for audits, verdicts or a flush."""
+
+
+class Config(Section):
+    out: Text | None = None
+    """The run's folder, on a local disk. Needed unless `--out` gives it."""
+    seed: Whole = 0
+    """Each trace's seed is a hash of this one and its slot."""
+    samples: Whole = Field(default=1, ge=1, le=100_000)
+    """Traces for each task from each model."""
+    tasks: TaskSettings
+    """What to ask."""
+    prompt: PromptSettings = PromptSettings()
+    """How it is asked."""
+    models: list[ModelSettings] = Field(min_length=1)
+    """Who answers, from the weakest model to the strongest."""
+    sampling: Sampling = Sampling()
+    """How tokens are drawn."""
+    audit: AuditSettings = AuditSettings()
+    """Whether traces were honestly generated."""
+    verify: VerifySettings = VerifySettings()
+    """Whether they are right."""
+    cluster: ClusterSettings = ClusterSettings()
+    """Where the run happens."""
+    store: StoreSettings = StoreSettings()
+    """When traces are written."""
+
+    @model_validator(mode="after")
+    def _check_models(self) -> Self:
+        names = [model.name for model in self.models]
+        for index, model in enumerate(self.models):
+            if model.name in names[:index]:
+                raise ValueError(f"models lists {model.name} twice. Give it two groups of workers")
+            if self.audit.proofs and not any(group.audits for group in model.workers):
+                raise ValueError(
+                    f"no worker may audit {model.name}. "
+                    f"Set audits: true in models.{index}.workers, or audit.proofs: false"
+                )
+        return self
+
+    def sampling_for(self, model: ModelSettings) -> Sampling:
+        own = model.sampling.model_dump(exclude_unset=True) if model.sampling else {}
+        return self.sampling.model_copy(update=own)

@@ -1,0 +1,204 @@
+"""Reads a config from YAML, applies overrides, and explains a bad one in one line."""
+
+import copy
+import re
+import typing
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from tracemill.pipeline.config import Config
+from tracemill.tasks.errors import InputError, first_line, suggest
+from tracemill.tasks.sources import STARTER, local_files, missing_file
+from tracemill.tasks.text import as_text
+
+SHIPPED = Path(__file__).absolute().parent.parent / "configs"
+_MAX_CHARACTERS = 2**20
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which plain YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    problem = f'"{key.value}" is set twice'
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def load_config(
+    source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+) -> Config:
+    """`source` is a YAML file, a shipped one's name, or a mapping. Override keys are dotted."""
+    if isinstance(source, Mapping):
+        label, values = "config", copy.deepcopy(dict(source))
+    else:
+        path = _find(source)
+        label, values = str(source), _read(path)
+        _anchor_sources(values, path.parent)
+    for key, value in (overrides or {}).items():
+        _override(values, key, value)
+    try:
+        return Config.model_validate(values)
+    except ValidationError as error:
+        # A misspelt key is also a missing one, and the spelling is the better news.
+        problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        raise InputError(f"{label}: {_explain(problem)}") from None
+
+
+def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    """Reads `key=value` arguments, whose values are YAML."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not key:
+            raise InputError(f'--set {assignment}: write it as key=value, such as "samples=4".')
+        try:
+            value = yaml.load(text, _Loader)
+        except (yaml.YAMLError, ValueError):
+            value = text
+        # A sentence with a colon is text, although YAML reads it as a mapping.
+        is_sentence = isinstance(value, dict) and not text.lstrip().startswith("{")
+        overrides[key.strip()] = text if is_sentence or not text else value
+    return overrides
+
+
+def _find(source: str | Path) -> Path:
+    path = Path(source).expanduser()
+    if path.exists() and not path.is_dir():
+        return path
+    if re.fullmatch(r"[\w.-]+", str(source)) and not path.name.endswith((".yaml", ".yml")):
+        shipped = {file.stem: file for file in SHIPPED.glob("*.yaml")}
+        if path.name in shipped:
+            return shipped[path.name]
+        raise InputError(f"{source}: no such file or shipped config. {suggest(path.name, shipped)}")
+    if path.is_dir():
+        raise InputError(f"{source} is a folder. Name a YAML file.")
+    raise missing_file(str(source))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            text = as_text(file).read(_MAX_CHARACTERS)
+        if len(text) == _MAX_CHARACTERS:
+            raise InputError(f"{path} is over 1 MB, too large for a config. Name a YAML file.")
+        values = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        cure = "Indent with spaces." if "'\\t'" in str(error.problem) else "Mend the YAML there."
+        raise InputError(f"{path}{line}: {error.problem}. {cure}") from None
+    except InputError:
+        raise
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        raise InputError(f"{path} cannot be read as YAML: {first_line(error)}.") from None
+    if not isinstance(values, dict):
+        raise InputError(f'{path} holds no settings. It needs "tasks" and "models" at least.')
+    return values
+
+
+def _anchor_sources(values: dict[str, Any], folder: Path) -> None:
+    """Task files beside the config are found from any working directory."""
+    tasks = values.get("tasks")
+    if not isinstance(tasks, dict) or not isinstance(tasks.get("source"), str | list):
+        return
+
+    def anchored(source: object) -> object:
+        if not isinstance(source, str) or source in ("", STARTER):
+            return source
+        return str(folder / source) if local_files(str(folder / source)) else source
+
+    sources = tasks["source"]
+    tasks["source"] = list(map(anchored, sources if isinstance(sources, list) else [sources]))
+
+
+def _override(values: dict[str, Any], key: str, value: Any) -> None:
+    names = re.sub(r"\[(\d+)\]", r".\1", key).split(".")
+    holder: Any = values
+    for depth, name in enumerate(names):
+        above, step = ".".join(names[:depth]), typing.cast(Any, name)
+        if isinstance(holder, list):
+            if not name.isdecimal() or int(name) >= len(holder):
+                raise InputError(
+                    f"--set {key}: {above} is a list of {len(holder)}. "
+                    f"Name an entry by its number, as in {above}.0."
+                )
+            step = int(name)
+        elif not isinstance(holder, dict):
+            raise InputError(f"--set {key}: {above} is a single value. Set {above} itself.")
+        if depth == len(names) - 1:
+            holder[step] = value
+            return
+        inner = holder[step] if isinstance(holder, list) else holder.get(step)
+        inner = {} if inner is None else inner
+        # A lone mapping stands for a list of one.
+        holder[step] = [inner] if isinstance(inner, dict) and names[depth + 1] == "0" else inner
+        holder = holder[step]
+
+
+def _explain(problem: ErrorDetails) -> str:
+    location = problem["loc"]
+    key = ".".join(map(str, location))
+    if problem["type"] == "extra_forbidden":
+        return f'unknown key "{key}". {_nearest_key(location)}'
+    if problem["type"] == "missing":
+        return f'"{key}" is missing. Add it.'
+    if problem["type"] == "value_error":
+        return f"{key} {problem['ctx']['error']}.".lstrip()
+    given = problem["input"]
+    shown = f"a {type(given).__name__}" if isinstance(given, dict | list) else repr(given)[:60]
+    if problem["type"] == "model_type":
+        keys = ", ".join(section_at(location).model_fields)
+        return f"{key} should be a mapping, not {shown}. Its keys are: {keys}."
+    if problem["type"] in ("too_short", "string_too_short"):
+        return f"{key} is empty. Fill it."
+    hint = ""
+    if problem["type"] == "literal_error":
+        hint = " " + suggest(str(given), re.findall(r"'(.*?)'", problem["ctx"]["expected"]))
+    elif problem["type"] == "string_type" and not isinstance(given, dict | list | None):
+        hint = " Put it in quotes."
+    wanted = problem["msg"].removeprefix("Input ").split(", unable")[0]
+    return f"{key} {wanted}, not {shown}.{hint}"
+
+
+def _nearest_key(location: tuple[int | str, ...]) -> str:
+    name, section = str(location[-1]), section_at(location[:-1])
+    # A right name at the wrong depth is as common as a misspelt one.
+    for prefix, other in sections():
+        if name in other.model_fields and other is not section:
+            return f'Did you mean "{prefix}{name}"?'
+    return suggest(name, section.model_fields)
+
+
+def section_at(location: Sequence[int | str]) -> type[BaseModel]:
+    section: type[BaseModel] = Config
+    for name in location:
+        if isinstance(name, str):
+            section = _section_in(section.model_fields[name].annotation) or section
+    return section
+
+
+def sections() -> list[tuple[str, type[BaseModel]]]:
+    """Every section with its dotted prefix, the shallowest first."""
+    found: list[tuple[str, type[BaseModel]]] = [("", Config)]
+    for prefix, section in found:
+        for name, field in section.model_fields.items():
+            inner = _section_in(field.annotation)
+            if inner and all(inner is not known for _, known in found):
+                index = ".0" if typing.get_origin(field.annotation) is list else ""
+                found.append((f"{prefix}{name}{index}.", inner))
+    return found
+
+
+def _section_in(annotation: object) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_section_in, typing.get_args(annotation))), None)

@@ -1,0 +1,86 @@
+"""The one small interface that every engine sits behind."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tracemill.pipeline.config import Sampling
+from tracemill.pipeline.proofs.toploc import Peaks
+
+
+@dataclass(frozen=True)
+class EngineSpec:
+    """All that a node needs to load a model. `name` is a Hub id or a folder."""
+
+    engine: str
+    name: str
+    revision: str
+    stop_ids: tuple[int, ...]
+    context: int
+    batch_size: int
+    gpus: int = 0
+    threads: int = 1
+    proofs: bool = True
+    dtype: str = "auto"
+    quantization: str | None = None
+    vllm_args: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Generate:
+    """Continue the prompt, drawing tokens with the seeded noise of `sampler.py`."""
+
+    id: str
+    input_ids: list[int]
+    sampling: Sampling
+    seed: int
+
+    @property
+    def first_position(self) -> int:
+        return len(self.input_ids) - 1
+
+
+@dataclass(frozen=True)
+class Prefill:
+    """Recompute the hidden states behind `output_ids`, in one pass."""
+
+    id: str
+    input_ids: list[int]
+    output_ids: list[int]
+
+    @property
+    def first_position(self) -> int:
+        return len(self.input_ids) - 1
+
+    @property
+    def tokens(self) -> list[int]:
+        return self.input_ids + self.output_ids[:-1]
+
+
+Request = Generate | Prefill
+
+
+@dataclass(frozen=True)
+class Finished:
+    """`output_ids` ends with the stop token if one was drawn. `peaks` is None with proofs off."""
+
+    id: str
+    output_ids: list[int]
+    peaks: Peaks | None
+
+
+class Engine(ABC):
+    """Runs requests in one batch, which they join and leave between steps."""
+
+    name: str
+    """The library and its version, as stored with each trace."""
+
+    accelerator: str
+
+    @abstractmethod
+    def add(self, requests: Sequence[Request]) -> None: ...
+
+    @abstractmethod
+    def step(self) -> list[Finished]:
+        """Advances the batch, and returns the requests that ended."""

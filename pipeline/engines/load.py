@@ -1,0 +1,40 @@
+"""Chooses and loads an engine on the node that will run it."""
+
+from importlib.util import find_spec
+
+from tracemill.pipeline.engines.base import Engine, EngineSpec
+from tracemill.tasks.errors import InputError
+
+VLLM_VERSIONS = ">=0.32,<0.36"
+INSTALL_VLLM = "Install it in the checkout with: pip install '.[vllm]'"
+
+
+def load_engine(spec: EngineSpec) -> Engine:
+    import torch
+
+    torch.set_num_threads(spec.threads)
+    if _uses_vllm(spec):
+        from tracemill.pipeline.engines.vllm.engine import VllmEngine
+
+        return VllmEngine(spec)
+    if spec.gpus > 1 or spec.quantization:
+        raise InputError(f"Only vLLM can quantise a model or split it over GPUs. {INSTALL_VLLM}")
+    from tracemill.pipeline.engines.embedded import TransformersEngine
+
+    return TransformersEngine(spec)
+
+
+def _uses_vllm(spec: EngineSpec) -> bool:
+    if spec.engine == "transformers":
+        return False
+    if find_spec("vllm") is None:
+        if spec.engine == "vllm":
+            raise InputError(f"vLLM is not installed on this node. {INSTALL_VLLM}")
+        return False
+    from tracemill.pipeline.engines.vllm.engine import runs_on_cpu
+
+    if spec.gpus or runs_on_cpu():
+        return True
+    if spec.engine == "vllm":
+        raise InputError("This vLLM needs a GPU and the worker has none. Set engine: transformers.")
+    return False

@@ -1,0 +1,128 @@
+"""vLLM behind the engine interface."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from tracemill.pipeline.engines.base import Engine, EngineSpec, Finished, Generate, Prefill, Request
+from tracemill.pipeline.engines.machine import accelerator_name, compute_dtype, weights_folder
+from tracemill.pipeline.proofs.toploc import Peaks
+
+_HOOK = "tracemill.pipeline.engines.vllm.hook.Hook"
+_CPU_CACHE_BYTES = 2**31
+
+
+def _import_vllm() -> Any:
+    # The engine core stays in this process, so that a request is watched before it is scheduled.
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+    os.environ["VLLM_NO_USAGE_STATS"] = "1"
+    # A worker's GPUs share one node, so nothing needs to listen beyond it.
+    os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
+    import vllm
+
+    return vllm
+
+
+def runs_on_cpu() -> bool:
+    _import_vllm()
+    from vllm.platforms import current_platform
+
+    return bool(current_platform.is_cpu())
+
+
+def engine_args(spec: EngineSpec) -> dict[str, Any]:
+    args: dict[str, Any] = {
+        "model": weights_folder(spec),
+        "dtype": compute_dtype(spec),
+        "quantization": spec.quantization,
+        "max_model_len": spec.context,
+        "max_num_seqs": spec.batch_size,
+        "tensor_parallel_size": max(1, spec.gpus),
+        # The model's own defaults, such as a repetition penalty, would change the draws.
+        "generation_config": "vllm",
+        "skip_tokenizer_init": True,
+        "disable_log_stats": True,
+        "use_tqdm_on_load": False,
+    }
+    if spec.gpus > 1:
+        args["distributed_executor_backend"] = "mp"  # the actor already holds the GPUs
+    if not spec.gpus:
+        args |= {
+            "enforce_eager": True,
+            "kv_cache_memory_bytes": _CPU_CACHE_BYTES,
+            "gpu_memory_utilization": 0.2,
+        }
+    return args | spec.vllm_args
+
+
+class VllmEngine(Engine):
+    def __init__(self, spec: EngineSpec) -> None:
+        self._vllm = _import_vllm()
+        self._spec = spec
+        args = self._vllm.EngineArgs(**engine_args(spec), worker_extension_cls=_HOOK)
+        self.llm = self._vllm.LLMEngine.from_engine_args(args)
+        runner, *_ = self._call_hook("install", spec.proofs)
+        self._samples_itself = runner == "V2"
+        self.name = f"vllm {self._vllm.__version__} ({runner} runner)"
+        self.accelerator = accelerator_name(spec)
+        # By our id: the request, and vLLM's id for it, which carries a random suffix.
+        self._requests: dict[str, tuple[Request, str]] = {}
+
+    def add(self, requests: Sequence[Request]) -> None:
+        added = {}
+        for request in requests:
+            tokens = request.tokens if isinstance(request, Prefill) else request.input_ids
+            prompt = {"type": "token", "prompt_token_ids": tokens}
+            internal_id = self.llm.add_request(request.id, prompt, self._params(request))
+            self._requests[request.id] = request, internal_id
+            added[internal_id] = request
+        if added:
+            self._call_hook("watch", added)
+
+    def step(self) -> list[Finished]:
+        ended = []
+        for output in self.llm.step():
+            if not output.finished:
+                continue
+            request, internal_id = self._requests.pop(output.request_id)
+            completion = output.outputs[0]
+            if completion.finish_reason not in ("stop", "length"):
+                raise RuntimeError(f"vLLM ended a request with {completion.finish_reason!r}")
+            generated = isinstance(request, Generate)
+            ids = list(completion.token_ids) if generated else request.output_ids  # type: ignore[union-attr]
+            ended.append((request.id, internal_id, ids))
+        if not ended:
+            return []
+        answers = self._call_hook("finish", {internal: len(ids) for _, internal, ids in ended})
+        peaks: dict[str, Peaks] = next((answer for answer in answers if answer), {})
+        return [Finished(name, ids, peaks.get(internal)) for name, internal, ids in ended]
+
+    def _params(self, request: Request) -> Any:
+        params: dict[str, Any] = {"temperature": 0}
+        if isinstance(request, Prefill):
+            # Cached positions would not be computed, and so not be seen.
+            params |= {"max_tokens": 1, "skip_reading_prefix_cache": True}
+        else:
+            params["max_tokens"] = request.sampling.max_tokens
+            if self._samples_itself:
+                params |= {
+                    "temperature": request.sampling.temperature,
+                    "top_p": request.sampling.top_p,
+                    "top_k": request.sampling.top_k or 0,
+                    "seed": request.seed,
+                }
+        return self._vllm.SamplingParams(
+            **params,
+            ignore_eos=True,
+            stop_token_ids=list(self._spec.stop_ids),
+            detokenize=False,
+            output_kind=self._vllm.sampling_params.RequestOutputKind.FINAL_ONLY,
+        )
+
+    def _call_hook(self, method: str, *args: Any) -> list[Any]:
+        """One answer from each of vLLM's worker processes."""
+        return list(self.llm.collective_rpc(f"tracemill_{method}", args=args))

@@ -1,0 +1,35 @@
+"""Adapts vLLM's old runner, which CPU builds use and which lacks the V2 sampler's noise.
+
+Requests are sent to it as greedy. The token is drawn here, and made the largest logit.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from tracemill.pipeline.engines.base import Generate
+from tracemill.pipeline.engines.sampler import draw
+from tracemill.pipeline.proofs.recorder import Recorder
+
+
+def adapt_old_runner(runner: Any, recorder: Recorder | None, draws: Mapping[str, Generate]) -> None:
+    sample_tokens = runner.sample_tokens
+
+    @torch.inference_mode()
+    def record_and_draw(*args: Any, **named: Any) -> Any:
+        if (state := runner.execute_model_state) is not None:
+            requests = runner.input_batch.req_ids
+            starts = runner.input_batch.num_computed_tokens_cpu[: len(requests)].tolist()
+            lengths = [state.scheduler_output.num_scheduled_tokens[name] for name in requests]
+            if recorder:
+                recorder.record(state.hidden_states, requests, starts, lengths)
+            logits = state.logits.float().cpu().numpy()
+            for row, name in enumerate(requests):
+                position = starts[row] + lengths[row] - 1
+                if (request := draws.get(name)) and position >= request.first_position:
+                    token = draw(logits[row], request.sampling, request.seed, position)
+                    state.logits[row, token] = torch.finfo(state.logits.dtype).max
+        return sample_tokens(*args, **named)
+
+    runner.sample_tokens = record_and_draw

@@ -1,0 +1,45 @@
+"""Derives a trace's text from its token ids, and has it verified."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+from tokenizers import Tokenizer
+
+from tracemill.pipeline.scheduling.protocol import VerifyJob, VerifyResult
+from tracemill.tasks.errors import InputError
+from tracemill.verifiers.registry import Verifiers
+from tracemill.verifiers.response import Response
+from tracemill.verifiers.settings import VerifierSettings
+
+
+class Grader:
+    def __init__(self, settings: VerifierSettings, tokenizers: Mapping[str, str]) -> None:
+        """`tokenizers` has each model's as JSON, which spares importing transformers and torch."""
+        self._verifiers = Verifiers(settings)
+        self._tokenizers = {model: Tokenizer.from_str(text) for model, text in tokenizers.items()}
+
+    def prepare(self, needs: Sequence[tuple[str, str | None]]) -> str | None:
+        """What this machine lacks for these task types and their needs, if anything."""
+        try:
+            for task_type, need in needs:
+                verifier = self._verifiers.for_family(task_type)
+                if need is not None:
+                    verifier.prepare(need)
+        except InputError as error:
+            return str(error)
+        return None
+
+    def grade(self, jobs: Sequence[VerifyJob]) -> list[VerifyResult]:
+        return [self._grade(job) for job in jobs]
+
+    def _grade(self, job: VerifyJob) -> VerifyResult:
+        started = time.monotonic()
+        ids = job.output_ids[:-1] if job.finish_reason == "stop" else job.output_ids
+        # Some tokenizers mark <think> as special, and it must stay.
+        text = self._tokenizers[job.model].decode(ids, skip_special_tokens=False)
+        verdict, version = job.verdict, None
+        if verdict is None:
+            response = Response(text, job.finish_reason, job.reasoning_open)
+            verdict = self._verifiers.verify(job.task, response)
+            version = self._verifiers.for_family(job.task.task_type).version
+        return VerifyResult(job.trace, text, verdict, version, time.monotonic() - started)

@@ -1,0 +1,123 @@
+"""Brings a run folder up to date with a config: its tasks, its models and their slots."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import yaml
+
+from tracemill.pipeline.config import Config
+from tracemill.pipeline.intake import pins
+from tracemill.pipeline.intake.models import Model, model_label, resolve_model
+from tracemill.pipeline.intake.tasks import Admitted, admit_tasks
+from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.store.ledger import Ledger
+from tracemill.pipeline.store.task_table import StoredTask
+from tracemill.tasks.errors import InputError
+from tracemill.tasks.instructions import user_message
+from tracemill.verifiers.registry import Verifiers
+
+_log = logging.getLogger(__name__)
+
+
+def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
+    """A refusal leaves the run as it was. A run with no trace yet has nothing to contradict."""
+    started = ledger.has_traces()
+    manifest = folder.manifest() if started else {}
+    stored = manifest.get("pinned", {})
+    pins.require_no_less(folder, manifest, config)
+    pins.require_same(folder, stored, _settings_pins(config, ledger))
+
+    with _skip_list(folder) as skipped, ledger.transaction():
+        if not started:
+            ledger.forget_tasks()
+        tasks = admit_tasks(config.tasks, Verifiers(config.verify), skipped)
+        outcomes = _take_in(tasks, config, ledger)
+        models = resolve_models(config, manifest.get("models", {}))
+        pins.require_same(folder, stored, pins.model_pins(models))
+        folder.write_manifest(
+            samples=config.samples,
+            models={
+                model.label: {"asked": model.settings.revision, "revision": model.revision}
+                for model in models
+            },
+            pinned=_settings_pins(config, ledger) | pins.model_pins(models),
+        )
+        ledger.open_slots([model.key for model in models], config.samples)
+    ledger.tasks.export(folder)
+    folder.write_text("config.yaml", _resolved(config, models))
+    _tell(outcomes, ledger.tasks.count(), started)
+    return models
+
+
+def resolve_models(config: Config, known: Mapping[str, Any]) -> list[Model]:
+    """A branch that has moved since the run began still means the commit it had then."""
+    models: list[Model] = []
+    for settings in config.models:
+        was = known.get(model_label(settings))
+        pinned = was["revision"] if was and was["asked"] == settings.revision else None
+        model = resolve_model(config, settings, pinned)
+        for other in models:
+            if model.key == other.key or model.label == other.label:
+                raise InputError(
+                    f"{other.settings.name} and {settings.name} have the same weights or name, "
+                    "so their traces could not be told apart. Remove or rename one."
+                )
+        models.append(model)
+    return models
+
+
+def _settings_pins(config: Config, ledger: Ledger) -> pins.Pins:
+    return pins.settings_pins(config, {task_type for task_type, _ in ledger.tasks.needs()})
+
+
+def _take_in(tasks: Iterable[Admitted], config: Config, ledger: Ledger) -> Counter[str]:
+    outcomes: Counter[str] = Counter()
+    for admitted in tasks:
+        task = admitted.task
+        message = user_message(task, config.prompt.instructions)
+        outcome = ledger.tasks.put(StoredTask(task, admitted.origin, admitted.need, message))
+        outcomes[
+            "same" if outcome == "corrected" and not ledger.has_traces(task.key) else outcome
+        ] += 1
+    return outcomes
+
+
+@contextmanager
+def _skip_list(folder: RunFolder) -> Iterator[Callable[[str, str], None]]:
+    target, count = folder.path / "skipped.jsonl", 0
+    with folder.replacing(target) as draft, draft.open("w") as file:
+
+        def note(place: str, reason: str) -> None:
+            nonlocal count
+            count += 1
+            print(json.dumps({"place": place, "reason": reason}), file=file)
+
+        yield note
+    if count:
+        _log.warning("Rows left out: %d. They are listed in %s.", count, target)
+    else:
+        target.unlink()
+
+
+def _resolved(config: Config, models: list[Model]) -> str:
+    values = config.model_dump(mode="json")
+    for entry, model in zip(values["models"], models, strict=True):
+        entry |= {"revision": model.revision, "sampling": model.sampling.model_dump()}
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+
+def _tell(outcomes: Counter[str], total: int, resumed: bool) -> None:
+    _log.info(
+        f"Tasks: {total:,}" + (f", of which {outcomes['added']:,} are new." if resumed else ".")
+    )
+    if absent := total - outcomes.total():
+        _log.warning("Tasks that are no longer in the source, and stay in the run: %d.", absent)
+    if outcomes["corrected"]:
+        _log.warning(
+            "Tasks with a changed gold answer: %d. Their stored traces keep the old verdicts.",
+            outcomes["corrected"],
+        )

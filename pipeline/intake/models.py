@@ -1,0 +1,173 @@
+"""Pins each model to one revision, and builds prompts with its chat template."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tracemill.pipeline.config import Config, ModelSettings, Sampling
+from tracemill.tasks.errors import InputError, first_line
+from tracemill.tasks.task import digest
+
+_PROMPT_ALLOWANCE = 4096
+_SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt"]
+
+Messages = list[dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    messages: Messages
+    input_ids: list[int]
+    reasoning_open: bool
+
+
+@dataclass(frozen=True)
+class Model:
+    """`location` is what a node loads. `label` is what rows show, and is never a path."""
+
+    settings: ModelSettings
+    label: str
+    location: str
+    revision: str
+    template: str
+    stop_ids: tuple[int, ...]
+    vocabulary: int
+    context: int
+    sampling: Sampling
+    system: str | None
+    tokenizer: Any
+
+    @property
+    def key(self) -> str:
+        settings = self.settings
+        return digest(
+            self.revision, settings.quantization, self.template, settings.template_args, size=12
+        )
+
+    def prompt(self, user_message: str) -> Prompt:
+        messages = [{"role": "system", "content": self.system}] if self.system else []
+        messages.append({"role": "user", "content": user_message})
+        text = self.tokenizer.apply_chat_template(
+            messages, tokenize=False, add_generation_prompt=True, **self.settings.template_args
+        )
+        input_ids = self.tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids
+        return Prompt(messages, input_ids, text.rstrip().endswith("<think>"))
+
+
+def model_label(settings: ModelSettings) -> str:
+    folder = _local_folder(settings)
+    return folder.name if folder else settings.name
+
+
+def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = None) -> Model:
+    """Fetches only the model's small files. `pinned` is the commit that the run already uses."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if folder := _local_folder(settings):
+        location, revision = str(folder), _content_hash(folder)
+    else:
+        folder = _fetch(settings.name, pinned or settings.revision)
+        location, revision = settings.name, folder.name
+    architecture = _json(folder / "config.json")
+    architecture |= architecture.get("text_config") or {}
+    tokenizer = _tokenizer(settings, folder)
+    sampling = config.sampling_for(settings)
+    model = Model(
+        settings=settings,
+        label=model_label(settings),
+        location=location,
+        revision=revision,
+        template=tokenizer.get_chat_template(),
+        stop_ids=_stop_ids(tokenizer, architecture, _json(folder / "generation_config.json")),
+        vocabulary=architecture.get("vocab_size") or len(tokenizer),
+        context=settings.context or _default_context(architecture, sampling),
+        sampling=sampling,
+        system=config.prompt.system,
+        tokenizer=tokenizer,
+    )
+    try:
+        model.prompt("What is 1 + 1?")
+    except Exception as error:  # a template may raise anything
+        raise InputError(
+            f"The chat template of {settings.name} failed: {first_line(error)}. "
+            "Check prompt.system and the model's template_args."
+        ) from None
+    return model
+
+
+def _local_folder(settings: ModelSettings) -> Path | None:
+    path = Path(settings.name).expanduser()
+    if (path / "config.json").is_file():
+        return path.resolve()
+    if settings.name.startswith(("/", ".", "~")):
+        raise InputError(f"{settings.name} has no config.json. Name a model's folder or a Hub id.")
+    return None
+
+
+def _content_hash(folder: Path) -> str:
+    weights = sorted(folder.glob("*.safetensors"))
+    if not weights:
+        raise InputError(f"{folder} has no .safetensors weights. Save the model in that format.")
+    hashes = []
+    for path in [folder / "config.json", *weights]:
+        with path.open("rb") as file:
+            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return f"sha256:{digest(hashes, size=40)}"
+
+
+def _fetch(name: str, revision: str) -> Path:
+    """The snapshot's folder, which is named for its commit."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    disable_progress_bars()
+    try:
+        return Path(
+            snapshot_download(
+                name, revision=revision, allow_patterns=_SMALL_FILES, ignore_patterns=["*/*"]
+            )
+        )
+    except Exception as error:  # the Hub client and its HTTP library share no base class
+        raise InputError(
+            f'The model "{name}" at revision "{revision}" could not be fetched: '
+            f"{first_line(error)}. Check the name, the network, and HF_TOKEN if it is gated."
+        ) from None
+
+
+def _tokenizer(settings: ModelSettings, folder: Path) -> Any:
+    from transformers import AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        tokenizer.backend_tokenizer.no_truncation()
+        tokenizer.backend_tokenizer.no_padding()
+    except Exception as error:
+        raise InputError(
+            f"The tokenizer of {settings.name} did not load: {first_line(error)}. "
+            "Use a model that has a tokenizer.json."
+        ) from None
+    if not tokenizer.chat_template:
+        raise InputError(f"{settings.name} has no chat template. Use its instruct or chat version.")
+    return tokenizer
+
+
+def _json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {first_line(error)}. Copy it again.") from None
+
+
+def _stop_ids(tokenizer: Any, *configs: dict[str, Any]) -> tuple[int, ...]:
+    found = {tokenizer.eos_token_id}
+    for config in configs:
+        ids = config.get("eos_token_id")
+        found.update(ids if isinstance(ids, list) else [ids])
+    return tuple(sorted(found - {None}))
+
+
+def _default_context(architecture: dict[str, Any], sampling: Sampling) -> int:
+    wanted = sampling.max_tokens + _PROMPT_ALLOWANCE
+    return min(wanted, architecture.get("max_position_embeddings") or wanted)

@@ -1,0 +1,1 @@
+"""TOPLOC: building a proof from hidden states, and checking one."""

@@ -1,0 +1,131 @@
+"""Runs or resumes: the way from a config to stored traces."""
+
+import json
+import logging
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tracemill.pipeline.cluster.connect import connect
+from tracemill.pipeline.config import Config
+from tracemill.pipeline.config_file import load_config
+from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.intake.enrol import enrol
+from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.intake.tasks import require_sources
+from tracemill.pipeline.progress import show_progress
+from tracemill.pipeline.scheduling.coordinator import Coordinator
+from tracemill.pipeline.store.database import open_database
+from tracemill.pipeline.store.folder import RunFolder, open_folder
+from tracemill.pipeline.store.ledger import Ledger
+from tracemill.pipeline.store.parts import PartWriter, reconcile
+from tracemill.pipeline.summary import Summary, summarise
+from tracemill.pipeline.worker import EngineLoader
+from tracemill.tasks.errors import InputError
+
+_log = logging.getLogger(__name__)
+
+
+def run(
+    config: str | Path | Mapping[str, Any],
+    *,
+    out: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Summary:
+    """Runs or resumes a config: a YAML file, a shipped config's name, or a mapping.
+
+    `overrides` has dotted keys, as `--set` does. Raises InputError for bad input or settings,
+    and RunFailed if the run could not finish.
+    """
+    changes = {**(overrides or {}), **({"out": str(out)} if out else {})}
+    with show_progress() as show:
+        return execute(load_config(config, changes), show)
+
+
+def execute(
+    config: Config,
+    show: Callable[[Summary, tuple[int, int]], None],
+    load: EngineLoader | None = None,
+) -> Summary:
+    """`show` gets the counts, and how many workers of how many are ready."""
+    if config.out is None:
+        raise InputError('The run has no folder. Set "out" in the config, or pass --out.')
+    require_sources(config.tasks)
+    with (
+        _disk_faults(config.out),
+        open_folder(config.out) as folder,
+        open_database(folder.ledger) as database,
+    ):
+        ledger = Ledger(database)
+        reconcile(folder, ledger)
+        models = enrol(config, folder, ledger)
+        parts = PartWriter(folder, ledger, config.store, _for_auditors(config, models))
+        parts.flush()
+        coordinator = Coordinator(config, models, ledger, time.monotonic, time.time)
+
+        def on_tick() -> None:
+            parts.flush_if_due(time.monotonic())
+            show(summarise(folder, ledger, models), coordinator.ready_workers())
+
+        if coordinator.grading.unfinished or any(map(coordinator.has_work, coordinator.models)):
+            with connect(config.cluster):
+                from tracemill.pipeline.cluster.loop import drive
+
+                try:
+                    drive(config, coordinator, ledger.tasks.needs(), on_tick, load)
+                finally:
+                    database.rollback()  # an interrupt may have cut a change in half
+                    parts.flush()
+                    _list_set_aside(folder, ledger, coordinator.models)
+                on_tick()
+        return summarise(folder, ledger, models)
+
+
+@contextmanager
+def _disk_faults(out: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        raise RunFailed(f"{out}: {error}. Check the disk, then run again to resume.") from error
+
+
+def _for_auditors(config: Config, models: Sequence[Model]) -> dict[str, Any]:
+    """What an outsider needs, beside a part's rows, to audit it."""
+    return {
+        "seed": config.seed,
+        "models": {
+            model.label: {
+                "key": model.key,
+                "revision": model.revision,
+                "quantization": model.settings.quantization,
+                "template": model.template,
+                "template_args": model.settings.template_args,
+                "stop_ids": model.stop_ids,
+                "thresholds": model.settings.thresholds.model_dump(),
+            }
+            for model in models
+        },
+    }
+
+
+def _list_set_aside(folder: RunFolder, ledger: Ledger, models: Mapping[str, Model]) -> None:
+    rows = [
+        {
+            "problem_id": ledger.tasks.get(slot.task).task.problem_id,
+            "model": models[slot.model].label,
+            "sample": slot.sample,
+            "reason": reason,
+        }
+        for slot, reason in ledger.slots_aside()
+    ]
+    path = folder.path / "set_aside.jsonl"
+    if not rows:
+        path.unlink(missing_ok=True)
+        return
+    folder.write_text(path.name, "".join(json.dumps(row) + "\n" for row in rows))
+    _log.warning(
+        "Slots set aside: %d, listed in %s. The first: %s", len(rows), path, rows[0]["reason"]
+    )

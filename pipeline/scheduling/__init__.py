@@ -1,0 +1,1 @@
+"""The rules of a run, as plain synchronous Python with the clock passed in."""

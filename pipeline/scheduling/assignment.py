@@ -1,0 +1,74 @@
+"""A leased slot: what its worker is sent, and what is stored when the trace comes back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tracemill.pipeline.engines.sampler import NOISE
+from tracemill.pipeline.intake.models import Model, Prompt
+from tracemill.pipeline.proofs.toploc import CHUNK_BYTES, chunk_count
+from tracemill.pipeline.scheduling.protocol import Lease, Submission, Trial
+from tracemill.pipeline.store.slot import Slot
+from tracemill.pipeline.store.task_table import StoredTask
+
+
+@dataclass(frozen=True)
+class Assignment:
+    slot: Slot
+    model: Model
+    stored: StoredTask
+    prompt: Prompt
+    lease: Lease
+
+    def defect(self, submission: Submission, proofs: bool) -> str | None:
+        """Why the submission cannot be a trace of this lease, whatever its proof says."""
+        ids, budget = submission.output_ids, self.lease.sampling.max_tokens
+        stops = set(self.model.stop_ids)
+        if not 0 < len(ids) <= budget:
+            return f"it has {len(ids)} tokens, on a budget of {budget}"
+        if len(self.valid_ids(submission)) != len(ids):
+            return "it has a token outside the vocabulary"
+        if not stops.isdisjoint(ids[:-1]):
+            return "it goes on after an end token"
+        if ids[-1] not in stops and len(ids) < budget:
+            return "it ends with neither an end token nor the full budget"
+        size, wanted = len(submission.proof or b""), chunk_count(len(ids)) * CHUNK_BYTES
+        if proofs and size != wanted:
+            return f"the proof has {size} bytes, not {wanted}"
+        return None
+
+    def valid_ids(self, submission: Submission) -> list[int]:
+        vocabulary = self.model.vocabulary
+        return [token for token in submission.output_ids if 0 <= token < vocabulary]
+
+    def columns(
+        self, submission: Submission, worker: str, trial: Trial, timestamp: float
+    ) -> dict[str, Any]:
+        task, ids = self.stored.task, self.valid_ids(submission)
+        segment = {
+            "start": 0,
+            "tokens": len(ids),
+            "worker": worker,
+            "proof_start": 0,
+            "proof_bytes": len(submission.proof or b""),
+        }
+        return {
+            "trace_id": self.slot.trace_id,
+            "problem_id": task.problem_id,
+            "task_type": task.task_type,
+            "source": task.source or self.stored.origin,
+            "prompt": task.prompt,
+            "messages": self.prompt.messages,
+            "reasoning_open": self.prompt.reasoning_open,
+            "model": self.model.label,
+            "model_revision": self.model.revision,
+            "sample": self.slot.sample,
+            "seed": self.lease.seed,
+            "sampling": {**self.lease.sampling.model_dump(), "noise": NOISE},
+            "finish_reason": "stop" if ids and ids[-1] in self.model.stop_ids else "length",
+            "worker": worker,
+            "accelerator": trial.accelerator,
+            "engine": trial.engine,
+            "segments": [segment],
+            "created_at": int(timestamp * 1000),
+            "generation_seconds": submission.seconds,
+        }

@@ -1,0 +1,61 @@
+"""The ledger's SQLite file and its tables."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from tracemill.tasks.errors import InputError
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value NOT NULL);
+CREATE TABLE IF NOT EXISTS tasks (
+    key TEXT NOT NULL UNIQUE, origin TEXT NOT NULL, task_type TEXT NOT NULL, need TEXT,
+    message TEXT NOT NULL, task TEXT NOT NULL);
+CREATE INDEX IF NOT EXISTS task_needs ON tasks (task_type, need);
+
+-- state: open, filled, or aside (with a reason, until the next resume)
+CREATE TABLE IF NOT EXISTS slots (
+    task TEXT NOT NULL, model TEXT NOT NULL, sample INTEGER NOT NULL,
+    attempt INTEGER NOT NULL DEFAULT 0, state TEXT NOT NULL DEFAULT 'open', reason TEXT,
+    UNIQUE (task, model, sample));
+CREATE INDEX IF NOT EXISTS open_slots ON slots (model) WHERE state = 'open';
+CREATE INDEX IF NOT EXISTS slots_aside ON slots (model) WHERE state = 'aside';
+
+-- stage: audit, verify, ready, flushing, stored
+CREATE TABLE IF NOT EXISTS traces (
+    id INTEGER PRIMARY KEY, trace_id TEXT NOT NULL UNIQUE, model TEXT NOT NULL,
+    worker TEXT NOT NULL, stage TEXT NOT NULL, audit TEXT, status TEXT, tokens INTEGER NOT NULL,
+    bytes INTEGER NOT NULL DEFAULT 0, part TEXT);
+CREATE INDEX IF NOT EXISTS unstored ON traces (stage) WHERE stage != 'stored';
+
+-- The next two hold a trace's columns until it is flushed: what the worker sent, then each stage's.
+CREATE TABLE IF NOT EXISTS payloads (
+    trace INTEGER PRIMARY KEY, input_ids BLOB NOT NULL, output_ids BLOB NOT NULL, proof BLOB);
+CREATE TABLE IF NOT EXISTS columns (trace INTEGER NOT NULL, json TEXT NOT NULL);
+CREATE INDEX IF NOT EXISTS columns_by_trace ON columns (trace);
+
+CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, written INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS speeds (model TEXT PRIMARY KEY, tokens INTEGER, seconds REAL);
+"""
+
+
+def rebuild_advice(path: Path) -> str:
+    return f"Move {path.name}* out of the folder; the next run rebuilds it from the parts."
+
+
+@contextmanager
+def open_database(path: Path) -> Iterator[sqlite3.Connection]:
+    # It holds the secret that audits are drawn from, so only its owner may read it.
+    path.touch(mode=0o600)
+    with closing(sqlite3.connect(path)) as database:
+        database.row_factory = sqlite3.Row
+        try:
+            database.execute("PRAGMA journal_mode = WAL")
+            database.execute("PRAGMA synchronous = FULL")
+            database.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
+        except sqlite3.OperationalError:
+            raise
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"{path} is damaged ({error}). {rebuild_advice(path)}") from None
+        yield database

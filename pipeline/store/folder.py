@@ -1,0 +1,117 @@
+"""The run folder: who may write to it, its format version, and files that appear whole."""
+
+import errno
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tracemill.tasks.errors import InputError
+
+FORMAT = 1
+_MANIFEST, _LOCK, _SCRATCH = "run.json", ".lock", ".scratch"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.traces = path / "traces"
+        self.rejected = path / "rejected"
+        self.tasks = path / "tasks.parquet"
+        self.ledger = path / "ledger.sqlite"
+
+    def manifest(self) -> dict[str, Any]:
+        path = self.path / _MANIFEST
+        try:
+            manifest: dict[str, Any] = json.loads(path.read_bytes())
+            version = manifest["format"]
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path} is damaged. Restore it, or choose another --out.") from None
+        if version != FORMAT:
+            raise InputError(
+                f"{self.path} has format {version}, and this tracemill reads format {FORMAT}. "
+                "Upgrade tracemill."
+            )
+        return manifest
+
+    def write_manifest(self, **entries: Any) -> None:
+        self.write_text(_MANIFEST, json.dumps({"format": FORMAT, **entries}, indent=2) + "\n")
+
+    def write_text(self, name: str, text: str) -> None:
+        with self.replacing(self.path / name) as draft:
+            draft.write_text(text, encoding="utf-8")
+
+    @contextmanager
+    def replacing(self, target: Path) -> Iterator[Path]:
+        """Gives a path to write, which then takes the place of `target`, durably and at once."""
+        draft = self.path / _SCRATCH / f"{target.name}.draft"
+        try:
+            yield draft
+            _sync(draft)
+            draft.replace(target)
+            _sync(target.parent)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def open_folder(out: str) -> Iterator[RunFolder]:
+    """Creates or opens a run folder, and keeps other processes out of it."""
+    path = Path(out).expanduser().resolve()
+    _refuse_temporary_copy(path)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        _refuse_foreign(path)
+        lock = (path / _LOCK).open("a+")
+    except OSError as error:
+        cause = "it is a file" if error.errno == errno.EEXIST else error.strerror
+        raise InputError(f"{path} cannot be a run folder: {cause}. Choose another --out.") from None
+    with lock:
+        try:
+            # The kernel lets go of this lock however the process ends.
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            owner = (path / _LOCK).read_text().strip()
+            raise InputError(
+                f"{path} is in use by another tracemill run (process {owner or 'starting'}). "
+                "Stop that one, or choose another --out."
+            ) from None
+        lock.truncate(0)
+        print(os.getpid(), file=lock, flush=True)
+        folder = RunFolder(path)
+        shutil.rmtree(path / _SCRATCH, ignore_errors=True)
+        (path / _SCRATCH).mkdir()
+        if not (path / _MANIFEST).exists():
+            folder.write_manifest()
+        folder.manifest()
+        folder.traces.mkdir(exist_ok=True)
+        folder.rejected.mkdir(exist_ok=True)
+        yield folder
+
+
+def _refuse_temporary_copy(path: Path) -> None:
+    if "/runtime_resources/working_dir_files/" in f"{path}/":
+        raise InputError(
+            f"{path} is inside Ray's temporary copy of the working directory, which Ray deletes "
+            "after the job. Give --out an absolute path on the head node's disk."
+        )
+
+
+def _refuse_foreign(path: Path) -> None:
+    names = {entry.name for entry in path.iterdir()}
+    if _MANIFEST not in names and any(n[0] != "." and n != "lost+found" for n in names):
+        raise InputError(
+            f"{path} holds other files and no {_MANIFEST}. Give --out a new or empty folder."
+        )
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

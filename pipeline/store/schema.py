@@ -1,0 +1,71 @@
+"""The columns of a trace. `docs/traces.md` says what each means."""
+
+import pyarrow as pa
+
+_TEXT, _IDS = pa.string(), pa.list_(pa.int32())
+
+_MESSAGE = pa.struct({"role": _TEXT, "content": _TEXT})
+_SAMPLING = pa.struct(
+    {
+        "temperature": pa.float64(),
+        "top_p": pa.float64(),
+        "top_k": pa.int64(),
+        "max_tokens": pa.int32(),
+        "noise": _TEXT,
+    }
+)
+_SEGMENT = pa.struct(
+    {
+        "start": pa.int32(),
+        "tokens": pa.int32(),
+        "worker": _TEXT,
+        "proof_start": pa.int32(),
+        "proof_bytes": pa.int32(),
+    }
+)
+_DRIFT = pa.struct(
+    {
+        "exponent_mismatches": pa.int32(),
+        "mantissa_mean": pa.float64(),
+        "mantissa_median": pa.float64(),
+    }
+)
+
+TRACE_SCHEMA = pa.schema(
+    {
+        "trace_id": _TEXT,
+        "problem_id": _TEXT,
+        "task_type": _TEXT,
+        "source": _TEXT,
+        "prompt": _TEXT,
+        "response": _TEXT,
+        "messages": pa.list_(_MESSAGE),
+        "reasoning_open": pa.bool_(),
+        "model": _TEXT,
+        "model_revision": _TEXT,
+        "sample": pa.int32(),
+        "seed": pa.int64(),
+        "sampling": _SAMPLING,
+        "input_ids": _IDS,
+        "output_ids": _IDS,
+        "finish_reason": _TEXT,
+        "proof": pa.binary(),
+        "worker": _TEXT,
+        "accelerator": _TEXT,
+        "engine": _TEXT,
+        "segments": pa.list_(_SEGMENT),
+        "audit": _TEXT,
+        "audit_reason": _TEXT,
+        "audit_drift": _DRIFT,
+        "auditor": _TEXT,
+        "score": pa.float64(),
+        "status": _TEXT,
+        "reason": _TEXT,
+        "extracted": _TEXT,
+        "verifier_version": _TEXT,
+        "created_at": pa.timestamp("ms"),
+        "generation_seconds": pa.float64(),
+        "audit_seconds": pa.float64(),
+        "verify_seconds": pa.float64(),
+    }
+)

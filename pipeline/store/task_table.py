@@ -1,0 +1,99 @@
+"""A run's tasks: in the ledger for look-up, and in `tasks.parquet` for readers and rebuilds."""
+
+import json
+import sqlite3
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tracemill.pipeline.store.folder import RunFolder
+from tracemill.tasks.task import Task
+
+_AS_JSON = ("verification_info", "metadata")
+_OWN = ("key", "origin", "need", "message")
+_SCHEMA = pa.schema(
+    (name, pa.string())
+    for name in (
+        *("problem_id", "task_type", "prompt", "source", "gold_standard_solution", "difficulty"),
+        *_AS_JSON,
+        *_OWN,
+    )
+)
+
+
+@dataclass(frozen=True)
+class StoredTask:
+    """`message` is fixed when the task joins, so that a new default instruction changes no run."""
+
+    task: Task
+    origin: str
+    need: str | None
+    message: str
+
+
+class TaskTable:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._db = database
+
+    def put(self, stored: StoredTask) -> Literal["added", "same", "corrected"]:
+        task = stored.task
+        key, text = task.key, json.dumps(vars(task))
+        old = self._db.execute("SELECT task FROM tasks WHERE key = ?", (key,)).fetchone()
+        if old and old["task"] == text:
+            return "same"
+        self._db.execute(
+            "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (key) DO UPDATE "
+            "SET task_type = excluded.task_type, need = excluded.need, task = excluded.task",
+            (key, stored.origin, task.task_type, stored.need, stored.message, text),
+        )
+        self._db.execute("INSERT OR IGNORE INTO notes VALUES ('tasks_changed', 1)")
+        if old is None:
+            return "added"
+        was = Task(**json.loads(old["task"]))
+        same = (was.task_type, was.verification_info) == (task.task_type, task.verification_info)
+        return "same" if same else "corrected"
+
+    def get(self, key: str) -> StoredTask:
+        row = self._db.execute("SELECT * FROM tasks WHERE key = ?", (key,)).fetchone()
+        return StoredTask(
+            Task(**json.loads(row["task"])), row["origin"], row["need"], row["message"]
+        )
+
+    def count(self) -> int:
+        return int(self._db.execute("SELECT count(*) FROM tasks").fetchone()[0])
+
+    def needs(self) -> list[tuple[str, str | None]]:
+        """Each task type in the run, with what its verifier needs of a machine."""
+        return [
+            tuple(row) for row in self._db.execute("SELECT DISTINCT task_type, need FROM tasks")
+        ]
+
+    def export(self, folder: RunFolder) -> None:
+        changed = self._db.execute("SELECT 1 FROM notes WHERE name = 'tasks_changed'").fetchone()
+        if folder.tasks.exists() and not changed:
+            return
+        rows = self._db.execute("SELECT * FROM tasks ORDER BY rowid")
+        with (
+            folder.replacing(folder.tasks) as draft,
+            pq.ParquetWriter(draft, _SCHEMA, compression="zstd") as writer,
+        ):
+            while batch := rows.fetchmany(2048):
+                writer.write_table(pa.Table.from_pylist(list(map(_exported, batch)), _SCHEMA))
+        with self._db:
+            self._db.execute("DELETE FROM notes WHERE name = 'tasks_changed'")
+
+    def restore(self, folder: RunFolder) -> None:
+        for batch in pq.ParquetFile(folder.tasks).iter_batches(2048):
+            for row in batch.to_pylist():
+                _, origin, need, message = (row.pop(name) for name in _OWN)
+                task = Task(**row | {name: json.loads(row[name]) for name in _AS_JSON})
+                self.put(StoredTask(task, origin, need, message))
+
+
+def _exported(row: sqlite3.Row) -> dict[str, Any]:
+    task: dict[str, Any] = json.loads(row["task"])
+    difficulty = None if task["difficulty"] is None else str(task["difficulty"])
+    as_json = {name: json.dumps(task[name]) for name in _AS_JSON}
+    return task | as_json | {name: row[name] for name in _OWN} | {"difficulty": difficulty}

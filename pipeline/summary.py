@@ -1,0 +1,67 @@
+"""What a run holds so far, counted."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.store.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Counts:
+    """`generated` includes the `rejected`; `correct` and `statuses` do not."""
+
+    slots: int
+    filled: int
+    set_aside: int
+    generated: int
+    audited: int
+    rejected: int
+    correct: int
+    statuses: dict[str, int]
+    tokens: int
+    tokens_per_second: float
+    """From the first lease to the last trace, so without start-up, over every resume."""
+
+
+@dataclass(frozen=True)
+class Summary(Counts):
+    """The counts of the whole run, and of each model."""
+
+    models: dict[str, Counts]
+    folder: Path
+    traces: Path
+
+
+def summarise(folder: RunFolder, ledger: Ledger, models: Sequence[Model]) -> Summary:
+    speeds = ledger.speeds()
+    by_model = {
+        model.label: _counts(ledger.counts[model.key], [speeds.get(model.key, (0, 0.0))])
+        for model in models
+    }
+    total = _counts(sum(ledger.counts.values(), Counter[str]()), list(speeds.values()))
+    return Summary(**vars(total), models=by_model, folder=folder.path, traces=folder.traces)
+
+
+def _counts(counts: Counter[str], speeds: Sequence[tuple[int, float]]) -> Counts:
+    # Models run side by side, so the longest time is the run's.
+    seconds = max((seconds for _, seconds in speeds), default=0)
+    return Counts(
+        slots=counts["open"] + counts["filled"] + counts["aside"],
+        filled=counts["filled"],
+        set_aside=counts["aside"],
+        generated=counts["generated"],
+        audited=counts["audit:passed"] + counts["audit:failed"],
+        rejected=counts["audit:failed"],
+        correct=counts["status:correct"],
+        statuses={
+            name.removeprefix("status:"): count
+            for name, count in sorted(counts.items())
+            if name.startswith("status:") and name != "status:None" and count
+        },
+        tokens=counts["tokens"],
+        tokens_per_second=round(sum(tokens for tokens, _ in speeds) / seconds, 1) if seconds else 0,
+    )

@@ -1,0 +1,93 @@
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+from importlib.util import find_spec
+
+import pytest
+
+from tests.support.models import complete, engine_spec, resolved
+from tests.support.runs import ROOT
+from tracemill.pipeline.config import Sampling, Thresholds
+from tracemill.pipeline.engines.base import Generate, Prefill
+from tracemill.pipeline.engines.load import load_engine
+from tracemill.pipeline.proofs.audit import judge_proof
+from tracemill.pipeline.proofs.toploc import build_proof
+
+pytestmark = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
+
+# The cache holds all four prompts, and not their traces as well.
+CRAMPED = {"block_size": 32, "num_gpu_blocks_override": 9, "max_num_batched_tokens": 48}
+
+
+@pytest.fixture(scope="module")
+def embedded():
+    return load_engine(engine_spec())
+
+
+@pytest.fixture(scope="module")
+def requests():
+    def ask(name, question, seed, **sampling):
+        return Generate(name, resolved().prompt(question).input_ids, Sampling(**sampling), seed)
+
+    story = "Write a long story about a miller, a river, a fox and a very hard winter in the hills."
+    return [
+        ask("nucleus", story, 2**62 + 1, max_tokens=50),
+        ask("top-k", story, 2**40 + 2, max_tokens=33, temperature=1, top_k=20),
+        ask("whole", story, 3, max_tokens=32, temperature=0.8, top_p=1),
+        ask(
+            "stops", "What is 2 + 2? Answer with the number only.", 4, temperature=0, max_tokens=40
+        ),
+    ]
+
+
+@pytest.fixture(scope="module")
+def expected(embedded, requests):
+    return complete(embedded, requests)
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(("old", {}), id="old"),
+        pytest.param(("V2", {}), id="V2"),
+        pytest.param(("V2", {"async_scheduling": True}), id="V2-async", marks=pytest.mark.slow),
+    ],
+)
+def outcome(request, requests, expected, tmp_path_factory):
+    runner, args = request.param
+    given, wanted = (tmp_path_factory.mktemp("vllm") / name for name in ("in", "out"))
+    spec = replace(
+        engine_spec(), engine="vllm", context=160, batch_size=4, vllm_args=CRAMPED | args
+    )
+    given.write_bytes(pickle.dumps((spec, requests, [trace.output_ids for trace in expected])))
+    command = [sys.executable, "-m", "tests.support.vllm_probe", runner, given, wanted]
+    probe = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
+    assert probe.returncode == 0, probe.stderr[-4000:]
+    name, events, traces, audits = pickle.loads(wanted.read_bytes())
+    assert f"({runner} runner)" in name
+    return events, traces, audits
+
+
+def test_proofs_made_under_pressure_pass_the_transformers_audit(outcome, embedded, requests):
+    events, traces, _ = outcome
+    assert set(events) == {"chunked", "cached", "preempted"}
+    for request, trace in zip(requests, traces, strict=True):
+        (audit,) = complete(embedded, [Prefill("audit", request.input_ids, trace.output_ids)])
+        finding = judge_proof(build_proof(trace.peaks), audit.peaks, Thresholds())
+        assert finding.passed, finding.reason
+        # Both compute in fp32, so a single misplaced row would show.
+        assert finding.drift.mantissa_mean < 0.2
+
+
+def test_both_engines_draw_the_same_tokens_from_a_seed(outcome, expected):
+    _, traces, _ = outcome
+    assert [trace.output_ids for trace in traces] == [trace.output_ids for trace in expected]
+    assert traces[-1].output_ids[-1] == 2
+
+
+def test_vllm_audits_the_traces_of_the_transformers_engine(outcome, expected):
+    _, _, audits = outcome
+    for audit, trace in zip(audits, expected, strict=True):
+        assert judge_proof(build_proof(trace.peaks), audit.peaks, Thresholds()).passed
+    assert not judge_proof(build_proof(expected[0].peaks), audits[1].peaks, Thresholds()).passed

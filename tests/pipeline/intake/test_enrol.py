@@ -1,0 +1,110 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.bench import Bench
+from tests.support.models import LARGE, SMALL
+from tests.support.runs import (
+    all_slots,
+    slots_of,
+    small_config,
+    stored_rows,
+    write_rows,
+    write_tasks,
+)
+from tracemill.pipeline.config_file import load_config
+from tracemill.pipeline.intake import models
+from tracemill.tasks.errors import InputError
+
+
+def finish(config):
+    with Bench(config) as bench:
+        return bench.finish()
+
+
+def test_more_tasks_and_samples_extend_a_run(tmp_path):
+    first = finish(small_config(tmp_path, tasks=2))
+    before = stored_rows(first.folder)
+    renamed = str(write_tasks(tmp_path / "more.jsonl", 5))
+    assert finish(small_config(tmp_path, tasks__source=renamed, samples=3)).generated == 15
+    assert stored_rows(first.folder)[:4] == before
+    assert slots_of(stored_rows(first.folder)) == all_slots(5, samples=3)
+
+
+def test_another_model_extends_a_run(tmp_path):
+    finish(small_config(tmp_path))
+    with Bench(small_config(tmp_path, models=[{"name": SMALL}, {"name": LARGE}])) as bench:
+        assert [bench.ledger.counts[model.key]["open"] for model in bench.models] == [0, 8]
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"seed": 1}, "seed is 1 but was 0"),
+        ({"samples": 1}, "samples is 1 but was 2"),
+        ({"sampling__temperature": 1}, f"sampling.temperature of {SMALL} is 1.0 but was 0.6"),
+        ({"models__0__sampling__max_tokens": 9}, "sampling.max_tokens"),
+        ({"prompt__system": "Be brief."}, "prompt.system"),
+        ({"prompt__instructions__verifiable_math": ""}, "prompt.instructions.verifiable_math"),
+        ({"audit__proofs": False}, "audit.proofs"),
+        ({"models__0__name": LARGE}, f"models lacks {SMALL}"),
+        ({"models__0__template_args": {"enable_thinking": True}}, "template_args"),
+    ],
+)
+def test_a_contradicting_resume_is_refused_by_name_and_changes_nothing(tmp_path, change, named):
+    summary = finish(small_config(tmp_path))
+    with pytest.raises(InputError, match=named):
+        Bench(small_config(tmp_path, tasks=9, **change))
+    assert finish(small_config(tmp_path)) == summary
+
+
+def test_settings_of_speed_and_placement_may_change(tmp_path):
+    summary = finish(small_config(tmp_path))
+    changes = {"audit__rate": 0.5, "models__0__engine": "auto", "models__0__workers__count": 3}
+    assert finish(small_config(tmp_path, **changes)) == summary
+
+
+def test_a_run_without_traces_has_nothing_to_contradict(tmp_path):
+    Bench(small_config(tmp_path, tasks=9, models__0__name=LARGE)).close()
+    assert finish(small_config(tmp_path, seed=5)).slots == 8
+
+
+def test_a_resume_asks_for_the_commit_that_the_run_began_with(tmp_path, monkeypatch):
+    asked, fetch = [], models._fetch
+    monkeypatch.setattr(models, "_fetch", lambda name, at: asked.append(at) or fetch(name, at))
+    finish(small_config(tmp_path))
+    summary = finish(small_config(tmp_path))
+    assert asked == ["main", stored_rows(summary.folder)[0]["model_revision"]]
+    assert finish(load_config(summary.folder / "config.yaml")) == summary
+
+
+def test_a_corrected_gold_answer_is_used_from_then_on(tmp_path, caplog):
+    source = tmp_path / "gold.jsonl"
+    for samples, answer in ((1, "999"), (20, "1")):
+        write_rows(source, [{"question": "One?", "answer": answer}])
+        summary = finish(small_config(tmp_path, tasks__source=str(source), samples=samples))
+    assert summary.slots == 20
+    assert summary.correct > 0
+    assert "changed gold answer: 1" in caplog.text
+
+
+def test_a_bad_row_stops_the_run_or_is_listed(tmp_path):
+    good = {"question": "One?", "answer": "1"}
+    rows = [good, {"question": "Two?"}, good, good | {"answer": "2"}]
+    source = str(write_rows(tmp_path / "bad.jsonl", rows))
+    with pytest.raises(InputError, match=r"bad.jsonl, line 2: no answer.*tasks.on_bad_row: skip"):
+        Bench(small_config(tmp_path, tasks__source=source))
+    summary = finish(small_config(tmp_path, tasks__source=source, tasks__on_bad_row="skip"))
+    skipped = map(json.loads, Path(summary.folder, "skipped.jsonl").read_text().splitlines())
+    assert [row["place"][-1] for row in skipped] == ["2", "3", "4"]
+    assert summary.slots == 2
+
+
+def test_the_config_replaces_the_instruction_and_the_system_prompt(tmp_path):
+    prompt = {"system": "Be brief.", "instructions": {"verifiable_math": "Digits {only}."}}
+    summary = finish(small_config(tmp_path, tasks=1, prompt=prompt))
+    assert stored_rows(summary.folder)[0]["messages"][:2] == [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "What is 0 / 0?\n\nDigits {only}."},
+    ]

@@ -1,0 +1,43 @@
+import json
+import os
+
+import pytest
+
+from tracemill.pipeline.store.folder import open_folder
+from tracemill.tasks.errors import InputError
+
+
+def refusal(path):
+    with pytest.raises(InputError) as caught, open_folder(str(path)):
+        pass
+    return str(caught.value)
+
+
+def test_a_folder_records_its_format_and_a_newer_one_is_refused(tmp_path):
+    with open_folder(str(tmp_path)):
+        assert json.loads((tmp_path / "run.json").read_text()) == {"format": 1}
+    (tmp_path / "run.json").write_text('{"format": 2}')
+    assert "has format 2" in refusal(tmp_path)
+
+
+def test_a_second_run_on_the_folder_is_refused_until_the_first_ends(tmp_path):
+    with open_folder(str(tmp_path)):
+        assert f"in use by another tracemill run (process {os.getpid()})" in refusal(tmp_path)
+    with open_folder(str(tmp_path)) as folder:
+        assert folder.traces.is_dir()
+
+
+def test_a_folder_of_other_files_is_left_alone(tmp_path):
+    (tmp_path / "thesis.tex").write_text("years of work")
+    assert "holds other files" in refusal(tmp_path)
+    assert "it is a file" in refusal(tmp_path / "thesis.tex")
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+def test_a_file_is_replaced_whole_or_not_at_all(tmp_path):
+    with open_folder(str(tmp_path)) as folder:
+        folder.write_text("note", "old")
+        with pytest.raises(KeyboardInterrupt), folder.replacing(tmp_path / "note") as draft:
+            draft.write_text("half of the n")
+            raise KeyboardInterrupt
+    assert (tmp_path / "note").read_text() == "old"

@@ -1,0 +1,76 @@
+"""An engine that needs no model, for tests of what surrounds the engine. Its proofs are real."""
+
+import os
+import signal
+import time
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tracemill.pipeline.engines.base import Engine, Finished, Generate
+from tracemill.pipeline.proofs.toploc import TOP_K, Peaks, chunk_count
+
+# SmolLM2's tokens for the digits.
+DIGITS = range(32, 42)
+
+
+def scripted_output(request, stop_id=2):
+    """A digit or two that depend on the seed alone, then the end token."""
+    rng = np.random.default_rng(request.seed)
+    ids = [*rng.choice(DIGITS[1:3], size=rng.integers(1, 3)).tolist(), stop_id]
+    return ids[: request.sampling.max_tokens]
+
+
+def scripted_peaks(input_ids, output_ids, weights=0):
+    rng = np.random.default_rng([weights, zlib.crc32(repr((input_ids, output_ids)).encode())])
+    chunks = chunk_count(len(output_ids))
+    indices = np.stack([rng.choice(576, TOP_K, replace=False) for _ in range(chunks)])
+    return Peaks(indices, rng.integers(0x4000, 0x4300, indices.shape))
+
+
+class ScriptedEngine(Engine):
+    name, accelerator = "scripted", "none"
+
+    def __init__(self, proofs=True, seconds=0.0, weights=0, on_step=None):
+        self.proofs, self.seconds, self.weights, self.on_step = proofs, seconds, weights, on_step
+        self.queue, self.steps = [], 0
+
+    def add(self, requests):
+        self.queue += requests
+
+    def step(self):
+        self.steps += 1
+        if self.on_step:
+            self.on_step(self.steps)
+        time.sleep(self.seconds)
+        request = self.queue.pop(0)
+        ids = scripted_output(request) if isinstance(request, Generate) else request.output_ids
+        peaks = scripted_peaks(request.input_ids, ids, self.weights) if self.proofs else None
+        return [Finished(request.id, ids, peaks)]
+
+
+@dataclass(frozen=True)
+class Scripted:
+    """Loads a ScriptedEngine. With `fault`, it fails in its sixth step: once, if `marker` is set."""
+
+    seconds: float = 0.0
+    fault: str | None = None
+    marker: Path | None = None
+
+    def __call__(self, spec):
+        if self.fault == "load":
+            raise MemoryError("CUDA out of memory")
+        return ScriptedEngine(spec.engine.proofs, self.seconds, on_step=self._misbehave)
+
+    def _misbehave(self, step):
+        if not self.fault or step != 6 or (self.marker and self.marker.exists()):
+            return
+        if self.marker:
+            self.marker.touch()
+        if self.fault == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.fault == "hang":
+            time.sleep(3600)
+        raise RuntimeError("uncorrectable ECC error")

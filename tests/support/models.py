@@ -1,0 +1,38 @@
+"""The models that the tests run. `python -m tests.support.models` downloads them."""
+
+from functools import cache
+
+from tracemill.pipeline.config_file import load_config
+from tracemill.pipeline.engines.base import EngineSpec
+from tracemill.pipeline.intake.models import resolve_model
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGE = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+@cache
+def resolved(name=SMALL):
+    config = load_config({"tasks": {"source": "starter"}, "models": [{"name": name}]})
+    return resolve_model(config, config.models[0])
+
+
+def engine_spec(name=SMALL, **changes):
+    model = resolved(name)
+    spec = {"engine": "transformers", "context": 512, "batch_size": 8} | changes
+    return EngineSpec(name=name, revision=model.revision, **{"stop_ids": model.stop_ids} | spec)
+
+
+def complete(engine, requests):
+    """Each request's result, in the order of the requests."""
+    engine.add(requests)
+    results = {}
+    while len(results) < len(requests):
+        results |= {result.id: result for result in engine.step()}
+    return [results[request.id] for request in requests]
+
+
+if __name__ == "__main__":
+    from tracemill.pipeline.engines.machine import weights_folder
+
+    for name in (SMALL, LARGE):
+        weights_folder(engine_spec(name))
