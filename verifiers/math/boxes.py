@@ -74,28 +74,28 @@ def standing_boxes(text: str, boxes: list[Box]) -> tuple[list[Box], list[Box]]:
     An earlier box is a rival of the last one unless the text shows it to be a step on the way.
     """
     standing = concluding = 0
-    rank = _rank(_lead_in(text[max(boxes[0].start - 200, 0) : boxes[0].start]))
+    rank = _rank(lead_in(text[max(boxes[0].start - 200, 0) : boxes[0].start]))
     for index in range(1, len(boxes)):
         gap = text[max(boxes[index - 1].end, boxes[index].start - 1_000) : boxes[index].start]
-        lead_in = _lead_in(gap)
-        earlier, rank = rank, _rank(lead_in)
-        if DOUBT.search(lead_in):
-            rank = max(rank, earlier)
-        elif RETRACTION.search(gap):
+        opening = lead_in(gap)
+        doubted = DOUBT.search(opening)
+        if not doubted and RETRACTION.search(gap):
             standing = concluding = index
-        elif rank > earlier or (
-            not earlier and _CONCLUSION.search(gap[-300:]) and not DOUBT.search(gap)
-        ):
+            rank = 0
+        elif not doubted and (_rank(opening) > rank or (not rank and _concludes(gap))):
             concluding = index
-        else:
-            rank = max(rank, earlier)
+        rank = max(rank, _rank(opening))
     return boxes[standing:], boxes[concluding:]
 
 
-def _lead_in(before: str) -> str:
+def lead_in(before: str) -> str:
     """The sentence that leads up to a box."""
     return _SENTENCE_END.split(before[-200:])[-1].lower()
 
 
-def _rank(lead_in: str) -> int:
-    return 2 if "final answer" in lead_in else int("answer" in lead_in)
+def _concludes(gap: str) -> bool:
+    return _CONCLUSION.search(gap[-300:]) is not None and not DOUBT.search(gap)
+
+
+def _rank(opening: str) -> int:
+    return 2 if "final answer" in opening else int("answer" in opening)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from fractions import Fraction
 
+from tracemill.verifiers.math.arithmetic import Undefined
 from tracemill.verifiers.math.budget import Budget
 from tracemill.verifiers.math.containers import same_container
 from tracemill.verifiers.math.measures import same_measure
@@ -26,6 +27,7 @@ from tracemill.verifiers.math.nodes import (
     Verbatim,
     Words,
     integer,
+    scaled,
     substituted,
     variables,
     walk,
@@ -34,7 +36,7 @@ from tracemill.verifiers.math.numerals import read_number
 from tracemill.verifiers.math.question import Question
 from tracemill.verifiers.math.regions import is_region, same_region
 from tracemill.verifiers.math.relations import as_graph, as_interval, same_relation, stated_values
-from tracemill.verifiers.math.scalars import identical, same_value, shape
+from tracemill.verifiers.math.scalars import identical, ranks, same_value, shape
 from tracemill.verifiers.math.words import same_words
 
 _CONTAINERS = (Collection, Bracketed, Matrix, SetOperation)
@@ -128,6 +130,8 @@ class Comparison:
         match gold, answer:
             case Words(), Words():
                 return same_words(gold.text, answer.text)
+            case Words("north" | "south" | "east" | "west" as direction), Symbol(letter):
+                return letter == direction[0].upper()
             case Clock(), Clock():
                 return _same_time(gold, answer)
             case (Ratio() | Clock(half=""), _) | (_, Ratio() | Clock(half="")):
@@ -141,16 +145,32 @@ class Comparison:
         if not isinstance(left, Expr | Quantity) or not isinstance(right, Expr | Quantity):
             return False
         if isinstance(left, Apply) and isinstance(right, Apply):
-            right = _with_counter_of(left, right)
+            right = _with_dummies_of(left, right)
+        if isinstance(right, Quantity) and self._is_share(left, right):
+            right = scaled(right.value, Fraction(1, 100))
         return same_measure(left, right, self._budget)
+
+    def _is_share(self, gold: Node, answer: Quantity) -> bool:
+        """Against 35, `35%` only adds the unit. Against 0.35, `0.35%` is far too small."""
+        if not answer.unit.measures("percent") or not isinstance(gold, Expr) or variables(gold):
+            return False
+        try:
+            small = ranks([Apply("abs", (gold,)), integer(1)], self._budget) == [0, 1]
+        except Undefined:
+            return False
+        return small and not self._question.mentions_percent
 
     def _same_ratio(self, gold: Sequence[Expr], answer: Sequence[Expr]) -> bool:
         if not gold or len(gold) != len(answer):
             return False
         if any(all(term == integer(0) for term in terms) for terms in (gold, answer)):
             return False
-        if gold[-1] == answer[-1] and len(gold) == 2:
-            return same_value(gold[0], answer[0], self._budget)
+        if len(gold) == 2 and gold[1] == integer(1):  # a decimal here may be rounded
+            top, bottom = answer
+            value = (
+                top if bottom == gold[1] else Apply("*", (top, Apply("^", (bottom, integer(-1)))))
+            )
+            return same_value(gold[0], value, self._budget)
         pivot = next(index for index, term in enumerate(gold) if term != integer(0))
         return not identical(answer[pivot], integer(0), self._budget) and all(
             identical(Apply("*", (a, answer[pivot])), Apply("*", (b, gold[pivot])), self._budget)
@@ -159,8 +179,8 @@ class Comparison:
 
 
 def _lettered(node: Node) -> Node:
-    """Against a choice, a lone `c` is the letter C."""
-    if isinstance(node, Symbol) and node.name in tuple("abcde"):
+    """Against a choice, a lone `c` is the letter C. `e` stays a number."""
+    if isinstance(node, Symbol) and node.name in tuple("abcd"):
         return Choice(node.name.upper())
     return node
 
@@ -197,10 +217,13 @@ def _as_decimal(digits: str) -> Fraction | None:
     return read_number(digits).value if digits.replace(".", "", 1).isdigit() else None
 
 
-def _with_counter_of(gold: Expr, answer: Expr) -> Expr:
-    """In a family of angles, `k pi` and `n pi` are the same."""
+def _with_dummies_of(gold: Expr, answer: Expr) -> Expr:
+    """The counter in a family of angles may be k or n, and an arbitrary constant C or c."""
     wanted, given = variables(gold), variables(answer)
-    swapped = len(wanted) == len(given) == 1 and wanted | given == {"k", "n"}
-    if swapped and Symbol("pi") in walk(gold):
-        return substituted(answer, {given.pop(): Symbol(wanted.pop())})
+    missing, extra = wanted - given, given - wanted
+    if len(missing) != 1 or len(extra) != 1:
+        return answer
+    counters = wanted | given == {"k", "n"} and Symbol("pi") in walk(gold)
+    if counters or missing | extra == {"C", "c"}:
+        return substituted(answer, {extra.pop(): Symbol(missing.pop())})
     return answer

@@ -12,7 +12,7 @@ from tracemill.verifiers.math.nodes import (
     Symbol,
     Words,
 )
-from tracemill.verifiers.math.relations import Same, name_of
+from tracemill.verifiers.math.relations import Same, is_name, name_of
 from tracemill.verifiers.math.vocabulary import vocabulary
 
 _RESERVATIONS = vocabulary("yes no true false maybe perhaps if unless but except only wait")
@@ -42,6 +42,9 @@ def same_container(gold: Node, answer: Node, same: Same) -> bool:
             # Two bare numbers are roots, which the interval between them is not.
             is_tuple = len(gold.items) > 2 or _has_distinct_names(gold)
             return is_tuple and _in_order(_coordinates(gold), answer.items, same)
+        case Relation(sides, ops), Collection(items, ",") if set(ops) == {"<"}:
+            # An order may be given as a list, from the smallest up.
+            return len(sides) > 2 and all(map(is_name, sides)) and sides == items
         case (Words(text), Collection(items, ",")) | (Collection(items, ","), Words(text)):
             return _same_letters(text, items) or _explains(text, items)
         case _, Collection(items, "or"):  # "1/2 or 0.5" is one answer

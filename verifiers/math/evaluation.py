@@ -20,7 +20,9 @@ _ONE = Fraction(1)
 _RECIPROCALS = {"sec": "cos", "csc": "sin", "cot": "tan"}
 
 
-def precisely(budget: Budget, work: Callable[[Arithmetic], Result]) -> Result:
+def precisely(
+    budget: Budget, work: Callable[[Arithmetic], Result], limit: int = MAX_PRECISION
+) -> Result:
     """Does the work again with more bits, until no term can have been lost in rounding."""
     bits = MIN_PRECISION
     while True:
@@ -32,7 +34,7 @@ def precisely(budget: Budget, work: Callable[[Arithmetic], Result]) -> Result:
         except NeedsPrecision:
             pass
         bits = max(2 * arithmetic.span + 120, bits * 3 // 2)
-        if bits > MAX_PRECISION:
+        if bits > limit:
             raise TooLarge("it needs too many digits")
 
 
@@ -84,7 +86,7 @@ def _function(name: str, x: Value, using: Arithmetic) -> Value:
         case "ceil":
             return -using.floor(-x)
         case "factorial" | "factorial2":
-            return _factorial(using.whole(x), len(name) - len("factorial") + 1, using)
+            return _factorial(using.whole(x), 1 if name == "factorial" else 2, using)
         case "sin" | "cos" | "exp" | "ln":
             return using.call(name, x)
         case "lg":

@@ -20,7 +20,7 @@ from tracemill.verifiers.math.notation import ACCENTS, FUNCTIONS, GREEK, INVERSE
 from tracemill.verifiers.math.numerals import read_number, read_repeating
 from tracemill.verifiers.math.tokens import Token, Tokens, written
 
-MAX_DEPTH = 40
+MAX_DEPTH = 24
 
 _END = Token("mark", "")
 _GROUPS = {
@@ -77,12 +77,9 @@ class _Parser:
         if self._accept(r"\choose"):
             return Apply("binom", (total, self._product()))
         if self._accept(r"\over"):
-            return _quotient(total, self._braced_rest())
+            self._deeper()
+            return _quotient(total, self._sum())
         return total
-
-    def _braced_rest(self) -> Expr:
-        self._deeper()
-        return self._sum()
 
     def _product(self) -> Expr:
         factors = [self._signed()]
@@ -180,7 +177,7 @@ class _Parser:
         if _DECIMAL_POINT.fullmatch(text) and (period := self._period()):
             return read_repeating(text, period)
         if "e" in text.lower():
-            self._budget.spend(100)
+            self._budget.spend(200 if len(text) > 5 else 1)
         number = read_number(text)
         if bare:
             return number
@@ -229,6 +226,8 @@ class _Parser:
             name += f"({self._label()})"
         while self._peek().text in ("_", "'"):
             name += f"_({self._label()})" if self._take().text == "_" else "'"
+        if not bare and self._at_glued_index():
+            name += f"_({self._take().text})"
         if bare or self._peek().text != "(" or name in ("pi", "e", "i"):
             return Symbol(name)
         # n(n+1) is a product; f(x+1), T(10) and P(a, b) are calls.
@@ -238,6 +237,11 @@ class _Parser:
                 return Apply("binom", args)
             return Apply(f"?{name}", args)
         return Symbol(name)
+
+    def _at_glued_index(self) -> bool:
+        """`x2` is a name and not 2x, but `n2^n` is a product."""
+        token = self._peek()
+        return token.kind == "number" and not token.spaced and self._peek(1).text != "^"
 
     def _label(self) -> str:
         """A subscript or what stands under an accent: part of a name, not a value."""

@@ -10,22 +10,16 @@ from tracemill.verifiers.math.boxes import (
     RETRACTION,
     Box,
     last_boxes,
+    lead_in,
     standing_boxes,
 )
 from tracemill.verifiers.math.budget import Budget
-from tracemill.verifiers.math.nodes import (
-    Node,
-    Relation,
-    Unreadable,
-    is_prose,
-)
-from tracemill.verifiers.math.prose import first_clause, formulas, is_denied, result_of, sentences
-from tracemill.verifiers.math.reader import read
+from tracemill.verifiers.math.closing import SentenceReader
+from tracemill.verifiers.math.prose import formulas, is_denied
 from tracemill.verifiers.math.statements import Statement, last_statements
 from tracemill.verifiers.response import Response
 
-_CLOSING = 1_500
-_CLOSING_SENTENCES = 3
+_NEARBY = 1_500
 
 _OR_AFTER = re.compile(
     r"(?:[\s$,.(]|\\[)\],;]|\\q?quad|\\text\{)*+(?:[Oo]r|[Mm]aybe|[Pp]erhaps|[Pp]ossibly|[Aa]lternatively)\b"
@@ -37,12 +31,6 @@ _WITHDRAWAL = re.compile(
     r"(?:wrong|incorrect|not (?:right|correct))|\bI made (?:a mistake|an error)",
     re.IGNORECASE,
 )
-_CALCULATION = re.compile(r"<<[^<>]{0,80}>>")
-_END_OF_TURN = re.compile(r"<[|｜][^<>]{1,30}[|｜]>|</s>|</?(?:answer|final_answer)>")
-_YES_OR_NO = re.compile(r"\W*+(yes|no|true|false)\b[*]*+[,.!:;]", re.IGNORECASE)
-_COPULA = re.compile(r"\b(?:is|are)\b:?")
-_BOLD = re.compile(r"\*\*([^*]+)\*\*\.?")
-_LETTER = re.compile(r"\b(?:is|option|choice):? \**(\([A-J]\)|[A-J](?=[*.]*\Z))")
 
 
 class NoAnswer(Exception):
@@ -62,11 +50,10 @@ class Found:
 
 
 class Extractor:
-    """`wants_words` says that the gold answer is text. Nothing else about it is known here."""
+    """Boxes come first, then announced answers, then the closing sentence."""
 
-    def __init__(self, prompt: str, wants_words: bool, budget: Budget) -> None:
-        self._prompt = prompt
-        self._wants_words = wants_words
+    def __init__(self, sentences: SentenceReader, budget: Budget) -> None:
+        self._sentences = sentences
         self._budget = budget
 
     def find(self, response: Response) -> Found:
@@ -84,7 +71,7 @@ class Extractor:
         elif response.cut_off:
             raise NoAnswer("the response was cut off before its answer")
         else:
-            final = self._closing(text)
+            final = self._sentences.closing(text)
         if not final:
             raise NoAnswer("no final answer was found")
         return Found(final, final, hedged=len(final) > 1)
@@ -102,10 +89,8 @@ class Extractor:
         rivals = self._beside(text, final[0].start, last.end)
         offered = bool(rivals)
         for statement in last_statements(text, last.end):
-            value = self._value_in(statement.text, loosely=False)
-            if value and RETRACTION.search(
-                text, last.end, min(statement.start, last.end + _CLOSING)
-            ):
+            value = self._sentences.value_in(statement.text, loosely=False)
+            if value and RETRACTION.search(text[last.end : statement.start][-_NEARBY:]):
                 return Found([value], [value])
             rivals += [value] if value else []
         if not rivals:
@@ -121,7 +106,7 @@ class Extractor:
         if joint := _OR_BEFORE.search(before):
             spans = formulas(before[: joint.start()])
             rivals += [span.text for span in spans[-1:] if span.end == joint.start()]
-        return [rival for rival in rivals if self._is_value(rival)]
+        return [rival for rival in rivals if self._sentences.is_value(rival)]
 
     def _offered_after(self, after: str) -> list[str]:
         joint = _OR_AFTER.match(after)
@@ -134,7 +119,7 @@ class Extractor:
 
     def _stated(self, text: str, statements: list[Statement]) -> list[str]:
         last = statements[-1]
-        value = self._value_in(last.text, loosely=True)
+        value = self._sentences.value_in(last.text, loosely=True)
         if value is None:
             return []
         end = text.find(last.text, last.start) + len(last.text)
@@ -142,86 +127,23 @@ class Extractor:
         values = [value, *self._offered_after(text[end : end + 200])]
         later = last
         for earlier in reversed(statements[:-1]):
-            gap = text[max(earlier.start, later.start - _CLOSING) : later.start]
-            lead_in = (sentences(gap[-200:] + "answer") or [""])[-1]
-            settled = RETRACTION.search(gap) or (
-                "final" in lead_in.lower()
-                and "final" not in text[max(earlier.start - 8, 0) : earlier.start].lower()
-            )
-            if settled and not DOUBT.search(lead_in):
+            if _supersedes(text, earlier, later):
                 break
-            if rival := self._value_in(earlier.text, loosely=False):
+            if rival := self._sentences.value_in(earlier.text, loosely=False):
                 values.insert(0, rival)
             later = earlier
         return list(dict.fromkeys(values))
 
-    def _closing(self, text: str) -> list[str]:
-        tail = _END_OF_TURN.sub("", _CALCULATION.sub("", text[-_CLOSING * 20 :])).strip()
-        parts = sentences(tail[-_CLOSING:])
-        if len(tail) > _CLOSING:
-            parts = parts[1:]  # it may have lost its beginning
-        if (
-            len(text) < _CLOSING * 20
-            and (len(parts) < 2 or "\\\\" in tail)
-            and self._is_value(tail)
-        ):
-            return [tail]
-        if self._wants_words and len(tail) < _CLOSING and (verdict := _YES_OR_NO.match(tail)):
-            others = re.search(
-                r"\b(?:yes|true|false|maybe|or|wait|actually)\b|\bno[,.!]",
-                tail[verdict.end() :],
-                re.I,
-            )
-            return [] if others else [verdict[1]]
-        for index in range(len(parts) - 1, max(len(parts) - 1 - _CLOSING_SENTENCES, -1), -1):
-            sentence = parts[index]
-            if value := self._value_in(sentence, loosely=True, announced=False):
-                # A column of bare values is a list, and its last line no conclusion.
-                listed = value == sentence and index and self._is_bare(parts[index - 1])
-                return [", ".join(parts)] if listed else [value]
-            if sentence[-1].isalnum() and len(sentence) > 40:  # it breaks off
-                break
-            if formulas(sentence) or RETRACTION.search(sentence) or DOUBT.match(sentence):
-                break
-        return []
 
-    def _value_in(self, sentence: str, loosely: bool, announced: bool = True) -> str | None:
-        """The answer that a sentence gives: all of it, or `loosely`, a part that it singles out."""
-        sentence = _END_OF_TURN.sub("", sentence).strip()
-        if bold := _BOLD.fullmatch(sentence):
-            sentence = bold[1]
-        clause = first_clause(sentence) if announced else sentence
-        if self._is_value(clause):
-            return clause
-        if not loosely:
-            return None
-        if self._wants_words:
-            if verdict := _YES_OR_NO.match(sentence):
-                return None if DOUBT.search(sentence) else verdict[1]
-            if announced or DOUBT.search(sentence) or not _COPULA.search(sentence):
-                return clause
-            return _COPULA.split(sentence)[-1] if self._has_subject(sentence) else sentence
-        if (letter := _LETTER.search(sentence)) and not DOUBT.search(sentence):
-            return sentence[letter.start(1) :]
-        spellings = result_of(sentence, self._prompt)
-        return next((spelling for spelling in spellings if self._is_value(spelling)), None)
-
-    def _has_subject(self, sentence: str) -> bool:
-        return not re.search(r"\b(?:not|never)\b|n't", _COPULA.split(sentence)[0])
-
-    def _node(self, text: str) -> Node | None:
-        try:
-            return read(text, self._budget)
-        except Unreadable:
-            return None
-
-    def _is_value(self, text: str) -> bool:
-        node = self._node(text)
-        return node is not None and not is_prose(node)
-
-    def _is_bare(self, text: str) -> bool:
-        node = self._node(text)
-        return node is not None and not is_prose(node) and not isinstance(node, Relation)
+def _supersedes(text: str, earlier: Statement, later: Statement) -> bool:
+    """A later statement replaces one that it corrects, or that it outranks as "final"."""
+    gap = text[max(earlier.start, later.start - _NEARBY) : later.start]
+    if DOUBT.search(lead_in(gap)):
+        return False
+    was_final, is_final = (
+        "final" in text[max(s.start - 8, 0) : s.start].lower() for s in (earlier, later)
+    )
+    return RETRACTION.search(gap) is not None or (is_final and not was_final)
 
 
 def _require_not_withdrawn(text: str, end: int) -> None:

@@ -1,8 +1,8 @@
-"""Takes off what surrounds an answer: punctuation, labels, a choice letter, ranges of letters."""
+"""Takes off what surrounds an answer: punctuation, labels and a choice letter."""
 
 import re
 
-from tracemill.verifiers.math.tokens import Tokens, split
+from tracemill.verifiers.math.tokens import Tokens
 from tracemill.verifiers.math.vocabulary import vocabulary
 from tracemill.verifiers.math.words import CHANGES_THE_VALUE, is_word
 
@@ -13,21 +13,15 @@ _CONTINUES_A_FORMULA = frozenset({"+", "*", "/", "^", "_", "=", "<", ">", "<=", 
 
 _ARITHMETIC = vocabulary(r"+ - * / ^ \frac \sqrt")
 
-_QUANTIFIERS = frozenset({"for", "where", "with", r"\forall", ",", ";", "("})
-_DOMAINS = {
-    r"\mathbbZ": "Z", "Z": "Z", "integer": "Z", "integers": "Z", r"\mathbbN": "N", "natural": "N",
-    r"\mathbbR": "R", "R": "R", "real": "R", "reals": "R", r"\mathbbQ": "Q", "rational": "Q",
-    "positive": "+", "+": "+", "*": "+", "constant": "", "constants": "", "all": "",
-    r"\forall": "", "any": "", "every": "",
-}  # fmt: skip
-_CLAUSE_GRAMMAR = _QUANTIFIERS | vocabulary(
-    r"\in ^ { } ) in is are an and some arbitrary number numbers"
+_PUNCTUATION = vocabulary(r". , ; \square \blacksquare \qed \checkmark")
+_ANOTHER_CHOICE = re.compile(
+    r"\( [A-Ja-e] \)|(?:^|(?:,|\bor|\band|maybe|\() )[A-J](?: [).:,]|$| or)"
 )
 
 
 def without_punctuation(tokens: Tokens) -> Tokens:
     end = len(tokens)
-    while end and tokens[end - 1].text in (".", ",", ";"):
+    while end and tokens[end - 1].text in _PUNCTUATION:
         end -= 1
     return tokens[:end]
 
@@ -38,28 +32,30 @@ def without_label(tokens: Tokens, among_others: bool) -> Tokens:
         return tokens
     if tokens[0].text.lower() in _HEDGELESS:
         return tokens[1:]
-    if (
-        among_others
-        and len(tokens) > 3
-        and tokens[3].spaced
-        and _PART.fullmatch(_joined(tokens[:3]))
-    ):
-        return (
-            tokens
-            if tokens[3].text in _CONTINUES_A_FORMULA | {"-"} and not _is_sign(tokens)
-            else tokens[3:]
-        )
-    if tokens[0].kind == "letters" and is_word(tokens[0].text):
-        parts, colons = split(tokens, (":",))
-        label = parts[0]
-        plain = all(t.kind != "mark" and t.text.lower() not in CHANGES_THE_VALUE for t in label)
-        if colons and parts[1] and plain and len(label) < 6:
-            return tokens[len(label) + 1 :]
+    if among_others and _numbers_a_part(tokens):
+        return tokens[3:]
+    if tokens[0].kind != "letters" or not is_word(tokens[0].text):
+        return tokens
+    for index, token in enumerate(tokens[: min(len(tokens) - 1, 6)]):
+        if token.text == ":":
+            # "Part 1: 4" has a label; "the ratio is 3:4" has none.
+            numbered = tokens[index - 1].kind == "number"
+            is_ratio = numbered and (index > 2 or not tokens[index + 1].spaced)
+            return tokens if is_ratio else tokens[index + 1 :]
+        if token.kind == "mark" or token.text.lower() in CHANGES_THE_VALUE:
+            break
+        if token.text == "is" and tokens[index - 1].text.lower() == "answer":
+            return tokens[index + 1 + (tokens[index + 1].text == ":") :]
     return tokens
 
 
-def _is_sign(tokens: Tokens) -> bool:
-    return tokens[3].text == "-" and len(tokens) > 4 and not tokens[4].spaced
+def _numbers_a_part(tokens: Tokens) -> bool:
+    """True of `(a) 5` and `(a) -5`, but not of `(a) - 5`."""
+    if len(tokens) < 4 or not tokens[3].spaced or not _PART.fullmatch(_joined(tokens[:3])):
+        return False
+    if tokens[3].text == "-":
+        return len(tokens) > 4 and not tokens[4].spaced
+    return tokens[3].text not in _CONTINUES_A_FORMULA
 
 
 def is_label(tokens: Tokens) -> bool:
@@ -81,14 +77,9 @@ def split_choice(tokens: Tokens) -> tuple[str, Tokens] | None:
             rest = tokens[length:]
             if rest and rest[0].text in (":", "."):
                 rest = rest[1:]
-            letter = match[match.lastindex or 0]
-            is_ratio = (
-                match[0].endswith(":")
-                and bool(rest)
-                and rest[0].kind == "letters"
-                and len(rest[0].text) == 1
-            )
-            return None if is_ratio or not _is_option_value(rest) else (letter.upper(), rest)
+            if match[0].endswith(":") and rest and re.fullmatch("[A-Z]", rest[0].text):
+                return None  # the ratio A:B
+            return (match[match.lastindex or 0].upper(), rest) if _is_option_value(rest) else None
     first, second = tokens[0], tokens[1]
     if first.upright and _CHOICE.fullmatch(f"{first.text})") and second.kind == "number":
         return first.text, tokens[1:]
@@ -106,33 +97,7 @@ def _is_option_value(tokens: Tokens) -> bool:
     if tokens[0].text in _CONTINUES_A_FORMULA | {",", ";", "or", "and"}:
         return False
     text = " ".join(token.text for token in tokens)
-    return not re.search(
-        r"\( [A-Ja-e] \)|(?:^|(?:,|\bor|\band|maybe|\() )[A-J](?: [).:,]|$| or)", text
-    )
-
-
-def split_domains(tokens: Tokens, only_reals: bool = False) -> tuple[Tokens, frozenset[str] | None]:
-    """Takes off a closing `for all real x` or `, k in Z`, and gives the sets that it names."""
-    start = len(tokens)
-    while start > 1 and _fits_a_clause(tokens[start - 1].text):
-        start -= 1
-    for index in range(start, len(tokens)):
-        texts = [token.text for token in tokens[index:]]
-        if texts[0] not in _QUANTIFIERS or texts.count("(") != texts.count(")"):
-            continue
-        declares = r"\in" in texts or any(len(text) > 1 and text in _DOMAINS for text in texts)
-        if texts[0] in (",", ";", "(") and not {r"\in", "for", "where", "is"} & set(texts):
-            continue
-        domains = frozenset(_DOMAINS[text] for text in texts if text in _DOMAINS) - {""}
-        # x > 0, x in Z is another set than x > 0.
-        narrows = domains - {"R"} and any(t.text in ("<", ">", "<=", ">=", "!=") for t in tokens)
-        if declares and not narrows and not (only_reals and domains != {"R"}):
-            return tokens[:index], domains
-    return tokens, None
-
-
-def _fits_a_clause(text: str) -> bool:
-    return text in _CLAUSE_GRAMMAR or text in _DOMAINS or (len(text) == 1 and text.isalpha())
+    return _ANOTHER_CHOICE.search(text) is None
 
 
 def _joined(tokens: Tokens) -> str:

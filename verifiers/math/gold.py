@@ -1,5 +1,7 @@
 """Reads a task's gold answers, or says how to mend them."""
 
+import ast
+import json
 import math
 import re
 from contextlib import suppress
@@ -35,6 +37,9 @@ class Gold:
 def read_golds(task: Task) -> list[Gold]:
     """Every accepted answer. Raises BadTask if there is none, or one cannot be read."""
     given = task.verification_info.get("ground_truth")
+    if isinstance(given, str) and given.startswith(('["', "['")) and len(given) < MAX_CHARACTERS:
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            given = _stored_list(given)
     values = list(given) if isinstance(given, list | tuple) else [given]
     texts = [_as_text(value) for value in values]
     if not texts or not all(text.strip() and text.lower() not in _MISSING for text in texts):
@@ -45,6 +50,14 @@ def read_golds(task: Task) -> list[Gold]:
 def shortened(text: str) -> str:
     text = " ".join(text[:400].split())
     return text if len(text) <= 120 else f"{text[:117]}..."
+
+
+def _stored_list(text: str) -> object:
+    """A list that a table kept as text, in JSON or as Python prints it."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return ast.literal_eval(text)
 
 
 def _as_text(value: object) -> str:

@@ -1,7 +1,7 @@
 """The tree that an answer is read into."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Literal
 
@@ -129,7 +129,7 @@ class Words:
     """Words alone. `algebra` is the same letters as a product, where they could be one."""
 
     text: str
-    algebra: Expr | None = None
+    algebra: Expr | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,8 @@ _DELIMITED = (
     r"|\\\((?:[^\\]|\\[^()])*+\\\)|\\\[(?:[^\\]|\\[^\[\]])*+\\\]"
 )
 _OPERAND = (
-    r"(?:\d++(?:[.,:]\d++)*+(?:e[-+]?\d++)?|\.\d++|\\text\{[^{}]*+\}|\\[a-zA-Z]++|\\[$%{},!]"
+    r"(?:\d++(?:(?:[.,:]| : )\d++)*+(?:e[-+]?\d++| ?[ap]\.m\.)?|\.\d++"
+    r"|\\text\{[^{}]*+\}|\\[a-zA-Z]++|\\[$%{},!]"
     r"|(?<![a-zA-Z])(?:sqrt|pi|sin|cos|tan|log|ln|exp)(?![a-zA-Z])"
     r"|(?<![a-zA-Z'’])(?:[b-zB-HJ-Z]|(?<=[\d(+*/^=-])a|[aAI](?= ?[-+*/^=_<>)]))(?![a-zA-Z'’])"
     r"|(?<=\d)[a-z]{2}(?![a-zA-Z])|[()\[\]{}|%°π√∞²³¼-¾€£]|(?<=\d)!(?=[ ]?[-+*/=]))"
@@ -26,7 +27,8 @@ _SENTENCE_BREAK = re.compile(
 _ENUMERATOR = re.compile(
     r"\A[\s*#]*+(?:\(?\d\d?[.)]|[-*]) +(?=[*A-Za-z]{2})|\b(?:Step|Case|Part|Problem|Question) \d+"
 )
-_LISTED = re.compile(r" ?(?:,|,? ?(?:and|or|to|times|out of)) ?")
+_LISTED = re.compile(r" ?(?:(?!so|then|thus)[a-z]{1,12})?(?:,|,? ?(?:and|or|out of))? ?")
+_BOLD = re.compile(r"(?<![\w)])\*\*(?! )([^*]{1,200})\*\*")
 _ANNOUNCES = re.compile(
     r"(?:\b(?:is|are|was|were|be|equals?|equal to|gets?|gives?|makes?|total of)|[:=])"
     r"(?: (?:about|approximately|exactly|just|only|then|therefore|thus))?[\s*]*\Z"
@@ -37,8 +39,10 @@ _DENIES = re.compile(
     re.IGNORECASE,
 )
 _NEGATIVE = re.compile(r"\b(?:negative|minus) \Z")
-_CLAUSE = re.compile(r",? (?:because|since|which|as|so|when|after|given)\b|[;,] (?=[a-z]{2,} )")
-_FOLLOWING_WORDS = re.compile(r" ?[ap]\.m\.|[a-zA-Z/ ]{0,40}(?:\^\d|[²³])?")
+_CLAUSE = re.compile(
+    r",? (?:because|since|which|as|so|when|after|given)\b|[;,] (?!and |or )(?=[a-z]{2,} )"
+)
+_FOLLOWING_WORDS = re.compile(r"[a-zA-Z/ ]{0,40}(?:\^\d|[²³])?")
 _EQUALS = re.compile(r"(?<![<>!])=")
 _RESERVATION = re.compile(r"\b(?:wrong|incorrect|not (?:right|correct|the answer))\b")
 
@@ -77,57 +81,50 @@ def is_denied(before: str, bounds: bool = True) -> bool:
 def first_clause(statement: str) -> str:
     """`72` from "72, because 48 + 24 = 72". A clause that adds a doubt is not cut off."""
     match = _CLAUSE.search(statement)
-    if match is None or (
-        match[0].startswith((",", ";")) and statement[match.end() :].startswith(("and ", "or "))
-    ):
-        return statement
-    rest = statement[match.start() :]
+    rest = statement[match.start() :] if match else ""
     return (
-        statement if DOUBT.search(rest) or _RESERVATION.search(rest) else statement[: match.start()]
+        statement
+        if DOUBT.search(rest) or _RESERVATION.search(rest)
+        else statement.removesuffix(rest)
     )
 
 
 def result_of(sentence: str, prompt: str) -> list[str]:
-    """The spellings, best first, of the value that a sentence arrives at. None if it is unclear."""
-    sentence = (
-        mark_money(sentence).replace("**", "  ")
-        if sentence.count("**") == 2
-        else mark_money(sentence)
-    )
-    sentence = _ENUMERATOR.sub("", sentence)
-    spans = _joined(sentence, formulas(sentence))
-    if not spans or sentence.endswith("?") or _RESERVATION.search(sentence):
+    """The spellings, best first, of the value that a sentence arrives at; none if it is unclear."""
+    sentence = _ENUMERATOR.sub("", _BOLD.sub(r"\1", mark_money(sentence)))
+    if sentence.endswith("?") or _RESERVATION.search(sentence):
         return []
-    outside = "".join(
-        sentence[end:start]
-        for end, start in zip(
-            [0, *(s.end for s in spans)], [*(s.start for s in spans), None], strict=True
-        )
-    )
-    if (doubt := DOUBT.search(outside)) and doubt[0].lower() not in ("also", "could", "if"):
+    span = _result_span(sentence, _joined(sentence, formulas(sentence)), prompt)
+    if span is None:
         return []
-    announced = [
-        span
-        for span in spans
-        if _EQUALS.search(span.text) or _ANNOUNCES.search(sentence[: span.start][-40:])
-    ]
-    if doubt and len(announced or spans) > 1:
-        return []
-    if not announced and len(spans) > 1:  # "he has 7 apples after 3 days": the 3 was given
-        given = {span.text for span in formulas(mark_money(prompt[-2_000:]))}
-        spans = [span for span in spans if span.text not in given]
-        if len(spans) != 1:
-            return []
-    span = (announced or spans)[-1]
     before, after = sentence[: span.start], sentence[span.end :]
-    if is_denied(before):
+    if is_denied(before) or DOUBT.search(after):
         return []
-    value = ("-" if _NEGATIVE.search(before) else "") + _last_side(span.text)
+    value = ("-" if _NEGATIVE.search(before[-10:]) else "") + _last_side(span.text)
     words = (_FOLLOWING_WORDS.match(after) or [""])[0].split()
     # The unit matters, and so does "million"; the rest of the sentence does not.
     spellings = [" ".join([value, *words[:count]]) for count in range(min(len(words), 3), 0, -1)]
     changed = words and (words[0].lower() in CHANGES_THE_VALUE or words[0] in ("squared", "cubed"))
     return spellings if changed else [*spellings, value]
+
+
+def _result_span(sentence: str, spans: list[Span], prompt: str) -> Span | None:
+    announced = [
+        span
+        for span in spans
+        if _EQUALS.search(span.text) or _ANNOUNCES.search(sentence[: span.start][-40:])
+    ]
+    edges = [0, *(edge for span in spans for edge in span[:2]), len(sentence)]
+    outside = " ".join(sentence[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True))
+    doubts = {doubt.lower() for doubt in DOUBT.findall(outside)}
+    if doubts - {"also", "could", "if"} or (doubts and len(announced or spans) > 1):
+        return None
+    if announced:
+        return announced[-1]
+    if len(spans) > 1:  # "he has 7 apples after 3 days": the 3 was given
+        given = {span.text for span in formulas(mark_money(prompt[-2_000:]))}
+        spans = [span for span in spans if span.text not in given]
+    return spans[0] if len(spans) == 1 else None
 
 
 def _last_side(formula: str) -> str:
@@ -139,10 +136,11 @@ def _last_side(formula: str) -> str:
 
 
 def _joined(sentence: str, spans: list[Span]) -> list[Span]:
-    """`2, 3 and 5` is one list, so that none of its items passes for the result."""
+    """`2, 3 and 5`, `1 in 6` and `2 hours 30 minutes` are each one, so no piece passes for it."""
     joined: list[Span] = []
     for span in spans:
-        if joined and _LISTED.fullmatch(gap := sentence[joined[-1].end : span.start]):
+        gap = sentence[joined[-1].end : span.start] if joined else ""
+        if joined and _LISTED.fullmatch(gap) and not _ANNOUNCES.search(gap):
             last = joined.pop()
             span = Span(last.start, span.end, f"{last.text} {gap} {span.text}")
         joined.append(span)
@@ -157,10 +155,6 @@ def _trimmed(formula: str) -> str:
         return formula.strip("$ \n")
     formula = formula.rstrip(" ([-*_")
     surplus = sum(map(formula.count, ")]")) - sum(map(formula.count, "(["))
-    return (
-        formula.removesuffix(")")
-        if surplus > 0
-        else formula.removeprefix("(")
-        if surplus
-        else formula
-    )
+    if surplus > 0:
+        return formula.removesuffix(")")
+    return formula.removeprefix("(") if surplus else formula

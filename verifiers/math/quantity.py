@@ -128,7 +128,7 @@ def _terms(tail: Tokens) -> list[tuple[str, int]]:
             raise Unreadable
         elif text in ("/", r"\mu") or is_unit(text) or _is_noun(token, prose):
             terms.append((text, 1))
-            prose = prose or is_word(text) or (is_unit(text) and len(text) > 1)
+            prose = prose or is_word(text) or is_unit(text)
         elif text not in _JOINERS:
             raise Unreadable
     if terms and terms[-1][0] in ("/", r"\mu"):
@@ -137,13 +137,14 @@ def _terms(tail: Tokens) -> list[tuple[str, int]]:
 
 
 def _is_noun(token: Token, after_word: bool) -> bool:
+    text = token.text
     if token.kind != "letters":
         return False
-    if len(token.text) == 1 and token.text.isascii():
-        return (token.upright and token.text not in "eixyzn") or (after_word and token.text in "as")
-    return (
-        token.upright or is_word(token.text) or is_unit_grammar(token.text) or token.text.istitle()
-    )
+    if after_word and token.spaced and (text[0].isupper() or text == "a"):  # 4 g O, 5 days a week
+        return True
+    if len(text) == 1 and text.isascii():
+        return token.upright and text not in "eixyzn"
+    return token.upright or is_word(text) or is_unit_grammar(text)
 
 
 def _exponent(rest: list[Token]) -> int:

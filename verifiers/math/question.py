@@ -49,6 +49,10 @@ class Question:
     def mentions_a_base(self) -> bool:
         return _BASE.search(self._prompt) is not None
 
+    @cached_property
+    def mentions_percent(self) -> bool:
+        return "%" in self._prompt or "percent" in self._prompt.lower()
+
     def asks_for(self, subject: str) -> bool:
         """Whether a formula, as `written` spells it, stands alone in the prompt."""
         return any(self._spelling(formula) == subject for formula in self._formulas)

@@ -5,11 +5,11 @@ from itertools import product
 from typing import Literal
 
 from tracemill.verifiers.math.budget import Budget, TooLarge
+from tracemill.verifiers.math.domains import split_domains
 from tracemill.verifiers.math.expression import parse_expression
 from tracemill.verifiers.math.framing import (
     is_label,
     split_choice,
-    split_domains,
     without_label,
     without_punctuation,
 )
@@ -29,6 +29,7 @@ from tracemill.verifiers.math.nodes import (
     Unreadable,
     Verbatim,
     Words,
+    integer,
 )
 from tracemill.verifiers.math.numerals import read_numeral_or_clock
 from tracemill.verifiers.math.quantity import read_quantity
@@ -48,7 +49,9 @@ _LINES = frozenset({"<cases>", "<aligned>", "<align>", "<align*>", "<gathered>"}
 
 def read(text: str, budget: Budget, *, thousands: bool = True) -> Node:
     """Raises Malformed or TooLarge. Sound notation that we do not know is Verbatim."""
-    budget.spend(len(text) // 4)
+    if len(text) < 20 and text.isascii() and text.isdigit():
+        return integer(int(text))
+    budget.spend(len(text) // 2)
     tokens = without_punctuation(tokenize(text, thousands=thousands))
     if not tokens:
         raise Malformed("it holds no value")
@@ -105,14 +108,18 @@ class _Reader:
             raise Malformed(f'a value is missing after "{ops[-1]}"')
         if not sides[0] and ops[0] in ("=", r"\approx"):
             return self._relation(tokens[1:], depth + 1)
-        try:
-            first = self._term(sides[0], depth)
-        except Unreadable:
-            if ops[0] not in ("=", r"\approx") or not is_label(sides[0]):
-                raise
-            first = Words(written(sides[0]))
-        rest = (self._term(side, depth) for side in sides[1:])
+        first = self._left_side(sides[0], ops[0], depth)
+        rest = [self._term(side, depth) for side in sides[1:]]
         return Relation((first, *rest), tuple(ops), written(sides[0]))
+
+    def _left_side(self, tokens: Tokens, op: str, depth: int) -> Node:
+        with suppress(Unreadable):
+            node = self._term(tokens, depth)
+            if not isinstance(node, Words) or node.algebra:
+                return node
+        if op not in ("=", r"\approx") or not is_label(tokens):
+            raise Unreadable
+        return Words(written(tokens).lower())
 
     def _term(self, tokens: Tokens, depth: int) -> Node:
         tokens = without_punctuation(tokens)
@@ -155,7 +162,7 @@ class _Reader:
 
     def _set_operation(self, tokens: Tokens, depth: int) -> Node | None:
         operators = {r"\cup", r"\setminus", r"\cap"}
-        if tokens[0].text == r"\mathbbR":
+        if tokens[0].text in (r"\mathbbR", r"\{") and tokens[-1].text == r"\}":
             operators.add("-")
         if tokens[0].text in ("(", "[") and any(token.text == "U" for token in tokens):
             operators.add("U")
@@ -192,7 +199,8 @@ class _Reader:
             mentioned = any(token.text == variable.text for token in halves[1])
             if not mentioned or written(domain) not in ("", r"\in \mathbbR"):
                 raise Unreadable
-            return self._list(split_domains(halves[1], only_reals=True)[0], depth)
+            condition, domains = split_domains(halves[1])
+            return self._list(condition if domains == frozenset("R") else halves[1], depth)
         return Collection(self._items(parts, depth), "set")
 
     def _environment(self, inner: Tokens, depth: int) -> Node:

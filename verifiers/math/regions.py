@@ -65,6 +65,7 @@ class _Line:
 
     def order(self, budget: Budget) -> None:
         ends = list(dict.fromkeys(self._ends))
+        budget.spend(len(self._ends) ** 2 // 20)  # for the work on cells
         below = ranks(ends, budget)
         places = sorted(set(below))
         self._cell = {end: 2 * places.index(n) + 1 for end, n in zip(ends, below, strict=True)}

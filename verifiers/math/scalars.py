@@ -7,7 +7,7 @@ from functools import partial
 
 from tracemill.verifiers.math.arithmetic import Arithmetic, Undefined, Value
 from tracemill.verifiers.math.budget import Budget, OutOfSteps, TooLarge
-from tracemill.verifiers.math.evaluation import Point, evaluate, precisely
+from tracemill.verifiers.math.evaluation import MAX_PRECISION, Point, evaluate, precisely
 from tracemill.verifiers.math.nodes import Apply, Expr, Number, Symbol, variables, walk
 from tracemill.verifiers.math.sampling import sample_points
 
@@ -24,9 +24,10 @@ def same_value(gold: Expr, answer: Expr, budget: Budget) -> bool:
             return True
     elif identical(gold, answer, budget):
         return True
-    return _stands_for(gold, answer, GOLD_DIGITS, budget) or _stands_for(
-        answer, gold, ANSWER_DIGITS, budget
-    )
+    if _stands_for(gold, answer, GOLD_DIGITS, budget):
+        return True
+    is_exact = isinstance(gold, Number) and gold.last_place is not None and _looks_exact(gold)
+    return not is_exact and _stands_for(answer, gold, ANSWER_DIGITS, budget)
 
 
 def _stands_for(decimal: Expr, value: Expr, digits: int, budget: Budget) -> bool:
@@ -36,7 +37,7 @@ def _stands_for(decimal: Expr, value: Expr, digits: int, budget: Budget) -> bool
     if _looks_exact(decimal) or not _has_digits(decimal, digits):
         return False
     if isinstance(value, Number) and value.last_place is not None:
-        if _looks_exact(value) or value.last_place >= decimal.last_place:
+        if value.last_place >= decimal.last_place:
             return False
     elif _is_whole(value, budget):  # 2^64 is not 1.845e19, nor is 1 a long row of nines
         return False
@@ -74,11 +75,13 @@ def _agree(a: Expr, b: Expr, base: Point, strict: bool, budget: Budget) -> bool:
         return None if using.left_the_reals and needed > 1 and not strict else True
 
     needed = _AGREEMENTS if variables(a, b) else 1
+    # One point where the values explode must not use up the steps that the others need.
+    limit = MAX_PRECISION if needed == 1 else MAX_PRECISION // 8
     agreements = 0
     too_large = None
     for point in sample_points(a, b):
         try:
-            differs = precisely(budget, partial(differs_at, {**point, **base}))
+            differs = precisely(budget, partial(differs_at, {**point, **base}), limit)
         except Undefined:
             continue
         except OutOfSteps:

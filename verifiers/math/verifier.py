@@ -1,10 +1,12 @@
 """Grades a response to a math task."""
 
 import re
+from itertools import starmap
 
 from tracemill.tasks.task import Task
 from tracemill.verifiers.base import Verifier
 from tracemill.verifiers.math.budget import Backstop, Budget, TooLarge
+from tracemill.verifiers.math.closing import SentenceReader
 from tracemill.verifiers.math.comparison import Comparison
 from tracemill.verifiers.math.extraction import Extractor, Found, NoAnswer
 from tracemill.verifiers.math.gold import Gold, read_golds, shortened
@@ -25,75 +27,81 @@ class MathVerifier(Verifier):
 
     def verify(self, task: Task, response: Response) -> Verdict:
         try:
-            return _grade(task, read_golds(task), response)
+            return _Grading(task.prompt, read_golds(task)).verdict(response)
         except Backstop:
             return Verdict(None, "error", "the clock ran out before the steps did; grade it again")
 
 
-def _grade(task: Task, golds: list[Gold], response: Response) -> Verdict:
-    budget = Budget()
-    wants_words = all(gold.node and is_prose(gold.node) for gold in golds)
-    try:
-        found = Extractor(task.prompt, wants_words, budget).find(response)
-    except NoAnswer as reason:
-        return Verdict(0.0, "no_answer", str(reason))
-    except TooLarge as limit:
-        return Verdict(0.0, "no_answer", f"no final answer can be read: {limit}")
-    comparison = Comparison(task.prompt, budget)
-    several = len(set(found.final)) > 1
-    outcome = "gives several answers, and is not" if several else "differs from"
-    note = ""
-    for gold in golds:
+class _Grading:
+    """The work on one response, which shares one budget."""
+
+    def __init__(self, prompt: str, golds: list[Gold]) -> None:
+        self._golds = golds
+        self._budget = Budget()
+        self._nodes: dict[str, Node] = {}
+        self._prompt = prompt
+        self._comparison = Comparison(prompt, self._budget)
+
+    def verdict(self, response: Response) -> Verdict:
+        wants_words = all(gold.node and is_prose(gold.node) for gold in self._golds)
+        sentences = SentenceReader(self._read, self._prompt, wants_words)
         try:
-            if matched := _matching(gold, found, comparison, budget):
-                return _verdict("correct", matched, "equals", [gold])
-        except _Repeats:
-            outcome = "only repeats the question, and is not"
-        except (Unreadable, TooLarge) as obstacle:
-            outcome, note = "cannot be compared with", f": {obstacle}"
-    return _verdict("incorrect", found.final, outcome, golds, note)
+            found = Extractor(sentences, self._budget).find(response)
+        except NoAnswer as reason:
+            return Verdict(0.0, "no_answer", str(reason))
+        except TooLarge as limit:
+            return Verdict(0.0, "no_answer", f"no final answer can be read: {limit}")
+        final = list(dict.fromkeys(found.final))
+        outcome = "gives several answers, and is not" if len(final) > 1 else "differs from"
+        note = ""
+        for gold in self._golds:
+            try:
+                if final == [gold.text]:
+                    return _verdict("correct", final, "equals", [gold])
+                if gold.node is None:
+                    continue
+                pairs = [self._readings(gold.text, gold.node, text) for text in final]
+                if not all(starmap(self._comparison.same, pairs)):
+                    if parts := self._as_parts(gold.node, found):
+                        return _verdict("correct", parts, "equals", [gold])
+                elif all(starmap(self._comparison.repeats_the_question, pairs)):
+                    outcome = "only repeats the question, and is not"
+                else:
+                    return _verdict("correct", final, "equals", [gold])
+            except (Unreadable, TooLarge) as obstacle:
+                outcome, note = "cannot be compared with", f": {obstacle}"
+        return _verdict("incorrect", final, outcome, self._golds, note)
 
+    def _read(self, text: str) -> Node:
+        if text not in self._nodes:
+            self._nodes[text] = read(text, self._budget)
+        return self._nodes[text]
 
-class _Repeats(Exception):
-    """The answer has the right value only because it is the question's own formula."""
+    def _readings(self, gold_text: str, gold: Node, text: str) -> tuple[Node, Node]:
+        """`1,250` is one number, unless the other side is plainly a list."""
+        answer = self._read(text)
+        missing = len(_parts(gold)) - len(_parts(answer))
+        if missing > 0 and _TIGHT_COMMA.search(text):
+            return gold, read(text, self._budget, thousands=False)
+        # "1,250" may be the roots 1 and 250, but the hedge "1 or 250" is not the number.
+        if missing < 0 and _TIGHT_COMMA.search(gold_text) and "or" not in text:
+            return read(gold_text, self._budget, thousands=False), answer
+        return gold, answer
 
-
-def _matching(gold: Gold, found: Found, comparison: Comparison, budget: Budget) -> list[str]:
-    """The texts that together give the gold answer, or none."""
-    final = list(dict.fromkeys(found.final))
-    if final == [gold.text]:
-        return final
-    if gold.node is None:
-        return []
-    pairs = [_readings(gold.text, gold.node, text, budget) for text in final]
-    if all(comparison.same(wanted, given) for wanted, given in pairs):
-        if all(comparison.repeats_the_question(wanted, given) for wanted, given in pairs):
-            raise _Repeats
-        return final
-    if len(found.standing) < 2:
-        return []
-    if len(pairs) == 2 and (choice := _letter_with_value(pairs[0][1], pairs[1][1])):
-        return final if not found.hedged and comparison.same(gold.node, choice) else []
-    if isinstance(gold.node, Collection | Bracketed):
+    def _as_parts(self, gold: Node, found: Found) -> list[str]:
+        """The texts that give the gold answer only when taken together, or none."""
+        final = list(dict.fromkeys(found.final))
+        if len(final) == 2 and (choice := _letter_with_value(*map(self._read, final))):
+            return final if not found.hedged and self._comparison.same(gold, choice) else []
+        if not isinstance(gold, Collection | Bracketed):
+            return []
         # Parts may repeat a value, and a summary may repeat the parts.
         for texts in (final, found.final, list(dict.fromkeys(found.standing))):
-            parts = [part for text in texts for part in _parts(read(text, budget))]
-            joined = Collection(tuple(parts), "or" if found.hedged else ",")
-            if len(texts) > 1 and comparison.same(gold.node, joined):
+            parts = tuple(part for text in texts for part in _parts(self._read(text)))
+            joined = Collection(parts, "or" if found.hedged else ",")
+            if len(texts) > 1 and self._comparison.same(gold, joined):
                 return texts
-    return []
-
-
-def _readings(gold_text: str, gold: Node, text: str, budget: Budget) -> tuple[Node, Node]:
-    """`1,250` is one number, unless the other side is plainly a list."""
-    answer = read(text, budget)
-    missing = len(_parts(gold)) - len(_parts(answer))
-    if missing > 0 and _TIGHT_COMMA.search(text):
-        return gold, read(text, budget, thousands=False)
-    # "1,250" may be the roots 1 and 250, but the hedge "1 or 250" is not the number.
-    if missing < 0 and _TIGHT_COMMA.search(gold_text) and "or" not in text:
-        return read(gold_text, budget, thousands=False), answer
-    return gold, answer
+        return []
 
 
 def _parts(node: Node) -> tuple[Node, ...]:

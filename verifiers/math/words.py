@@ -34,7 +34,7 @@ SCALES = {
 CHANGES_THE_VALUE = frozenset(
     {*_SMALL, *_PARTS, *SCALES, *(f"{scale}s" for scale in SCALES)}
     | vocabulary(
-        "or and not no never nor maybe perhaps possibly probably either if unless except but "
+        "tens or and not no never nor maybe perhaps possibly probably either if unless except but "
         "than least most plus minus over divided multiplied factorial root power negative "
         "below above under twice double doubled triple tripled halved wrong incorrect false "
         "impossible isn cannot modulo base choose repeating recurring onwards upwards "

@@ -74,3 +74,7 @@ def test_the_formula_of_the_question_is_not_its_answer(accepts, prompt, gold, ec
 
 def test_a_base_may_be_added_when_the_prompt_names_one(accepts):
     assert accepts("52", "52_8", "Write 42 in base 8.")
+
+
+def test_a_small_percentage_is_the_bare_number_when_the_prompt_asks_for_percent(accepts):
+    assert accepts("0.35", r"0.35\%", "What percent is lost?")

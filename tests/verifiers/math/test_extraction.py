@@ -9,6 +9,10 @@ GIVES_SEVEN = [
     "He has **7** apples left.",
     "She pays $3 + $4 = $7 in all.",
     "She pays $7.",
+    "If he buys 3 more, he will have 3 + 4 = 7.",
+    "There are 7 apples in 3 baskets.",
+    "3 plus 4 is 7.",
+    "$$a \\\\ b$$ " + "We add up. " * 1_500 + "It is 7.",
     "The sum of 3 and 4 is 7. I hope this helps!",
     "Thus $x = 7$.",
     "Thus \\(x = \\frac{14}{2} = 7\\) metres.",
@@ -56,6 +60,10 @@ DOES_NOT_GIVE_SEVEN = [
     "-7",
     "1/7",
     "It is 2^7.",
+    "The ratio is 3:7.",
+    "The ratio is 3 : 7.",
+    "It is 7 times 3.",
+    "Maybe x = 7",
     "It is 7 million.",
     "It is 7x.",
     "It is 7π.",
@@ -89,6 +97,10 @@ DOES_NOT_GIVE_SEVEN = [
     "<answer>5 or 7</answer>",
     "#### 5\n#### 7",
     "Step 7",
+    "It is 7 if n is even.",
+    "It is 7 hours 30 minutes.",
+    "The chance is 7 in 10.",
+    "There are 7 cats and 4 dogs.",
     "(7) Now, to find the minimum of the",
     "\\boxed{5} \\boxed{7}",
     "\\boxed{7} \\boxed{5}",
@@ -110,7 +122,7 @@ DOES_NOT_GIVE_SEVEN = [
 ]
 
 
-@pytest.mark.parametrize("response", GIVES_SEVEN)
+@pytest.mark.parametrize("response", GIVES_SEVEN, ids=lambda text: text[:70])
 def test_the_final_answer_is_found(grade, response):
     assert grade("7", response).status == "correct"
     assert grade("5", response).status == "incorrect"

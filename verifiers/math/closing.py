@@ -1,0 +1,90 @@
+"""Finds the answer that a plain sentence gives, and the sentence that closes a response."""
+
+import re
+from collections.abc import Callable
+from itertools import takewhile
+
+from tracemill.verifiers.math.boxes import DOUBT, RETRACTION
+from tracemill.verifiers.math.budget import OutOfSteps, TooLarge
+from tracemill.verifiers.math.nodes import Node, Relation, Unreadable, is_prose
+from tracemill.verifiers.math.prose import first_clause, formulas, result_of, sentences
+from tracemill.verifiers.math.tokens import MAX_CHARACTERS
+
+_CLOSING = 1_500
+_CLOSING_SENTENCES = 3
+
+_CALCULATION = re.compile(r"<<[^<>]{0,80}>>")
+_END_OF_TURN = re.compile(r"<[|｜][^<>]{1,30}[|｜]>|</s>|</?(?:answer|final_answer)>")
+_YES_OR_NO = re.compile(r"\W*+(yes|no|true|false)\b[*]*+[,.!:;]", re.IGNORECASE)
+_COPULA = re.compile(r"\b(?:is|are)\b:?")
+_BOLD = re.compile(r"\*\*([^*]+)\*\*\.?")
+_LETTER = re.compile(r"\b(?:is|option|choice):? \**(\([A-J]\)|[A-J](?=[*.]*\Z))")
+_SECOND_THOUGHT = re.compile(r"\b(?:yes|true|false|maybe|or|wait|actually)\b|\bno[,.!]", re.I)
+_NEGATION = re.compile(r"\b(?:not|never)\b|n't")
+
+
+class SentenceReader:
+    """`wants_words` says that the gold answer is text. Nothing else about it is known here."""
+
+    def __init__(self, read: Callable[[str], Node], prompt: str, wants_words: bool) -> None:
+        self._read = read
+        self._prompt = prompt
+        self._wants_words = wants_words
+
+    def closing(self, text: str) -> list[str]:
+        """The answer of a response that neither boxes nor announces one."""
+        tail = _END_OF_TURN.sub("", _CALCULATION.sub("", text[-MAX_CHARACTERS:])).strip()
+        parts = sentences(tail[-_CLOSING:])
+        one_piece = len(parts) < 2 or tail.lstrip("$\\[( \n").startswith("begin")
+        if one_piece and len(text) <= MAX_CHARACTERS and self.is_value(tail):
+            return [tail]
+        if len(tail) > _CLOSING:
+            parts = parts[1:]  # it may have lost its beginning
+        elif self._wants_words and (verdict := _YES_OR_NO.match(tail)):
+            return [] if _SECOND_THOUGHT.search(tail, verdict.end()) else [verdict[1]]
+        for _ in range(min(len(parts), _CLOSING_SENTENCES)):
+            sentence = parts.pop()
+            if value := self.value_in(sentence, loosely=True, announced=False):
+                # A column of bare values is a list, and its last line no conclusion.
+                column = takewhile(self._is_bare, reversed(parts)) if value == sentence else ()
+                return [", ".join([*reversed([*column]), value])]
+            breaks_off = sentence[-1].isalnum() and len(sentence) > 40
+            if (
+                breaks_off
+                or formulas(sentence)
+                or RETRACTION.search(sentence)
+                or DOUBT.match(sentence)
+            ):
+                break
+        return []
+
+    def value_in(self, sentence: str, loosely: bool, announced: bool = True) -> str | None:
+        """The answer that a sentence gives: all of it, or `loosely`, a part that it singles out."""
+        sentence = _END_OF_TURN.sub("", sentence).strip()
+        if bold := _BOLD.fullmatch(sentence):
+            sentence = bold[1]
+        clause = first_clause(sentence) if announced else sentence
+        if self.is_value(clause):
+            return clause
+        if not loosely:
+            return None
+        if self._wants_words:
+            if verdict := _YES_OR_NO.match(sentence):
+                return None if DOUBT.search(sentence) else verdict[1]
+            subject, *predicates = _COPULA.split(sentence)
+            plain = predicates and not DOUBT.search(sentence) and not _NEGATION.search(subject)
+            return predicates[-1].strip() if plain and not announced else clause
+        if (letter := _LETTER.search(sentence)) and not DOUBT.search(sentence):
+            return sentence[letter.start(1) :]
+        return next(filter(self.is_value, result_of(sentence, self._prompt)), None)
+
+    def is_value(self, text: str) -> bool:
+        try:
+            return not is_prose(self._read(text))
+        except OutOfSteps:
+            raise
+        except (Unreadable, TooLarge):
+            return False
+
+    def _is_bare(self, text: str) -> bool:
+        return self.is_value(text) and not isinstance(self._read(text), Relation)
