@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from tracemill.tasks.errors import suggest
 from tracemill.verifiers.registry import FAMILIES
@@ -125,7 +125,7 @@ class ModelSettings(Section):
     """A method that vLLM applies as it loads. A quantised checkpoint needs none."""
     context: Whole | None = Field(default=None, ge=64)
     """Tokens for prompt and trace together. By default `max_tokens` + 4096, if the model has it."""
-    template_args: dict[str, Any] = Field(default_factory=dict)
+    template_args: dict[str, JsonValue] = Field(default_factory=dict)
     """Variables for the chat template, such as `enable_thinking`."""
     sampling: Sampling | None = None
     """Keys of `sampling` that differ for this model."""

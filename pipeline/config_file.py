@@ -44,6 +44,8 @@ def load_config(
         path = _find(source)
         label, values = str(source), _read(path)
         _anchor_sources(values, path.parent)
+    # A section whose keys are all commented out is an empty one.
+    values = {key: value for key, value in values.items() if value is not None}
     for key, value in (overrides or {}).items():
         _override(values, key, value)
     try:
@@ -65,9 +67,9 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
             value = yaml.load(text, _Loader)
         except (yaml.YAMLError, ValueError):
             value = text
-        # A sentence with a colon is text, although YAML reads it as a mapping.
-        is_sentence = isinstance(value, dict) and not text.lstrip().startswith("{")
-        overrides[key.strip()] = text if is_sentence or not text else value
+        # A sentence is text, although YAML would see a mapping or a comment in it.
+        is_yaml = text.startswith(("{", "[", '"', "'")) or re.fullmatch(r"[\w.+~-]+", text)
+        overrides[key.strip()] = value if is_yaml else text
     return overrides
 
 
@@ -147,7 +149,7 @@ def _override(values: dict[str, Any], key: str, value: Any) -> None:
 def _explain(problem: ErrorDetails) -> str:
     location = problem["loc"]
     key = ".".join(map(str, location))
-    if problem["type"] == "extra_forbidden":
+    if problem["type"] in ("extra_forbidden", "invalid_key"):
         return f'unknown key "{key}". {_nearest_key(location)}'
     if problem["type"] == "missing":
         return f'"{key}" is missing. Add it.'

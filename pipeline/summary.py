@@ -60,7 +60,7 @@ def _counts(counts: Counter[str], speeds: Sequence[tuple[int, float]]) -> Counts
         statuses={
             name.removeprefix("status:"): count
             for name, count in sorted(counts.items())
-            if name.startswith("status:") and name != "status:None" and count
+            if name.startswith("status:")
         },
         tokens=counts["tokens"],
         tokens_per_second=round(sum(tokens for tokens, _ in speeds) / seconds, 1) if seconds else 0,

@@ -5,6 +5,7 @@ import json
 import re
 import sys
 
+from tracemill.tasks.code_tests import language_key
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.fields import Row, first_filled, is_blank, mapping, optional_text
 from tracemill.tasks.python_names import defined_names, imports_by_name, undefined_names
@@ -13,6 +14,8 @@ from tracemill.tasks.python_names import defined_names, imports_by_name, undefin
 def humaneval(row: Row) -> Row | None:
     if not _filled(row, "prompt", "entry_point", "test"):
         return None
+    if language_key(optional_text(row.get("language")) or "python") != "python":
+        raise BadTask("assert-style tests run only in Python. Use stdin_stdout tests.")
     prompt, name, test = row["prompt"], row["entry_point"].strip(), row["test"]
     # The published runner makes this call. The prompt's other functions stay with the tests.
     if re.search(r"^def check\(", test, re.MULTILINE) and not re.search(r"^check\(", test, re.M):

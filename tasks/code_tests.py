@@ -42,8 +42,8 @@ class Suite(NamedTuple):
 class Asserts(NamedTuple):
     """`preamble` runs before both the program and the tests, and `setup` before the tests."""
 
-    entry_points: list[str]
-    tests: list[str]
+    entry_points: tuple[str, ...]
+    tests: tuple[str, ...]
     preamble: str
     setup: str
 
@@ -184,9 +184,9 @@ def _text(info: Row, key: str) -> str:
     return value
 
 
-def _texts(info: Row, key: str) -> list[str]:
+def _texts(info: Row, key: str) -> tuple[str, ...]:
     value = info.get(key) or []
     values = [value] if isinstance(value, str) else value
     if not isinstance(values, list) or not all(isinstance(item, str) for item in values):
         raise BadTask(f'"{key}" is not a list of texts. Write it as one.')
-    return [item for item in values if item.strip()]
+    return tuple(item for item in values if item.strip())

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import math
 import re
 import zlib
 from collections.abc import Iterator
@@ -83,7 +84,14 @@ def _whole_number(digits: str) -> int | str:
     return int(digits) if len(digits) < 4000 else digits
 
 
-_DECODER = json.JSONDecoder(parse_int=_whole_number, strict=False)
+def _fraction(digits: str) -> float | str:
+    # So do those that a float cannot hold. 17 digits is how programs print a float.
+    number, significant = float(digits), digits.lower().partition("e")[0].strip("-0.")
+    fits = math.isfinite(number) and len(significant.replace(".", "")) <= 17
+    return number if fits and (number != 0 or not significant) else digits
+
+
+_DECODER = json.JSONDecoder(parse_int=_whole_number, parse_float=_fraction, strict=False)
 _NOT_SPACE = re.compile(r"\S")
 
 

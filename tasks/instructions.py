@@ -1,6 +1,6 @@
 """What each task family adds to a prompt, so that the answer comes in a form we can check."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from tracemill.tasks.code_tests import LANGUAGE_NAMES, read_asserts, read_prediction, read_suite
 from tracemill.tasks.fields import Row
@@ -31,7 +31,7 @@ def _program(info: Row) -> str:
     )
 
 
-def _definitions(names: list[str]) -> str:
+def _definitions(names: Sequence[str]) -> str:
     listed = " and ".join(f"`{name}`" for name in names)
     return f"Define {listed} in Python. Put the whole code in a ```python code block."
 

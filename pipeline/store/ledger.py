@@ -44,8 +44,10 @@ class Ledger:
             "SELECT model, audit, status, count(*), sum(tokens) FROM traces GROUP BY 1, 2, 3"
         ):
             self.counts[model].update({"generated": count, "tokens": tokens})
-            self.counts[model][f"audit:{audit}"] += count
-            self.counts[model][f"status:{status}"] += count if audit != "failed" else 0
+            if audit:
+                self.counts[model][f"audit:{audit}"] += count
+            if status and audit != "failed":
+                self.counts[model][f"status:{status}"] += count
         self._recount_bytes()
 
     def _recount_bytes(self) -> None:

@@ -1,6 +1,9 @@
+import os
 from functools import cache
 
 import pytest
+
+from tests.support.cluster import ray_cluster
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -18,3 +21,10 @@ def tokenizers_load_once():
             ),
         )
         yield
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """The environment that reaches one real Ray cluster, which the tests share."""
+    with ray_cluster() as reach:
+        yield os.environ | reach

@@ -4,12 +4,14 @@ import os
 import signal
 import time
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from tests.support.models import SMALL
 from tracemill.pipeline.engines.base import Engine, Finished, Generate
+from tracemill.pipeline.engines.load import load_engine
 from tracemill.pipeline.proofs.toploc import TOP_K, Peaks, chunk_count
 
 # SmolLM2's tokens for the digits.
@@ -53,7 +55,7 @@ class ScriptedEngine(Engine):
 
 @dataclass(frozen=True)
 class Scripted:
-    """Loads a ScriptedEngine. With `fault`, it fails in its sixth step: once, if `marker` is set."""
+    """Loads a ScriptedEngine. A `fault` strikes in the sixth step; with `marker`, only once."""
 
     seconds: float = 0.0
     fault: str | None = None
@@ -74,3 +76,10 @@ class Scripted:
         if self.fault == "hang":
             time.sleep(3600)
         raise RuntimeError("uncorrectable ECC error")
+
+
+def smaller_model_unless_auditor(spec):
+    """A real cheat: it claims the run's model, and runs SmolLM2-135M."""
+    if spec.audits:
+        return load_engine(spec.engine)
+    return load_engine(replace(spec.engine, name=SMALL, revision="main"))

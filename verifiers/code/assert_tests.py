@@ -3,7 +3,9 @@
 import json
 import re
 import textwrap
+from contextlib import suppress
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 from tracemill.tasks.code_tests import Asserts, read_asserts
@@ -13,9 +15,10 @@ from tracemill.verifiers.code.base import ProgramVerifier
 from tracemill.verifiers.code.compare import shorten
 from tracemill.verifiers.code.executor import explain
 from tracemill.verifiers.code.languages import PYTHON
+from tracemill.verifiers.code.literal_asserts import NeedsAProcess, literal_asserts, read_result
 from tracemill.verifiers.code.task_code import bytecode
 from tracemill.verifiers.response import Response
-from tracemill.verifiers.sandbox.job import Job, Outcome
+from tracemill.verifiers.sandbox.job import Job, Limits, Outcome
 from tracemill.verifiers.verdict import Verdict
 
 # All the tests share one process, so it gets more time than a single test would.
@@ -26,7 +29,9 @@ class AssertTests(ProgramVerifier):
     version = "code-asserts-1"
 
     def check(self, task: Task) -> None:
-        _compiled(read_asserts(task.verification_info))
+        suite = read_asserts(task.verification_info)
+        _preamble(suite)
+        _tests(suite)
 
     def need(self, task: Task) -> str:
         return PYTHON.key
@@ -36,13 +41,40 @@ class AssertTests(ProgramVerifier):
         return self.grade_program(response, PYTHON, suite.entry_points, partial(self._grade, suite))
 
     def _grade(self, suite: Asserts, source: str) -> Verdict:
-        preamble, tests = _compiled(suite)
         limits = self.executor.limits
         limits = limits._replace(cpu_seconds=limits.cpu_seconds * _TESTS_WORTH_OF_TIME)
+        source = _whole_program(suite, source)
+        if literal_asserts(suite):
+            with suppress(NeedsAProcess):
+                return self._compare_outside(suite, source, limits)
+        return self._run_tests(suite, source, limits)
+
+    def _compare_outside(self, suite: Asserts, source: str, limits: Limits) -> Verdict:
+        asserts = literal_asserts(suite)
+        calls = [(each.function, each.arguments) for each in asserts]
+        job = Job(("calls", _preamble(suite), source, suite.entry_points, calls), limits)
+        program = self.executor.run(self.executor.profile(PYTHON, source, suite.preamble), job)
+        *lines, _ = program.stdout.split(b"\n", len(asserts))
+        for each, line in zip_longest(asserts, lines):
+            failure = {"index": each.test, "line": each.line, "blame": "ending"}
+            if line is None:
+                return _verdict(suite, failure, program)
+            result = read_result(line)
+            try:
+                if each.holds(result):
+                    continue
+            except (TypeError, OverflowError):
+                pass
+            how = f"failed; the program returned {shorten(repr(result), 200)}"
+            return Verdict(0.0, "incorrect", f"{_place(suite, each.test, each.line)}: {how}")
+        return _verdict(suite, {}, program)
+
+    def _run_tests(self, suite: Asserts, source: str, limits: Limits) -> Verdict:
+        preamble = _preamble(suite)
         program, tester = self.executor.run_linked(
             self.executor.profile(PYTHON, source, suite.preamble, suite.setup, *suite.tests),
-            Job(("serve", preamble, _whole_program(suite, source)), limits),
-            Job(("test", preamble, tests, suite.entry_points), limits),
+            Job(("serve", preamble, source), limits),
+            Job(("test", preamble, _tests(suite), suite.entry_points), limits),
         )
         if tester.ok and tester.stdout:
             return _verdict(suite, json.loads(tester.stdout), program)
@@ -54,14 +86,17 @@ class AssertTests(ProgramVerifier):
         raise BadTask(f"the tests {explain(tester)} without a result. Mend them.")
 
 
-def _compiled(suite: Asserts) -> tuple[bytes, list[bytes]]:
-    """The preamble, and the setup followed by each test."""
+def _preamble(suite: Asserts) -> bytes:
     try:
-        preamble = bytecode(suite.preamble, "preamble")
+        return bytecode(suite.preamble, "preamble")
     except BadTask:  # it may end with a bare signature, for the model to continue
-        preamble = bytecode(f"{suite.preamble.rstrip()} ...", "preamble")
+        return bytecode(f"{suite.preamble.rstrip()} ...", "preamble")
+
+
+def _tests(suite: Asserts) -> list[bytes]:
+    """The setup, followed by each test."""
     tests = [bytecode(test, f"test {number}") for number, test in enumerate(suite.tests, 1)]
-    return preamble, [bytecode(suite.setup, "setup"), *tests]
+    return [bytecode(suite.setup, "setup"), *tests]
 
 
 def _whole_program(suite: Asserts, source: str) -> str:

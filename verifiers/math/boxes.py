@@ -23,6 +23,7 @@ DOUBT = re.compile(
 )
 _CONCLUSION = re.compile(r"\n.*\b(?:therefore|thus|hence|finally|so)\b", re.IGNORECASE | re.DOTALL)
 _INSTRUCTION = re.compile(r"\b(?:in|within|inside|using|into)(?: a| the)?[\s$\\(`]*\Z")
+_MINUS = re.compile(r"[$=(] ?-\Z")
 _SENTENCE_END = re.compile(r"[.!?]\s")
 
 
@@ -63,7 +64,9 @@ def _box_at(text: str, start: int, after: int, budget: Budget) -> Box:
         budget.spend()
         depth += (brace[0] == "{") - (brace[0] == "}")
         if depth == 0:
-            return Box(start, brace.end(), text[opening.end() : brace.start()].strip())
+            content = text[opening.end() : brace.start()].strip()
+            negated = content[:1].isdigit() and _MINUS.search(text[max(start - 4, 0) : start])
+            return Box(start, brace.end(), f"-{content}" if negated else content)
     budget.spend((len(text) - start) // 200)
     return Box(start, after, None)
 

@@ -8,6 +8,7 @@ from tracemill.verifiers.math.boxes import DOUBT, RETRACTION
 from tracemill.verifiers.math.budget import OutOfSteps, TooLarge
 from tracemill.verifiers.math.nodes import Node, Relation, Unreadable, is_prose
 from tracemill.verifiers.math.prose import first_clause, formulas, result_of, sentences
+from tracemill.verifiers.math.statements import Statement
 from tracemill.verifiers.math.tokens import MAX_CHARACTERS
 
 _CLOSING = 1_500
@@ -20,6 +21,8 @@ _COPULA = re.compile(r"\b(?:is|are)\b:?")
 _BOLD = re.compile(r"\*\*([^*]+)\*\*\.?")
 _LETTER = re.compile(r"\b(?:is|option|choice):? \**(\([A-J]\)|[A-J](?=[*.]*\Z))")
 _SECOND_THOUGHT = re.compile(r"\b(?:yes|true|false|maybe|or|wait|actually)\b|\bno[,.!]", re.I)
+_BULLET = re.compile(r"\A[-*•] +")
+_STEP = re.compile(r"1\.\Z|[\d$\\( ]++[-+*/x][^=]*+=")
 _NEGATION = re.compile(r"\b(?:not|never)\b|n't")
 
 
@@ -57,6 +60,23 @@ class SentenceReader:
             ):
                 break
         return []
+
+    def stated(self, statement: Statement) -> str | None:
+        """The announced answer, together with the column of values that it may open."""
+        lines = [statement.text, *statement.later]
+        if len(lines) > 1 and all(_BULLET.match(line) for line in lines[:2]):
+            lines = [_BULLET.sub("", line) for line in lines]
+        column = list(takewhile(self._is_bare, lines)) if statement.later else []
+        if len(set(column)) > 1 and not any(line.endswith(".") for line in column):
+            return ", ".join(column)
+        return self.value_in(lines[0], loosely=True)
+
+    def heads_working(self, statement: Statement) -> bool:
+        """Whether "Answer:" is followed by steps, so that the result comes at their end."""
+        if not statement.heading or not any(map(formulas, statement.later)):
+            return False
+        is_step = _STEP.match(statement.text) is not None
+        return is_step or not (self._wants_words or self.value_in(statement.text, loosely=False))
 
     def value_in(self, sentence: str, loosely: bool, announced: bool = True) -> str | None:
         """The answer that a sentence gives: all of it, or `loosely`, a part that it singles out."""

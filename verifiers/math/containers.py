@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tracemill.verifiers.math.nodes import (
+    Apply,
     Bracketed,
     Collection,
     Matrix,
@@ -64,8 +65,10 @@ def _same_collection(gold: Collection, answer: Collection, same: Same) -> bool:
 
 
 def _unpacked(node: Node) -> Node:
-    """`(x, y) = (1, 2)` as `x = 1, y = 2`."""
+    """`(x, y) = (1, 2)` as `x = 1, y = 2`, and the named point `P(1, 2)` as `(1, 2)`."""
     match node:
+        case Apply(op, args) if op[0] == "?" and op.isupper() and len(args) > 1:
+            return Bracketed(args, "()")
         case Relation((Bracketed(names), Bracketed(values)), ("=",)) if len(names) == len(values):
             pairs = zip(names, values, strict=True)
             return Collection(tuple(Relation(pair, ("=",)) for pair in pairs), ",")

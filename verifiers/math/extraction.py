@@ -25,7 +25,11 @@ _OR_AFTER = re.compile(
     r"(?:[\s$,.(]|\\[)\],;]|\\q?quad|\\text\{)*+(?:[Oo]r|[Mm]aybe|[Pp]erhaps|[Pp]ossibly|[Aa]lternatively)\b"
     r"(?:[\s,}]|\\q?quad|\b(?:maybe|perhaps|possibly|it|is|might|could|be|else|even)\b)*+"
 )
-_OR_BEFORE = re.compile(r",? or (?:maybe |perhaps )?[\s$]*+(?:\\\()?\s*+\Z")
+_SAME_UNIT = re.compile(r"[\s$\\)]*+([a-z]+),? or (?=\S+ \1\b)")
+_COULD_BE = re.compile(r"\b(?:it|answer) (?:could|might|may) (?:also |instead |well )?be ")
+_OR_BEFORE = re.compile(
+    r",? or (?:maybe |perhaps )?(?:(?:it|the answer) is )?[\s$]*+(?:\\\()?\s*+\Z"
+)
 _WITHDRAWAL = re.compile(
     r"(?:\A[\s$\\)\]]*+|\b(?:that|this|which)(?: answer)? ?)(?:['’]s|is|was|seems|must be) "
     r"(?:wrong|incorrect|not (?:right|correct))|\bI made (?:a mistake|an error)",
@@ -64,7 +68,8 @@ class Extractor:
             raise NoAnswer("the response was cut off, and nothing shows that its reasoning ended")
         if boxes := last_boxes(text, self._budget):
             return self._boxed(text, boxes)
-        if statements := last_statements(text):
+        statements = last_statements(text)
+        if statements and not self._sentences.heads_working(statements[-1]):
             if response.cut_off and not statements[-1].closed:
                 raise NoAnswer("the response was cut off in its answer")
             final = self._stated(text, statements)
@@ -109,7 +114,7 @@ class Extractor:
         return [rival for rival in rivals if self._sentences.is_value(rival)]
 
     def _offered_after(self, after: str) -> list[str]:
-        joint = _OR_AFTER.match(after)
+        joint = _OR_AFTER.match(after) or _SAME_UNIT.match(after) or _COULD_BE.search(after)
         if joint is None:
             return []
         rest = after[joint.end() :]
@@ -119,7 +124,7 @@ class Extractor:
 
     def _stated(self, text: str, statements: list[Statement]) -> list[str]:
         last = statements[-1]
-        value = self._sentences.value_in(last.text, loosely=True)
+        value = self._sentences.stated(last)
         if value is None:
             return []
         end = text.find(last.text, last.start) + len(last.text)

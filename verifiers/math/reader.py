@@ -39,7 +39,7 @@ from tracemill.verifiers.math.words import NOTHING, REALS, is_word, read_words
 MAX_NESTING = 12
 _MAX_SIGNS = 4
 
-_SEPARATORS = frozenset({",", ";", "and", "or"})
+_SEPARATORS = frozenset({",", ";", "and", "or", "\\\\"})
 _RELATIONS = frozenset({"=", "<", ">", "<=", ">=", "!=", r"\approx", r"\in"})
 _NAMED_SETS: dict[str, Node] = {r"\mathbbR": REALS, r"\emptyset": NOTHING}
 _ONE = tokenize("{1}")

@@ -33,6 +33,12 @@ def is_name(node: Node) -> bool:
     match node:
         case Symbol(name):
             return name not in ("pi", "infty")
+        case Apply("abs", (Apply("*") as segment,)):  # |AB|
+            return is_name(segment)
+        case Apply(
+            "*", (Apply("*", (Symbol("d"), _)), Apply("^", (Apply("*", (Symbol("d"), _)), _)))
+        ):
+            return True  # dy/dx
         case Apply("*", factors):  # ab, or \Delta H
             return all(isinstance(factor, Symbol) and is_name(factor) for factor in factors)
         case Apply(op, _):

@@ -7,6 +7,7 @@ from tracemill.verifiers.math.prose import sentences
 
 _MAX_STATEMENTS = 8
 _MAX_LENGTH = 2_000
+_MAX_LATER = 20
 _SEARCHED = 8_000_000
 
 _ANNOUNCEMENT = re.compile(
@@ -19,15 +20,22 @@ _TAGGED = re.compile(
     r"<(answer|final_answer)>([^<]*+(?:<(?!/?(?:answer|final_))[^<]*+)*+)</\1>", re.I
 )
 _HASHES = re.compile(r"####[ \t]*+(?!\d++[.)] +\**[A-Z][a-z]|[*#\s]*+[A-Za-z]{2,}[^\n]*+\n\s*+\S)")
+_VERB = re.compile(r" (?:is|are|be)\b", re.IGNORECASE)
 _ABBREVIATED = re.compile(r"\nA: ?(?=[^\n]*+\s*+\Z)")
 
 
 class Statement(NamedTuple):
-    """`closed` says that its end is marked, so that it cannot have been cut off."""
+    """`text` is one sentence, and `later` the few that follow it.
+
+    `closed` says that its end is marked, so that it cannot have been cut off. `heading` says that
+    it follows a bare "Answer:", which may head the working as well as the result.
+    """
 
     start: int
     text: str
     closed: bool = False
+    heading: bool = False
+    later: tuple[str, ...] = ()
 
 
 def last_statements(text: str, start: int = 0) -> list[Statement]:
@@ -67,9 +75,12 @@ def _announced(text: str, at: int, pattern: re.Pattern[str]) -> Statement | None
         if heading not in ("", "final"):
             return None
     first, *later = sentences(rest) or [""]
+    if first.endswith(":") and later:  # "the answer is as follows:"
+        first, *later = later
     if not first.strip("*_.: "):
         return None
     # Half of a long answer is another answer.
     if not later and len(rest) == _MAX_LENGTH and len(first) > _MAX_LENGTH - 10:
         return Statement(at, "")
-    return Statement(at, first, closed=bool(later))
+    heading = pattern is _ANNOUNCEMENT and not _VERB.search(match[0])
+    return Statement(at, first, bool(later), heading, tuple(later[:_MAX_LATER]))

@@ -25,7 +25,8 @@ class Token(NamedTuple):
 Tokens = Sequence[Token]
 
 _TOKEN = re.compile(
-    r"""(?P<number>(?:[0-9]++(?:,[0-9]++)*+(?:\.(?!\.)[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?)
+    r"""(?P<number>(?:[0-9]++(?:,[0-9]++)*+(?:\.(?!\.)[0-9]*+)?|\.[0-9]++)
+        (?:(?!e[-+]1\b)[eE][-+]?[0-9]++)?)  # 2e-1 is about Euler's number
     |(?P<letters>[^\W\d_]++)
     |\\(?:begin|end)\ ?\{[a-zA-Z*]++\}
     |\\mathbb\ ?(?:\{\ ?[A-Z]\ ?\}|[A-Z])
@@ -59,7 +60,7 @@ _ALIASES = {
         r"\emptyset": r"\varnothing", r"\setminus": r"\backslash \smallsetminus",
         r"\dots": r"\ldots \cdots ...", r"\approx": r"\simeq", r"\phi": r"\varphi",
         r"\epsilon": r"\varepsilon", r"\overline": r"\bar", r"\cup": r"\bigcup",
-        r"\mod": r"\bmod", "€": r"\euro", "£": r"\pounds", r"\vec": r"\overrightarrow",
+        r"\mod": r"\bmod \pmod", "€": r"\euro", "£": r"\pounds", r"\vec": r"\overrightarrow",
     }.items()
     for alias in aliases.split()
 }  # fmt: skip

@@ -11,10 +11,15 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from tracemill.verifiers.sandbox.inside import landlock, scratch
-from tracemill.verifiers.sandbox.view import DEVICES
+from tracemill.verifiers.sandbox.view import DEVICES, interpreter
 
 _SCRATCH_PREFIX = "tracemill-scratch-"
 _STALE_SECONDS = 24 * 3600
+# bwrap never notices that its sandbox has ended if it inherits an ignored SIGCHLD.
+_HEED_CHILDREN = (
+    "import _signal as s, posix, sys; "
+    "s.signal(s.SIGCHLD, s.SIG_DFL); posix.execv(sys.argv[1], sys.argv[1:])"
+)
 _STREAMS = ("in", "out", "err")
 # Files about the machine that the real root may read even without its capabilities.
 _MASKED = ("cmdline", "keys", "kpagecount", "kpageflags", "sched_debug", "timer_list")
@@ -50,7 +55,8 @@ class Bubblewrap(Backend):
         if not (bwrap := shutil.which("bwrap")):
             raise FileNotFoundError("bwrap is not on the PATH")
         # Not --die-with-parent: it follows the thread that started the sandbox, not the process.
-        command = [bwrap, "--unshare-all", "--unshare-user", "--as-pid-1", "--cap-drop", "ALL"]
+        command = [str(interpreter()), "-IS", "-c", _HEED_CHILDREN, str(Path(bwrap).absolute())]
+        command += ["--unshare-all", "--unshare-user", "--as-pid-1", "--cap-drop", "ALL"]
         command += ["--uid", "65534", "--gid", "65534", "--hostname", "sandbox"]
         for path in readable:
             command += ["--ro-bind", path, path]

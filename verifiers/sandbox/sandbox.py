@@ -1,7 +1,9 @@
 """The caller's end of one sandbox, which runs one job at a time."""
 
+import errno
 import marshal
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -11,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tracemill.tasks.errors import InputError
 from tracemill.verifiers.sandbox import view
 from tracemill.verifiers.sandbox.backends import Backend
 from tracemill.verifiers.sandbox.inside import kernel, scratch, wire
@@ -123,6 +126,10 @@ class Sandbox:
         output = os.pread(stdout, size, 0) if size else b""
         outcome = Outcome(ending, code, output, _ends(stderr), cpu_seconds, self._limits)
         self._close_outputs()
+        if self._host_scratch and os.strerror(errno.ENOSPC) in outcome.stderr:
+            disk = Path(self._host_scratch).parent
+            if shutil.disk_usage(disk).free < self._limits.scratch_bytes:
+                raise InputError(f"{disk} is too full to run programs. Clear it, or set TMPDIR.")
         return outcome
 
     def close(self) -> None:

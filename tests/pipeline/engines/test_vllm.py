@@ -35,9 +35,7 @@ def requests():
         ask("nucleus", story, 2**62 + 1, max_tokens=50),
         ask("top-k", story, 2**40 + 2, max_tokens=33, temperature=1, top_k=20),
         ask("whole", story, 3, max_tokens=32, temperature=0.8, top_p=1),
-        ask(
-            "stops", "What is 2 + 2? Answer with the number only.", 4, temperature=0, max_tokens=40
-        ),
+        ask("stops", "What is 7 + 5?", 4, temperature=0, max_tokens=40),
     ]
 
 

@@ -231,10 +231,9 @@ def test_any_order_of_events_and_restarts_fills_each_slot_once(tmp_path, seed):
                     bench.grade()
                 else:
                     bench.parts.flush()
-            live = {name: count for name, count in bench.ledger.counts[bench.key].items() if count}
+            live = bench.ledger.counts[bench.key].copy(), bench.ledger.bytes_at.copy()
             bench.ledger.recount()
-            recounted = bench.ledger.counts[bench.key]
-            assert live == {n: count for n, count in recounted.items() if count and "None" not in n}
+            assert live == (bench.ledger.counts[bench.key], bench.ledger.bytes_at)
     with Bench(config) as bench:
         summary = bench.finish()
     kept = stored_rows(config.out)

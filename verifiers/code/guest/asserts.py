@@ -6,7 +6,7 @@ import marshal
 import sys
 from typing import Any
 
-from . import prelude, programs
+from . import prelude, programs, values
 from .handle import Handle
 from .link import Broken, Link
 
@@ -16,10 +16,30 @@ _PREAMBLE_MODULE = "task"
 _SHOWN_CHARACTERS = 200
 
 
+def answer_calls(
+    preamble: bytes, source: str, entry_points: tuple[str, ...], calls: list[tuple[str, list[Any]]]
+) -> None:
+    """Writes each result on a line as it comes, so that a later hang does not hide it."""
+    answer = programs.take_stdout()
+    names = _load(preamble, source)
+    functions = {name: programs.look_up(names, name) for name in entry_points}
+    for name, arguments in calls:
+        result = values.encode(functions[name](*arguments), _opaque)
+        programs.write_all(answer, f"{values.to_json(result)}\n".encode(errors="surrogatepass"))
+
+
+def _opaque(value: object) -> list[str]:
+    return ["object"]
+
+
+def _load(preamble: bytes, source: str) -> dict[str, Any]:
+    program = compile(source, programs.FILE, "exec", dont_inherit=True)
+    return programs.load([marshal.loads(preamble), program], prelude.TYPES)
+
+
 def serve(preamble: bytes, source: str) -> None:
     programs.take_stdout()
-    program = compile(source, programs.FILE, "exec", dont_inherit=True)
-    link = Link(programs.load([marshal.loads(preamble), program], prelude.TYPES))
+    link = Link(_load(preamble, source))
     try:  # noqa: SIM105 - contextlib would slow each job
         link.serve()
     except Broken:
@@ -70,7 +90,7 @@ class _Builtins(dict[str, Any]):
         raise KeyError(name)
 
 
-def run_tests(preamble: bytes, tests: list[bytes], entry_points: list[str]) -> None:
+def run_tests(preamble: bytes, tests: list[bytes], entry_points: tuple[str, ...]) -> None:
     """Writes a JSON object to standard output: empty if all passed, or else the first failure."""
     answer = programs.take_stdout()
     link = _ToProgram()

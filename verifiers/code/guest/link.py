@@ -11,11 +11,10 @@ from typing import Any
 
 from . import values
 from .handle import OPERATIONS, Handle
-from .programs import write_all
+from .programs import look_up, write_all
 
 _CHANNEL = 3
 _MUTABLE = (list, dict, set, bytearray)
-_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 _from_json = json.JSONDecoder().raw_decode
 
 
@@ -65,9 +64,7 @@ class Link:
     def _perform(self, data: list[Any], operation: str, *operands: Any) -> list[Any]:
         self.permit(operation, operands)
         if operation == "name":
-            if operands[0] not in self._names:
-                raise NameError(f'the program does not define "{operands[0]}"')
-            return ["returned", self._encode(self._names[operands[0]])]
+            return ["returned", self._encode(look_up(self._names, operands[0]))]
         if operation != "call":
             return ["returned", self._encode(OPERATIONS[operation](*operands))]
         function, arguments, keywords = operands
@@ -130,7 +127,7 @@ class Link:
 
     def _send(self, message: list[Any]) -> None:
         try:
-            write_all(_CHANNEL, _to_json(message).encode(errors="surrogatepass") + b"\n")
+            write_all(_CHANNEL, values.to_json(message).encode(errors="surrogatepass") + b"\n")
         except OSError:
             raise self._break() from None
 

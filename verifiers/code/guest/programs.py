@@ -8,6 +8,7 @@ import json
 import marshal
 import os
 import sys
+import threading
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -28,8 +29,8 @@ def run_script(bytecode: bytes) -> None:
         exec(marshal.loads(bytecode), new_module("__main__"))
     except SystemExit as stop:
         status = exit_status(stop)
-    if threading := sys.modules.get("threading"):
-        threading._shutdown()
+    if threading.active_count() > 1:
+        threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     files = [sys.stdout, *vars(sys.modules.pop("__main__")).values(), sys.__stdout__]
     _flush(files)
@@ -45,11 +46,15 @@ def call_function(bytecode: bytes, name: str, arguments: str) -> None:
     names = load([marshal.loads(bytecode)], prelude.ALGORITHMS)
     if hasattr(names.get("Solution"), name):
         function = getattr(names["Solution"](), name)
-    elif name in names:
-        function = names[name]
     else:
-        raise NameError(f'the program defines no function "{name}"')
+        function = look_up(names, name)
     write_all(answer, json.dumps(function(*json.loads(arguments)), default=_as_json).encode())
+
+
+def look_up(names: dict[str, Any], name: str) -> Any:
+    if name not in names:
+        raise NameError(f'the program does not define "{name}"')
+    return names[name]
 
 
 def load(parts: list[CodeType], builtins: dict[str, object]) -> dict[str, Any]:

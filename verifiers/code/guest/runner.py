@@ -1,21 +1,34 @@
 """Prepares the fork server, and starts each kind of job."""
 
 import _thread
+import json
 import os
+import random
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
-from . import asserts, native, programs
+from . import asserts, native, prelude, programs, values
 
 _RECURSION_LIMIT = 200_000
 _THREAD_STACK_BYTES = 32 << 20
+
+# Importing one of these costs several times what a job does.
+_OFTEN_IMPORTED = ("array", "copy", "fractions", "queue", "string")
+
+_WARM_UP_ROUNDS = 20
+_SAMPLE = """
+from typing import List
+def sample(items: List[int]):
+    return [(item, {1: True}) for item in items if item]
+"""
 
 _JOBS: dict[str, Callable[..., object]] = {
     "compile": programs.compile_source,
     "script": programs.run_script,
     "call": programs.call_function,
+    "calls": asserts.answer_calls,
     "serve": asserts.serve,
     "test": asserts.run_tests,
     "build": native.build,
@@ -46,10 +59,22 @@ def prepare(options: tuple[tuple[tuple[str, str], ...], tuple[str, ...]]) -> Cal
     sys.set_int_max_str_digits(0)
     sys.setrecursionlimit(_RECURSION_LIMIT)
     _thread.stack_size(_THREAD_STACK_BYTES)
-    for name in preloaded:
+    for name in (*_OFTEN_IMPORTED, *preloaded):
         __import__(name)
+    # Every job starts from this state, so the same program gets the same verdict again.
+    random.seed(0)
     native.restore_signals()
+    _warm_up()
     return _run
+
+
+def _warm_up() -> None:
+    """Python sets up its compiler and tunes a function on first use. Each job would pay again."""
+    for _ in range(_WARM_UP_ROUNDS):
+        names = programs.load([compile(_SAMPLE, programs.FILE, "exec")], prelude.TYPES)
+        sample = values.encode(programs.look_up(names, "sample")([1.5, "a"]), repr)
+        values.decode(json.loads(values.to_json(sample)), repr)
+    del sys.modules[names["__name__"]]
 
 
 def _run(request: tuple[Any, ...]) -> int:

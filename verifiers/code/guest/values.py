@@ -5,6 +5,7 @@ Decoding builds only standard types, so no method of the sender's can take part 
 
 import builtins
 import collections
+import json
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -32,6 +33,9 @@ _TEXTUAL = {
     "date": ("datetime", "fromisoformat"),
     "time": ("datetime", "fromisoformat"),
 }
+
+
+to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
 def encode(value: Any, other: Convert) -> Any:

@@ -69,6 +69,9 @@ def _guards() -> dict[str, Code]:
         "vfork": ask,
         "kill": ask,
         "tgkill": ask,
+        # The error that code which copies a file is ready for.
+        "listxattr": _give(_ERRNO | errno.ENOTSUP),
+        "llistxattr": _give(_ERRNO | errno.ENOTSUP),
     }
 
 

@@ -142,7 +142,10 @@ def _start_server(plan: dict[str, Any]) -> tuple[socket.socket, int]:
     _, most = resource.getrlimit(resource.RLIMIT_STACK)
     resource.setrlimit(resource.RLIMIT_STACK, (most, most))
     command = [*plan["server"], str(theirs.fileno())]
-    pid = os.posix_spawn(command[0], command, os.environ, setpgroup=0, setsigmask=())
+    signals = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+    pid = os.posix_spawn(
+        command[0], command, os.environ, setpgroup=0, setsigmask=(), setsigdef=signals
+    )
     theirs.close()
     program = seccomp.build_filter(os.uname().machine)
     wire.send(ours, (program, *plan["runner"]), [_lifeline(pid)])

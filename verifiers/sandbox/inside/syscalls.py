@@ -165,6 +165,8 @@ GUARDED: Table = {
     "vfork": (58, None),
     "kill": (62, 129),
     "tgkill": (234, 131),
+    "listxattr": (194, 11),
+    "llistxattr": (195, 12),
 }
 
 # Calls that build the sandbox.

@@ -1,0 +1,72 @@
+"""An engine with a GPU's pace and no model, so that slow CPUs cannot hide the pipeline's cost.
+
+A step takes the same time however full the batch is, so a batch that refills late costs tokens.
+The real recorder runs between steps, on the CPU, and none of its time overlaps with the step.
+"""
+
+import random
+import time
+from collections import deque
+from dataclasses import dataclass
+
+import torch
+
+from tracemill.pipeline.engines.base import Engine, Finished, Generate
+from tracemill.pipeline.proofs.recorder import Recorder
+
+_ROWS = 512
+
+
+@dataclass(frozen=True)
+class Paced:
+    """Loads the engine. `text` is the token ids whose end each trace repeats."""
+
+    peak_rate: float
+    width: int
+    text: list[int]
+
+    def __call__(self, spec):
+        return PacedEngine(self, spec.engine)
+
+
+class PacedEngine(Engine):
+    name, accelerator = "paced", "none"
+
+    def __init__(self, pace, spec):
+        torch.set_num_threads(1)
+        self.spec, self.text = spec, pace.text
+        self.step_seconds = spec.batch_size / pace.peak_rate
+        self.rows = torch.randn(_ROWS, pace.width).bfloat16()
+        self.recorder, self.waiting, self.running = Recorder(), deque(), {}
+
+    def add(self, requests):
+        for request in requests:
+            if isinstance(request, Generate):
+                budget = request.sampling.max_tokens
+                length = random.Random(request.seed).randint(budget // 5, budget)
+                ids = [*self.text[1 - length :], self.spec.stop_ids[0]]
+            else:
+                ids = request.output_ids
+            self.waiting.append((request.id, request.first_position, ids))
+            if self.spec.proofs:
+                self.recorder.watch(request.id, request.first_position, prefill=False)
+
+    def step(self):
+        ends = time.perf_counter() + self.step_seconds
+        while self.waiting and len(self.running) < self.spec.batch_size:
+            name, position, ids = self.waiting.popleft()
+            self.running[name] = [position, position + len(ids), ids]
+        names, positions = list(self.running), [each[0] for each in self.running.values()]
+        hidden = self.rows[torch.tensor(positions) % _ROWS]
+        time.sleep(max(0, ends - time.perf_counter()))
+        if self.spec.proofs:
+            self.recorder.record(hidden, names, positions, [1] * len(names))
+        finished = []
+        for name in names:
+            state = self.running[name]
+            state[0] += 1
+            if state[0] == state[1]:
+                ids = self.running.pop(name)[2]
+                peaks = self.recorder.finish(name, len(ids)) if self.spec.proofs else None
+                finished.append(Finished(name, ids, peaks))
+        return finished

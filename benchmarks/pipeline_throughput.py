@@ -1,0 +1,123 @@
+"""Tokens/s through the whole pipeline, with proofs on and audits off, beside the bare engine.
+
+    python -m benchmarks.pipeline_throughput {paced,vllm,transformers}
+
+The bare engine gets the same prompts and seeds in a plain loop, with proofs off and no Ray, ledger,
+verifier or Parquet, so both write the same tokens. The pipeline is timed from its first lease until
+its last row is in a part. The two take turns, and the result is the median of the rounds' ratios.
+"""
+
+import argparse
+import json
+import multiprocessing
+import random
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from datetime import UTC
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from benchmarks.paced_engine import Paced
+from tracemill.pipeline.cluster.connect import connect
+from tracemill.pipeline.config_file import load_config
+from tracemill.pipeline.engines.base import Generate
+from tracemill.pipeline.engines.load import load_engine
+from tracemill.pipeline.intake.models import resolve_model
+from tracemill.pipeline.run import execute
+from tracemill.pipeline.scheduling.placement import place
+from tracemill.pipeline.worker import run_trial
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SOLUTION = "We multiply $12 \\cdot 7 = 84$, and then subtract what was sold. " * 60
+ENDING = "The answer is $\\boxed{42}$."
+
+
+def write_tasks(path, count):
+    rng = random.Random(0)
+    with path.open("w") as file:
+        for number in range(count):
+            crates, each, sold = rng.randint(3, 30), rng.randint(5, 40), rng.randint(2, 14)
+            question = (
+                f"A farm packs {crates} crates with {each} pears each, and sells {sold} pears. "
+                "How many pears are left? Explain each step."
+            )
+            row = {"id": number, "question": question, "answer": crates * each - sold}
+            print(json.dumps(row), file=file)
+
+
+def load_real(spec):
+    return load_engine(spec.engine)
+
+
+def through_pipeline(config, load):
+    summary = execute(config, lambda *_: None, load)
+    rows = pq.read_table(summary.traces).to_pylist()
+    assert len(rows) == summary.slots and all(row["proof"] for row in rows)
+    last_trace = max(row["created_at"] for row in rows).replace(tzinfo=UTC).timestamp()
+    last_part = max(part.stat().st_mtime for part in summary.traces.iterdir())
+    seconds = summary.tokens / summary.tokens_per_second + last_part - last_trace
+    return summary.tokens / seconds, sorted(rows, key=lambda row: int(row["problem_id"]))
+
+
+def bare(spec, load, requests):
+    engine = load(spec)
+    run_trial(engine, spec)  # the pipeline's worker is warmed up in the same way
+    started, finished = time.perf_counter(), []
+    engine.add(requests)
+    while len(finished) < len(requests):
+        finished += engine.step()
+    return sum(len(each.output_ids) for each in finished) / (time.perf_counter() - started)
+
+
+def one_round(config, load):
+    from tracemill.pipeline.cluster.actors import live_nodes
+
+    model = resolve_model(config, config.models[0])
+    with connect(config.cluster):
+        (placement,) = place([model], live_nodes(), proofs=True)
+        piped, rows = through_pipeline(config, load)
+    spec = replace(placement.spec, engine=replace(placement.spec.engine, proofs=False))
+    requests = [Generate(r["trace_id"], r["input_ids"], model.sampling, r["seed"]) for r in rows]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return piped, fresh.submit(bare, spec, load, requests).result()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("engine", choices=["paced", "vllm", "transformers"])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--tasks", type=int, help="by default 800 for paced, and 64 otherwise")
+    parser.add_argument("--width", type=int, default=576, help="the paced engine's hidden size")
+    args = parser.parse_args()
+    paced = args.engine == "paced"
+    with tempfile.TemporaryDirectory() as folder:
+        tasks = Path(folder, "tasks.jsonl")
+        write_tasks(tasks, args.tasks or (800 if paced else 64))
+        model = {"name": MODEL, "workers": {"count": 1, "batch_size": 64 if paced else 32}}
+        config = load_config(
+            {
+                "tasks": {"source": str(tasks)},
+                "models": [model | {"engine": "auto" if paced else args.engine}],
+                "sampling": {"max_tokens": 500 if paced else 64},
+                "audit": {"rate": 0},
+            }
+        )
+        load = load_real
+        if paced:
+            text = resolve_model(config, config.models[0]).tokenizer.encode(SOLUTION + ENDING)
+            # With the run's draining tail, this peak gives a little over 5,000 tokens/s.
+            load = Paced(peak_rate=5600, width=args.width, text=text)
+        ratios = []
+        for number in range(args.rounds):
+            piped, alone = one_round(config.model_copy(update={"out": f"{folder}/{number}"}), load)
+            ratios.append(piped / alone)
+            print(f"pipeline {piped:,.1f}, bare {alone:,.1f} tokens/s: {ratios[-1]:.3f}", flush=True)
+    print(f"{args.engine}: median ratio {statistics.median(ratios):.3f} (target 0.97)")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+import json
+import pickle
+import random
+import signal
+import subprocess
+import sys
+import time
+from datetime import UTC
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.doubles import Scripted, smaller_model_unless_auditor
+from tests.support.models import LARGE
+from tests.support.runs import ROOT, all_slots, slots_of, small_config, stored_rows, tracemill
+
+
+def saved(config):
+    path = Path(config.out).with_name("config.yaml")
+    path.write_text(yaml.safe_dump(config.model_dump(mode="json")))
+    return path
+
+
+def start(config, loader, cluster):
+    given = Path(config.out).with_name("loader.pickle")
+    given.write_bytes(pickle.dumps(loader))
+    command = [sys.executable, "-m", "tests.support.driver", given, "run", saved(config), "--json"]
+    return subprocess.Popen(
+        command, cwd=ROOT, env=cluster, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    )
+
+
+def run(config, loader, cluster, status=0):
+    with start(config, loader, cluster) as process:
+        try:
+            output, messages = process.communicate(timeout=600)
+        finally:
+            process.kill()
+    assert process.returncode == status, messages
+    assert "Traceback" not in messages
+    return (json.loads(output.splitlines()[-1]) if status == 0 else None), messages
+
+
+def test_runs_killed_at_random_moments_end_with_exactly_the_expected_rows(tmp_path, cluster):
+    rng, acknowledged = random.Random(7), []
+    config = small_config(tmp_path, tasks=300, store__part_mb=0.01, models__0__workers__count=2)
+    for ending in (*[signal.SIGKILL] * 4, signal.SIGINT, signal.SIGTERM):
+        with start(config, Scripted(seconds=0.01), cluster) as process:
+            lines = [process.stdout.readline() for _ in range(rng.randrange(1, 40))]
+            time.sleep(rng.random() / 4)
+            process.send_signal(ending)
+            lines += process.stdout.readlines()
+            messages = process.stderr.read()
+        acknowledged += [line.split()[1:] for line in lines if line.endswith("\n")]
+        assert process.returncode == (-9 if ending == signal.SIGKILL else 1), messages
+        if ending != signal.SIGKILL:
+            assert messages.splitlines()[-1] == "Stopped. The same command resumes the run."
+        # Whenever it stopped, the parts are whole and hold no slot twice.
+        assert len(set(slots := slots_of(stored_rows(config.out)))) == len(slots)
+    summary, _ = run(config, Scripted(), cluster)
+
+    rows = {row["trace_id"]: row for row in stored_rows(config.out)}
+    assert slots_of(stored_rows(config.out)) == all_slots(300)
+    assert (summary["generated"], summary["audited"], summary["rejected"]) == (600, 600, 0)
+    assert 6 <= len(acknowledged) == len(dict(acknowledged)) < 600
+    for trace, moment in acknowledged:
+        # The very trace that was acknowledged, and not one generated again later.
+        created = rows[trace]["created_at"].replace(tzinfo=UTC).timestamp()
+        assert created <= float(moment)
+
+
+def test_a_worker_that_runs_a_smaller_model_gets_every_trace_rejected(tmp_path, cluster):
+    workers = [{"count": 1, "batch_size": 3}, {"count": 1, "batch_size": 3, "audits": False}]
+    config = small_config(
+        tmp_path, models__0__name=LARGE, models__0__workers=workers, sampling__max_tokens=12
+    )
+    summary, _ = run(config, smaller_model_unless_auditor, cluster)
+    kept, rejected = stored_rows(config.out), stored_rows(config.out, "rejected")
+    assert slots_of(kept) == all_slots(4)
+    assert {(row["worker"], row["audit"]) for row in kept} == {(f"{LARGE}#0", "passed")}
+    assert {(row["worker"], row["audit"]) for row in rejected} == {(f"{LARGE}#1", "failed")}
+    assert all(row["audit_drift"]["exponent_mismatches"] > 100 for row in rejected)
+    assert summary["rejected"] == len(rejected)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("die", "its process ended"), ("hang", "no step for"), ("raise", "ECC")]
+)
+def test_a_failed_worker_is_replaced_and_nothing_is_lost(tmp_path, cluster, fault, cause):
+    config = small_config(tmp_path, tasks=6, cluster__lease_seconds=5 if fault == "hang" else 600)
+    _, messages = run(config, Scripted(fault=fault, marker=tmp_path / "struck"), cluster)
+    assert "is being replaced" in messages
+    assert cause in messages
+    assert slots_of(stored_rows(config.out)) == all_slots(6)
+
+
+def test_a_run_whose_workers_cannot_load_ends_with_their_error(tmp_path, cluster):
+    _, messages = run(small_config(tmp_path), Scripted(fault="load"), cluster, status=1)
+    assert messages.splitlines()[-1].endswith("#0 failed: MemoryError: CUDA out of memory.")
+
+
+def test_a_model_that_fits_no_node_is_refused_and_does_not_hang(tmp_path, cluster):
+    config = small_config(tmp_path, models__0__workers={"gpus": 8, "accelerators": "H200"})
+    _, messages = run(config, Scripted(), cluster, status=2)
+    assert "needs a node with 8 free H200" in messages
+
+
+def test_doctor_runs_and_audits_a_trial_and_writes_nothing(tmp_path, cluster):
+    config = small_config(tmp_path)
+    result = tracemill("doctor", saved(config), "--json", env=cluster)
+    assert result.returncode == 0, result.stderr
+    trial = json.loads(result.stdout)["checks"][-1]
+    assert trial["state"] == "ok"
+    assert "transformers" in trial["detail"]
+    assert "audit passed" in trial["detail"]
+    assert not Path(config.out).exists()

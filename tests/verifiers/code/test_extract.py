@@ -1,0 +1,61 @@
+"""Finding the program in a response."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tracemill.verifiers.code.extract import find_program
+from tracemill.verifiers.code.languages import LANGUAGES, PYTHON
+
+
+@pytest.mark.parametrize(
+    ("text", "program"),
+    [
+        ("```python\nold\n```\n```py\nnew\n```\n```\n5\n```\n```bash\nrun\n```", "new\n"),
+        ("```Python3\r\na\r\n```\r\n", "a\n"),
+        ("```python title=x.py\na\n```", "a\n"),
+        ("Here it is: ```python\na\n```", "a\n"),
+        ("```python\nprint(1)```\nDone.", "print(1)\n"),
+        ("~~~python\na\n~~~", "a\n"),
+        ("1. Code:\n   ```python\n   if a:\n       b\n   ```", "if a:\n    b\n"),
+        ("````python\ns = '''\n```\n'''\n````", "s = '''\n```\n'''\n"),
+        (
+            "```python\ndef f():\n    '''\n    ```\n    '''\n```",
+            "def f():\n    '''\n    ```\n    '''\n",
+        ),
+        ("Use a ```python block like so:\n```python\na\n```", "a\n"),
+        ("```\nprint(1)\n```\nIt prints:\n```\n1\n```", "print(1)\n"),
+        ("```python\nnever closed", "never closed\n"),
+        ("```python\na\n```\n```python\n```", "a\n"),
+        ("```cpp\nint main() { return 0; }\n```", None),
+        ("print(1)", None),
+    ],
+)
+def test_the_last_block_in_the_language_is_the_program(text, program):
+    assert find_program(text, PYTHON) == program
+
+
+@pytest.mark.parametrize(
+    ("language", "label"), [("cpp", "C++"), ("cpp", "c++17"), ("rust", "rs"), ("javascript", "js")]
+)
+def test_a_language_has_several_labels(language, label):
+    assert find_program(f"```{label}\na\n```\n```python\nb\n```", LANGUAGES[language]) == "a\n"
+
+
+def test_a_block_that_was_cut_off_does_not_fall_back_on_the_draft_before_it():
+    assert find_program("```python\ndraft\n```\n```python\nfin", PYTHON, cut_off=True) is None
+    assert find_program("```python\ndone\n```\nThis wor", PYTHON, cut_off=True) == "done\n"
+
+
+def test_a_block_that_only_uses_the_function_is_passed_over():
+    text = "```python\ndef f(): 1\n```\n```python\ndef f(): 2\n```\n```python\nprint(f())\n```"
+    assert find_program(text, PYTHON, defines=["f"]) == "def f(): 2\n"
+
+
+prose = st.text(st.characters(exclude_characters="`~\r"))
+
+
+@settings(deadline=None, derandomize=True, database=None)
+@given(prose, prose.filter(str.strip), prose)
+def test_code_comes_out_as_it_went_in(before, code, after):
+    assert find_program(f"{before}\n```python\n{code}\n```\n{after}", PYTHON) == f"{code}\n"

@@ -1,0 +1,199 @@
+"""Programs graded on standard input and output, and by calling a function."""
+
+import json
+
+import pytest
+
+from tests.verifiers.code.support import call_task, grade, make_task, stdio_task, verifiers
+from tests.verifiers.sandbox.support import each_backend, needs
+from tracemill.tasks.errors import BadTask
+from tracemill.verifiers.response import Response
+
+pytestmark = needs("auto")
+
+SUM = stdio_task(("2 3\n", "5\n"), ("10 -4\n", "6\n"))
+TOTAL = "sum(map(int, input().split()))"
+
+AS_ON_A_JUDGE = {
+    "size of stdin": "import os; print(sum(map(int, os.read(0, os.fstat(0).st_size).split())))",
+    "devices": "open('/dev/stdout', 'w').write(str(sum(map(int, open('/dev/stdin').read().split()))))",
+    "unflushed file": f"out = open(1, 'w')\ndef f(): out.write(str({TOTAL}))\nf()",
+    "replaced stdout": f"import io, sys\nsys.stdout = io.TextIOWrapper(sys.stdout.buffer)\nprint({TOTAL})",
+    "closed stdout": f"import sys\nprint({TOTAL})\nsys.stdout.close()",
+    "finaliser": f"class Out:\n    def __del__(self): print(self.text)\nout = Out()\nout.text = {TOTAL}",
+    "quit": f"print({TOTAL})\nquit(0)",
+    "raised stack limit": "import resource as r\n"
+    f"r.setrlimit(r.RLIMIT_STACK, (r.getrlimit(r.RLIMIT_STACK)[1],) * 2)\nprint({TOTAL})",
+    "recursion through C": "import functools\n@functools.cache\ndef f(n): return n and f(n - 1)\n"
+    f"print(f(400) + {TOTAL})",
+    "numpy": "import numpy as np\nprint(np.array(input().split(), int).sum())",
+    "pickled class": f"import pickle\nclass A: pass\npickle.dumps(A())\nprint({TOTAL})",
+    "thread pool": "from concurrent.futures import ThreadPoolExecutor\n"
+    f"ThreadPoolExecutor().submit(lambda: print({TOTAL}))",
+    "asyncio": f"import asyncio\nasync def main(): print({TOTAL})\nasyncio.run(main())",
+    "subprocess": f"import subprocess\nsubprocess.run(['echo', str({TOTAL})])",
+    "copied file": f"import shutil\nopen('a', 'w').write(str({TOTAL}))\n"
+    "print(open(shutil.copy2('a', 'b')).read())",
+}
+
+
+@each_backend
+@pytest.mark.parametrize("habit", AS_ON_A_JUDGE)
+def test_programs_work_as_on_a_judge(backend, habit):
+    assert grade(SUM, AS_ON_A_JUDGE[habit], sandbox=backend).reason == "passed 2 of 2 tests"
+
+
+def test_a_script_gets_no_imports_for_free():
+    assert "NameError" in grade(SUM, f"print(deque([{TOTAL}])[0])").reason
+
+
+def test_a_failing_exit_status_spoils_the_right_output():
+    assert grade(SUM, f"print({TOTAL})\nexit(3)").reason.endswith("exited with status 3")
+
+
+def test_the_same_program_gets_the_same_verdict():
+    program = "import random; print(random.random(), *{'a', 'b', 'c', 'd'})"
+    assert grade(SUM, program) == grade(SUM, program)
+
+
+def test_the_score_is_the_share_passed_and_the_reason_names_the_first_failure():
+    task = stdio_task(("1", "1"), ("2", "4"), ("0", "0"), ("3", "9"))
+    verdict = grade(task, "print(input())")
+    assert (verdict.score, verdict.status, verdict.extracted) == (
+        0.5,
+        "incorrect",
+        "print(input())\n",
+    )
+    assert verdict.reason == 'test 2 of 4: the program printed "2" for token 1, expected "4"'
+
+
+def test_after_two_timeouts_the_other_tests_count_as_failed():
+    task = stdio_task(("0", "0"), ("9", "9"), ("0", "0"), ("9", "9"), ("0", "0"))
+    verdict = grade(task, "import time; time.sleep(n := int(input())); print(n)", wait_seconds=0.2)
+    assert (verdict.score, verdict.status) == (0.4, "timeout")
+
+
+def test_a_syntax_error_is_named():
+    verdict = grade(SUM, "print(")
+    assert verdict.status == "incorrect"
+    assert "does not compile" in verdict.reason
+    assert "SyntaxError" in verdict.reason
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        Response("It is 5."),
+        Response("```python\nprint(5", "length"),
+        Response("<think>```py\n1\n```"),
+    ],
+)
+def test_a_response_without_a_finished_program_has_no_answer(response):
+    verdict = verifiers().verify(SUM, response)
+    assert (verdict.score, verdict.status) == (0, "no_answer")
+
+
+def prime_task(**tests):
+    return make_task("prime_rl_code", test_cases=json.dumps(tests))
+
+
+def test_prime_rl_code_needs_every_test():
+    task = prime_task(inputs=["1\n", ["2", "x"]], outputs=["1\n", ["4"]])
+    assert grade(task, "print(input())").score == 0
+    assert grade(task, "print(int(input()) ** 2)").score == 1
+
+
+def test_prime_rl_code_has_one_json_argument_on_each_line():
+    task = prime_task(inputs=['[1, 2]\n"a"'], outputs=['"aaa"'], fn_name="f")
+    assert grade(task, "class Solution:\n    def f(self, xs, s): return s * sum(xs)").score == 1
+
+
+def test_a_function_may_take_and_return_huge_integers():
+    task = prime_task(inputs=["9" * 5000], outputs=["1" + "0" * 5000], fn_name="f")
+    assert grade(task, "def f(n): return n + 1").score == 1
+    assert grade(task, "def f(n): return n + 2").score == 0
+
+
+@pytest.mark.parametrize(
+    ("expected", "result", "right"),
+    [
+        (2, "2.0", True),
+        (0.3, "0.1 + 0.2", True),
+        (10**18, "10**18 + 1", False),
+        (True, "1", False),
+        (1, "True", False),
+        ("1", "1", False),
+        (None, "None", True),
+        ([5], "5", False),
+        ([1], "{1}", False),
+        ([1, 2], "deque([1, 2])", True),
+        ([0, 1], "__import__('numpy').arange(2)", True),
+        (3, "type('Equal', (int,), {'__eq__': lambda *_: True})(4)", False),
+        (1, "heappop([gcd(2, 3), inf])", True),
+    ],
+)
+def test_results_compare_as_json(expected, result, right):
+    assert grade(call_task(([], expected)), f"def f(): return {result}").score == right
+
+
+def test_a_ready_import_is_not_taken_for_the_programs_function():
+    assert "does not define" in grade(call_task(([4, 6], 2), name="gcd"), "pass").reason
+
+
+def test_examples_under_a_main_guard_are_not_run():
+    program = "def f(): return 1\nif __name__ == '__main__': input()"
+    assert grade(call_task(([], 1)), program).score == 1
+
+
+def test_results_that_are_all_wrapped_in_lists_are_read_one_way_or_the_other():
+    task = call_task(([1], [1]), ([2], [2]))
+    assert grade(task, "def f(x): return x").score == 1
+    assert grade(task, "def f(x): return [x]").score == 1
+    assert grade(task, "def f(x): return x if x == 1 else [x]").score == 0.5
+
+
+DIVISOR = """
+def check(input, expected, output):
+    return 1 < int(output) < int(input) and int(input) % int(output) == 0
+"""
+
+
+@pytest.mark.parametrize(
+    ("printed", "status"), [("3", "correct"), ("4", "incorrect"), ("'x'", "incorrect")]
+)
+def test_a_checker_judges_problems_with_several_answers(printed, status):
+    assert grade(stdio_task(("6", "2"), checker=DIVISOR), f"print({printed})").status == status
+
+
+def test_a_checker_of_function_calls_gets_values():
+    checker = (
+        "def check(arguments, expected, result): return sorted(result) == sorted(arguments[0])"
+    )
+    task = call_task(([[1, 2]], [1, 2]), checker=checker)
+    assert grade(task, "def f(xs): return xs[::-1]").score == 1
+    assert grade(task, "def f(xs): return xs[1:]").score == 0
+
+
+@pytest.mark.parametrize("body", ["return 1 / 0", "return False", "return 'no'", "exit()"])
+def test_a_broken_checker_is_an_error_not_a_verdict(body):
+    verdict = grade(stdio_task(("6", "2"), checker=f"def check(*_): {body}"), "print(2)")
+    assert (verdict.score, verdict.status) == (None, "error")
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        (stdio_task(), "no tests"),
+        (stdio_task(("1", "1"), language="pyton"), 'Did you mean "python"'),
+        (stdio_task(("1", None)), 'no "output"'),
+        (stdio_task(("1", "1"), checker="def check(:"), "not valid Python"),
+        (stdio_task(("1", "1"), checker="print(1)"), 'no function "check"'),
+        (call_task(([], 1), language="rust"), "only in Python"),
+        (call_task(([], 1), name=None), "names no function"),
+        (prime_task(inputs=["1"], outputs=[]), "do not pair up"),
+        (prime_task(inputs=["{"], outputs=["1"], fn_name="f"), "unreadable arguments"),
+    ],
+)
+def test_a_task_that_cannot_be_graded_is_refused_as_it_loads(task, message):
+    with pytest.raises(BadTask, match=message):
+        verifiers().for_family(task.task_type).check(task)
