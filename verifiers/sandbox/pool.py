@@ -12,11 +12,13 @@ from dataclasses import replace
 
 from tracemill.verifiers.sandbox.backends import Backend
 from tracemill.verifiers.sandbox.inside.wire import TICK_SECONDS
-from tracemill.verifiers.sandbox.job import Job, Outcome, SandboxLost
+from tracemill.verifiers.sandbox.job import Job, Limits, Outcome, SandboxLost
 from tracemill.verifiers.sandbox.sandbox import SILENCE_SECONDS, Profile, Sandbox
 
 # How long a linked job has to end by itself once its partner has.
 _GRACE_TICKS = 2
+# A job can want a CPU for ever and use almost none, so even queueing has an end.
+_WORST_SLOWDOWN = 100
 
 _lock = threading.Lock()
 _idle: defaultdict[tuple[Backend, Profile], list[Sandbox]] = defaultdict(list)
@@ -27,7 +29,7 @@ def run(backend: Backend, profile: Profile, job: Job) -> Outcome:
     """Runs a job to its end. Raises SandboxLost if it or its sandbox is killed."""
     with _borrow(backend, profile) as sandbox:
         sandbox.submit(job)
-        return _follow([sandbox], job.limits.wait_seconds)[0]
+        return _follow([sandbox], job.limits)[0]
 
 
 def run_linked(
@@ -39,7 +41,7 @@ def run_linked(
         with one_end, other_end:
             first.submit(served, one_end)
             second.submit(leader, other_end)
-        outcomes = _follow([first, second], served.limits.wait_seconds)
+        outcomes = _follow([first, second], served.limits)
         return outcomes[0], outcomes[1]
 
 
@@ -52,7 +54,7 @@ def close_idle() -> None:
         _discard(sandbox)
 
 
-def _follow(sandboxes: list[Sandbox], wait_seconds: float) -> list[Outcome]:
+def _follow(sandboxes: list[Sandbox], limits: Limits) -> list[Outcome]:
     """Wall time counts only while no job wants a CPU, so that load cannot run out the clock."""
     running = {sandbox.channel.fileno(): sandbox for sandbox in sandboxes}
     events = select.poll()
@@ -61,7 +63,8 @@ def _follow(sandboxes: list[Sandbox], wait_seconds: float) -> list[Outcome]:
     outcomes: dict[Sandbox, Outcome] = {}
     waiting: set[Sandbox] = set()
     too_slow: set[Sandbox] = set()
-    waited, ticks_alone = 0.0, 0
+    waited, elapsed, ticks_alone = 0.0, 0.0, 0
+    longest = limits.wait_seconds + _WORST_SLOWDOWN * limits.cpu_seconds
     while running:
         if not (ready := events.poll(SILENCE_SECONDS * 1000)):
             raise SandboxLost("the sandbox stopped answering")
@@ -75,12 +78,13 @@ def _follow(sandboxes: list[Sandbox], wait_seconds: float) -> list[Outcome]:
                 del running[descriptor]
                 continue
             (waiting.add if report == "waiting" else waiting.discard)(sandbox)
+            elapsed += TICK_SECONDS / len(running)
             if waiting.issuperset(running.values()):
                 waited += TICK_SECONDS / len(running)
             ticks_alone += sandboxes[-1] in outcomes
             if ticks_alone >= _GRACE_TICKS:
                 sandbox.stop()
-            elif waited > wait_seconds:
+            elif waited > limits.wait_seconds or elapsed > longest:
                 # One at a time, so that a leader lives to say what it was waiting for.
                 slowest = next(iter(running.values()))
                 too_slow.add(slowest)

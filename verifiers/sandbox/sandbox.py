@@ -25,6 +25,8 @@ SILENCE_SECONDS = 120
 
 _INSIDE = Path(__file__).resolve().parent / "inside"
 _STDERR_BYTES = 4096
+# What a person or a memory watchdog ends a process with. A crash has signals of its own.
+_KILLS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,7 @@ class Sandbox:
         size = os.lseek(stdout, 0, os.SEEK_END)
         if size > self._limits.file_bytes or code == -signal.SIGXFSZ:
             ending, size = "output", 0
-        if ending == "exited" and code == -signal.SIGKILL:
+        if ending == "exited" and -code in _KILLS:
             raise SandboxLost("the program was killed")
         output = os.pread(stdout, size, 0) if size else b""
         outcome = Outcome(ending, code, output, _ends(stderr), cpu_seconds, self._limits)

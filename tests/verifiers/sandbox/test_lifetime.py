@@ -51,13 +51,21 @@ def chain_to(pid: int) -> list[int]:
     return [above for above in descendants(os.getpid()) if pid in descendants(above)] + [pid]
 
 
-@pytest.mark.parametrize("victim", [-1, -2, -3], ids=["program", "fork server", "supervisor"])
-def test_a_kill_from_outside_is_retried(backend, victim, scratch_parent):
+@pytest.mark.parametrize(
+    ("victim", "kill"),
+    [
+        pytest.param(-1, signal.SIGKILL, id="program"),
+        pytest.param(-1, signal.SIGTERM, id="program, politely"),
+        pytest.param(-2, signal.SIGKILL, id="fork server"),
+        pytest.param(-3, signal.SIGKILL, id="supervisor"),
+    ],
+)
+def test_a_kill_from_outside_is_retried(backend, victim, kill, scratch_parent):
     program = f"{take_name('victim')}\nimport time\ntime.sleep(0.7)\nprint(7)"
     with ThreadPoolExecutor(1) as threads:
         verdict = threads.submit(grade, ECHO, program, sandbox=backend)
         chain = chain_to(eventually(lambda: named("victim"))[0])
-        os.kill(chain[victim], signal.SIGKILL)
+        os.kill(chain[victim], kill)
         assert verdict.result().status == "correct"
     eventually(lambda: not any(map(process_name, chain)))
     assert list(scratch_parent.iterdir()) == []

@@ -5,6 +5,8 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.verifiers.sandbox.support import each_backend, eventually, named, printed, run, take_name
 from tracemill.verifiers.sandbox import pool
 from tracemill.verifiers.sandbox.inside import processes
@@ -39,6 +41,16 @@ def test_cpu_time_counts_children_that_nobody_waits_for(backend):
 def test_sleeping_is_limited(backend):
     outcome = run(backend, "import time; time.sleep(60)", wait_seconds=0.2)
     assert (outcome.ending, outcome.timed_out) == ("wait", True)
+
+
+def test_waiting_in_vfork_is_not_taken_for_waiting_on_the_disk(backend):
+    source = "import ctypes\nlibc = ctypes.CDLL(None)\nif not libc.vfork(): libc.sleep(20)"
+    assert run(backend, source, wait_seconds=0.2).ending == "wait"
+
+
+def test_wall_time_ends_even_for_a_program_that_always_wants_a_cpu(backend, monkeypatch):
+    monkeypatch.setattr(pool, "_WORST_SLOWDOWN", 0.01)
+    assert run(backend, "import time\n" + SPIN.format(9), wait_seconds=0.2).ending == "wait"
 
 
 def test_time_spent_queueing_for_a_cpu_is_not_held_against_a_program(backend):
@@ -100,6 +112,18 @@ def test_memory_that_processes_share_is_counted_once(backend):
         time.sleep(0.3)
     """
     assert run(backend, source, memory_mb=150).ok
+
+
+def test_shared_memory_counts_after_it_is_out_of_sight(backend):
+    source = """
+        import mmap
+        for _ in range(3):
+            print((hidden := mmap.mmap(-1, 40 << 20)).write(b'x'), flush=True)
+            hidden.madvise(mmap.MADV_DONTNEED)
+    """
+    outcome = run(backend, source, memory_mb=100)
+    assert outcome.stdout.split() == [b"1", b"1"]
+    assert "Cannot allocate" in outcome.stderr
 
 
 def test_a_large_thread_stack_is_not_memory_in_use(backend):
@@ -183,6 +207,21 @@ def test_deleted_files_that_are_still_open_count(backend):
         files = [tempfile.TemporaryFile() for _ in range(9)]
         for file in files:
             file.write(b'x' * (1 << 20))
+        time.sleep(9)
+    """
+    assert run(backend, source, output_mb=1).ending == "scratch"
+
+
+def test_deleted_files_that_only_a_socket_holds_count(backend):
+    if backend != "bubblewrap":
+        pytest.skip("only bubblewrap gives the scratch folder a file system of its own")
+    source = """
+        import socket, tempfile, time
+        ends = socket.socketpair()
+        for _ in range(9):
+            with tempfile.TemporaryFile() as file:
+                file.write(b'x' * (1 << 20))
+                socket.send_fds(ends[0], [b'x'], [file.fileno()])
         time.sleep(9)
     """
     assert run(backend, source, output_mb=1).ending == "scratch"

@@ -65,6 +65,8 @@ def test_a_call_of_another_architecture_kills(machine):
         ("clone", (17,), ASK),
         ("clone", (0x10000000 | 17,), ERRNO | errno.EPERM),
         ("kill", (1, 9), ASK),
+        ("mmap", (0, 4096, 3, 0x22), ALLOW),
+        ("mmap", (0, 4096, 3, 0x21), ASK),
         ("socketpair", (1, 1 | 0x80000), ALLOW),
         ("socketpair", (1, 2), ERRNO | errno.EPERM),
         ("fcntl", (0, 8 | 1 << 32), ERRNO | errno.EINVAL),

@@ -35,16 +35,21 @@ def kill_descendants(root: int) -> None:
             os.kill(pid, signal.SIGKILL)
 
 
-def usage(threads: list[str], pid: int) -> Usage:
+def usage(threads: list[str], pid: int, vforkers: set[int]) -> Usage:
+    """A thread that waits for the disk counts as runnable. One in `vforkers` only looks like it."""
     process = _stat(f"/proc/{pid}")
     if not process:
         return Usage(0.0, 0, False)
     # Threads share their memory, but a first thread that has ended shows none.
-    living = [fields for thread in threads if (fields := _stat(thread))]
+    living = {int(Path(thread).name): fields for thread in threads if (fields := _stat(thread))}
+    pages = max((int(fields[21]) for fields in living.values()), default=0)
     return Usage(
         (int(process[11]) + int(process[12])) / os.sysconf("SC_CLK_TCK"),
-        max((int(fields[21]) for fields in living), default=0) * os.sysconf("SC_PAGE_SIZE"),
-        any(fields[0] in (b"R", b"D") for fields in living),
+        pages * os.sysconf("SC_PAGE_SIZE"),
+        any(
+            fields[0] == b"R" or (fields[0] == b"D" and thread not in vforkers)
+            for thread, fields in living.items()
+        ),
     )
 
 

@@ -27,6 +27,14 @@ def exceeds(folder: str, limit: int) -> bool:
     return limit < 0
 
 
+def own_disk_bytes(folder: str) -> int:
+    """Everything on a file system that is the folder's alone, files without a name included."""
+    if not os.path.ismount(folder):
+        return 0
+    disk = os.statvfs(folder)
+    return (disk.f_blocks - disk.f_bfree) * disk.f_frsize
+
+
 def empty(folder: str) -> None:
     """Moves nested folders to the top before removing them, so that no depth is too great."""
     top = Path(folder)

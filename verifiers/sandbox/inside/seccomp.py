@@ -14,6 +14,7 @@ from .kernel import PR_SET_DUMPABLE, PR_SET_PDEATHSIG
 from .syscalls import ALLOWED, GUARDED, IGNORED, numbers
 
 CLONE_THREAD = 0x10000
+CLONE_VFORK = 0x4000
 
 _AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _LOAD, _AND, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x54, 0x15, 0x06
@@ -24,6 +25,7 @@ _RECEIVE_REQUEST, _SEND_ANSWER, _CARRY_ON = 0xC0502100, 0xC0182101, 1
 # New namespaces, and CLONE_PARENT, which would make a program the fork server's sibling.
 _FORBIDDEN_CLONE_FLAGS = 0x7E020000 | 0x8000
 _THREAD_NAME_OPTIONS = (15, 16)
+_MAP_SHARED = 1
 # Duplicates, flags and locks. Left out is F_SETOWN, which sends signals to any process.
 _FCNTL_COMMANDS = (*range(8), 1030)
 
@@ -54,6 +56,7 @@ def _guards() -> dict[str, Code]:
     return {
         "open": _when(1, sly_truncations, refuse, open_mask) + allow,
         "openat": _when(2, sly_truncations, refuse, open_mask) + allow,
+        "mmap": _when(3, (_MAP_SHARED,), ask, _MAP_SHARED) + allow,
         "fcntl": _when(1, _FCNTL_COMMANDS, allow) + _give(_ERRNO | errno.EINVAL),
         "ioctl": _when(1, ioctls, allow) + _give(_ERRNO | errno.ENOTTY),
         "prctl": _when(0, _THREAD_NAME_OPTIONS, allow)
@@ -93,12 +96,16 @@ def _op(operation: int, operand: int, if_true: int = 0, if_false: int = 0) -> by
 
 
 class Request(NamedTuple):
-    """A call that waits for the supervisor. `argument` is its first: clone flags, or a pid."""
+    """A call that waits for the supervisor.
+
+    `argument` is its first: clone flags, or a pid. `length` is its second, for a mapping.
+    """
 
     id: int
     pid: int
     call: str
     argument: int
+    length: int
 
 
 class Listener:
@@ -115,8 +122,8 @@ class Listener:
             fcntl.ioctl(self.descriptor, _RECEIVE_REQUEST, buffer)
         except (FileNotFoundError, InterruptedError):
             return None
-        request_id, pid, number, argument = struct.unpack_from("=QI4xi12xi", buffer)
-        return Request(request_id, pid, self._names[number], argument)
+        request_id, pid, number, argument, length = struct.unpack_from("=QI4xi12xi4xQ", buffer)
+        return Request(request_id, pid, self._names[number], argument, length)
 
     def answer(self, request: Request, error: int = 0) -> None:
         """Lets the call go ahead, or fails it with `error`."""

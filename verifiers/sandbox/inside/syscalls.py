@@ -74,7 +74,6 @@ ALLOWED: Table = {
     "getpeername": (52, 205),
     "getsockopt": (55, 209),
     "brk": (12, 214),
-    "mmap": (9, 222),
     "munmap": (11, 215),
     "mremap": (25, 216),
     "mprotect": (10, 226),
@@ -154,6 +153,7 @@ IGNORED: Table = {
 GUARDED: Table = {
     "open": (2, None),
     "openat": (257, 56),
+    "mmap": (9, 222),
     "fcntl": (72, 25),
     "ioctl": (16, 29),
     "prctl": (157, 167),

@@ -5,7 +5,7 @@ import resource
 from typing import NamedTuple
 
 from . import processes, scratch
-from .seccomp import CLONE_THREAD, Request
+from .seccomp import CLONE_THREAD, CLONE_VFORK, Request
 
 # A process that lives between two looks is never measured, so there may be only so many.
 _MAX_FORKS = 1000
@@ -44,6 +44,8 @@ class Watch:
         self._cpu: dict[int, float] = {}
         self._forks = 0
         self._threads_at_most = 1
+        self._vforkers: set[int] = set()
+        self._shared_bytes = 0
 
     def end(self, ending: str) -> None:
         self.ending = self.ending or ending
@@ -53,6 +55,16 @@ class Watch:
         """0 to let a call go ahead, or the error to fail it with."""
         if request.call in ("kill", "tgkill"):
             return 0 if request.argument in processes.descendants(self._server) else errno.EPERM
+        return self._admit_mapping(request) if request.call == "mmap" else self._admit_task(request)
+
+    def _admit_mapping(self, request: Request) -> int:
+        """Shared pages outlast their mapping, where no look finds them, so they count as made."""
+        if self._shared_bytes + request.length > self._limits.memory_bytes:
+            return errno.ENOMEM
+        self._shared_bytes += request.length
+        return 0
+
+    def _admit_task(self, request: Request) -> int:
         if self._threads_at_most >= self._limits.processes:
             self._threads_at_most = sum(map(len, processes.descendants(self._server).values()))
         is_fork = request.call != "clone" or not request.argument & CLONE_THREAD
@@ -61,12 +73,14 @@ class Watch:
             return errno.EAGAIN
         self._threads_at_most += 1
         self._forks += is_fork
+        if request.call == "vfork" or (request.call == "clone" and request.argument & CLONE_VFORK):
+            self._vforkers.add(request.pid)
         return 0
 
     def look(self) -> bool:
         """Ends the job if it is over a limit. Returns whether it is using a CPU, or wants one."""
         family = processes.descendants(self._server)
-        usages = {pid: processes.usage(threads, pid) for pid, threads in family.items()}
+        usages = {pid: processes.usage(family[pid], pid, self._vforkers) for pid in family}
         cpu_before = sum(self._cpu.values())
         for pid, usage in usages.items():
             self._cpu[pid] = max(self._cpu.get(pid, 0.0), usage.cpu_seconds)
@@ -82,6 +96,8 @@ class Watch:
         cpu = sum(self._cpu.values())
         if ending := self.ending or self.breach(cpu, memory, sum(deleted.values())):
             self.end(ending)
+        elif scratch.own_disk_bytes(self._folder) > self._limits.scratch_bytes:
+            self.end("scratch")
         return cpu > cpu_before or any(usage.runnable for usage in usages.values())
 
     def breach(self, cpu_seconds: float, memory_bytes: int, deleted_bytes: int = 0) -> str | None:
