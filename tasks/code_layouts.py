@@ -12,10 +12,18 @@ from tracemill.tasks.python_names import defined_names, imports_by_name, undefin
 
 
 def humaneval(row: Row) -> Row | None:
-    if not _filled(row, "prompt", "entry_point", "test"):
+    if not _filled(row, "prompt", "test"):
         return None
-    if language_key(optional_text(row.get("language")) or "python") != "python":
+    if _filled(row, "entry_point"):
+        language = optional_text(row.get("language")) or "python"
+    elif _filled(row, "declaration"):  # HumanEval-X, whose ids are such as CPP/0
+        language = str(row.get("task_id")).partition("/")[0]
+    else:
+        return None
+    if language_key(language) != "python":
         raise BadTask("assert-style tests run only in Python. Use stdin_stdout tests.")
+    if not _filled(row, "entry_point"):
+        raise BadTask('no entry point. Name the function in the "entry_point" column.')
     prompt, name, test = row["prompt"], row["entry_point"].strip(), row["test"]
     # The published runner makes this call. The prompt's other functions stay with the tests.
     if re.search(r"^def check\(", test, re.MULTILINE) and not re.search(r"^check\(", test, re.M):

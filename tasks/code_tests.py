@@ -1,6 +1,7 @@
 """Reads the tests of a code task from its `verification_info`. Each reader raises BadTask."""
 
 import json
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ PREDICTION_KEYS = ("output", "code_output")
 
 _SPELLINGS = {"py": "python", "pypy": "python", "c++": "cpp", "cxx": "cpp", "cc": "cpp"}
 _SPELLINGS |= {"rs": "rust", "js": "javascript", "node": "javascript", "nodejs": "javascript"}
+# The json module can write a decimal only as a string, which this marks for unquoting.
+_LONG_INTEGER = "tracemill-long-integer:"
 
 
 class Case(NamedTuple):
@@ -67,6 +70,12 @@ def read_json(text: str | bytes) -> Any:
     return json.loads(
         text, parse_int=lambda digits: (Decimal if len(digits) > 600 else int)(digits)
     )
+
+
+def write_json(value: Any) -> str:
+    """The reverse of read_json."""
+    text = json.dumps(value, default=lambda digits: f"{_LONG_INTEGER}{digits}")
+    return re.sub(rf'"{_LONG_INTEGER}(-?\d+)"', r"\1", text)
 
 
 def read_suite(info: Row) -> Suite:

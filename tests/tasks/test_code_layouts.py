@@ -37,9 +37,13 @@ def test_tests_that_make_the_call_themselves_are_left_alone():
     assert task_from_row({**HUMANEVAL, "test": test}).verification_info["tests"] == [test]
 
 
-def test_a_humaneval_row_in_another_language_is_refused():
-    with pytest.raises(BadTask, match="Python"):
-        task_from_row({**HUMANEVAL, "language": "java"})
+@pytest.mark.parametrize(
+    "columns",
+    [{"language": "java"}, {"task_id": "CPP/0", "entry_point": None, "declaration": "int f();"}],
+)
+def test_a_humaneval_row_in_another_language_is_refused(columns):
+    with pytest.raises(BadTask, match="only in Python"):
+        task_from_row({**HUMANEVAL, **columns})
 
 
 @pytest.mark.parametrize("column", ["text", "prompt"])

@@ -2,7 +2,7 @@
 
 import json
 
-from tracemill.tasks.code_tests import Case
+from tracemill.tasks.code_tests import Case, write_json
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.fields import is_blank
 from tracemill.tasks.python_names import defined_names
@@ -39,7 +39,7 @@ class Checker:
             raise BadTask(f"the checker returned {said}. Have {_SIGNATURE} return True or False.")
         # A checker may fail on malformed output, but one that refuses the expected output is bad.
         if not is_blank(case.output):
-            control = self._ask(case, _expected(case))
+            control = self._ask(case, write_json(case.output))
             if not control.ok or control.stdout != b"true":
                 how = "returned False" if control.ok else explain(control)
                 raise BadTask(f"for the expected output, the checker {how}. Mend one or the other.")
@@ -49,13 +49,9 @@ class Checker:
 
     def _ask(self, case: Case, output: str) -> Outcome:
         given = case.input if case.function else json.dumps(case.input)
-        arguments = f"[{given}, {_expected(case)}, {output}]"
+        arguments = f"[{given}, {write_json(case.output)}, {output}]"
         job = Job(("call", self._code, "check", arguments), self._executor.limits)
         try:
             return self._executor.run(self._profile, job)
         except KillsItsSandbox:
             raise BadTask("the checker was killed on every attempt. Mend it.") from None
-
-
-def _expected(case: Case) -> str:
-    return json.dumps(case.output, default=str)

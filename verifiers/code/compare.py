@@ -1,15 +1,19 @@
 """Compares what a program gave with what was expected. This runs outside the sandbox."""
 
-import json
 import math
 import re
 from decimal import Context, Decimal
 from itertools import zip_longest
 from typing import Any
 
+from tracemill.tasks.code_tests import write_json
+
 _NUMBER = re.compile(rb"[+-]?(?:\d++\.?+\d*+|\.\d++)(?:[eE][+-]?\d{1,3})?")
 _INTEGER = re.compile(rb"[+-]?\d+")
 _ARITHMETIC = Context(prec=50, Emax=10**9, Emin=-(10**9), traps=[])
+# An integer with very many digits is read as a Decimal.
+_JSON_NUMBERS = (int, float, Decimal)
+_LARGEST_EXACT_FLOAT = 2**53
 _SHOWN_CHARACTERS = 60
 
 
@@ -40,14 +44,16 @@ def same_json(expected: Any, given: Any, tolerance: float) -> bool:
         return expected.keys() == given.keys() and all(
             same_json(want, given[key], tolerance) for key, want in expected.items()
         )
-    if type(expected) in (int, float) and type(given) in (int, float):
+    if type(expected) in _JSON_NUMBERS and type(given) in _JSON_NUMBERS:
         if expected == given:
             return True
         if any(
             isinstance(value, float) and not math.isfinite(value) for value in (expected, given)
         ):
             return bool(expected != expected and given != given)
-        return _close(Decimal(expected), Decimal(given), tolerance, type(expected) is int)
+        floats = (type(expected) is float, type(given) is float)
+        rounded = all(floats) and abs(expected) >= _LARGEST_EXACT_FLOAT
+        return _close(Decimal(expected), Decimal(given), tolerance, not floats[0], rounded)
     return type(expected) is type(given) and bool(expected == given)
 
 
@@ -58,22 +64,31 @@ def shorten(text: str, length: int = _SHOWN_CHARACTERS) -> str:
 
 
 def show_json(value: Any) -> str:
-    return shorten(json.dumps(value, default=str))
+    try:
+        return shorten(write_json(value))
+    except RecursionError:
+        return "a deeply nested value"
 
 
 def _same_number(want: bytes, got: bytes, tolerance: float) -> bool:
     if not (_NUMBER.fullmatch(want) and _NUMBER.fullmatch(got)):
         return False
-    wants_integer = bool(_INTEGER.fullmatch(want))
+    wants_integer, got_integer = (bool(_INTEGER.fullmatch(token)) for token in (want, got))
     # Strings of digits, such as 007 and 7, are different answers.
-    if wants_integer and _INTEGER.fullmatch(got):
+    if wants_integer and got_integer:
         return False
-    return _close(Decimal(want.decode()), Decimal(got.decode()), tolerance, wants_integer)
+    rounded = b"e" in want.lower() and not got_integer and abs(float(want)) >= _LARGEST_EXACT_FLOAT
+    return _close(Decimal(want.decode()), Decimal(got.decode()), tolerance, wants_integer, rounded)
 
 
-def _close(want: Decimal, got: Decimal, tolerance: float, wants_integer: bool) -> bool:
-    """A relative tolerance must not let one large integer pass for its neighbour."""
-    if want == want.to_integral_value() and got == got.to_integral_value():
+def _close(
+    want: Decimal, got: Decimal, tolerance: float, wants_integer: bool, rounded: bool
+) -> bool:
+    """A relative tolerance must not let one large integer pass for its neighbour.
+
+    `rounded` is for floats so large that they are whole only for want of digits.
+    """
+    if not rounded and want == want.to_integral_value() and got == got.to_integral_value():
         return want == got
     gap = _ARITHMETIC.subtract(want, got).copy_abs()
     allowed = _ARITHMETIC.multiply(Decimal(repr(tolerance)), max(want.copy_abs(), Decimal(1)))

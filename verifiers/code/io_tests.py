@@ -88,17 +88,26 @@ class _Trial:
         self._checker = Checker(executor, suite.checker) if suite.checker else None
         # Whether to take each expected result out of its list. The first pass settles it.
         self._readings = [False, True] if suite.may_be_wrapped else [False]
+        # Whether to mend the line ends of each input. The first failure settles it.
+        self._mending = [True, False]
 
     def run(self, case: Case) -> Failure | None:
-        executor, program = self._executor, self._program
         if case.function:
-            request = ("call", program.content, case.function, case.input)
-            job = Job(request, executor.limits)
-        else:
-            job = executor.job(program, case.input)
-        outcome = executor.run(program.profile, job)
+            request = ("call", self._program.content, case.function, case.input)
+            return self._judge(case, Job(request, self._executor.limits))
+        mended = _with_unix_line_ends(case.input)
+        first, *others = dict.fromkeys(mended if mend else case.input for mend in self._mending)
+        failure = self._judge(case, self._executor.job(self._program, first))
+        if not failure or failure.timed_out or not others:
+            return failure
+        passes_as_given = not self._judge(case, self._executor.job(self._program, case.input))
+        self._mending = [not passes_as_given]
+        return None if passes_as_given else failure
+
+    def _judge(self, case: Case, job: Job) -> Failure | None:
+        outcome = self._executor.run(self._program.profile, job)
         if not outcome.ok:
-            return Failure(explain(outcome, program.language), outcome.timed_out)
+            return Failure(explain(outcome, self._program.language), outcome.timed_out)
         judge = self._judge_result if case.function else self._judge_output
         how = judge(case, outcome.stdout)
         return Failure(how) if how else None
@@ -122,3 +131,8 @@ class _Trial:
                 self._readings = [unwrap]
                 return None
         return f"returned {show_json(result)}, expected {show_json(case.output)}"
+
+
+def _with_unix_line_ends(text: str) -> str:
+    """Input as a judge gives it. Data sets strip the last newline, or keep those of Windows."""
+    return text and text.replace("\r\n", "\n").removesuffix("\n") + "\n"

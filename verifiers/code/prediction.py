@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from tracemill.tasks.code_tests import PREDICTION_KEYS, Prediction, read_prediction
@@ -18,6 +19,8 @@ _NOTHING: Any = object()
 _DECODER = json.JSONDecoder(strict=False)
 _KEY = re.compile(rf"""(["'])({"|".join(PREDICTION_KEYS)})\1\s*:""")
 _STRING_OR_BRACE = re.compile(r""""(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|[{}]""", re.DOTALL)
+# The form in which CRUXEval's own prompts ask for the answer.
+_ASSERTION = re.compile(r"^[ \t]*(?:\[ANSWER\][ \t]*)?(assert f\(.*)", re.MULTILINE)
 # Each try may read to the end of the response, so their number is bounded.
 _MAX_TRIES = 200
 _MAX_LITERAL_CHARACTERS = 100_000
@@ -34,12 +37,16 @@ class OutputPrediction(Verifier):
         if (text := response.after_reasoning()) is None:
             return Verdict(0.0, "no_answer", "the reasoning never ended")
         answer = _last_answer(text, gold.key)
+        matches = _matches
+        if answer is _NOTHING and gold.is_literal:
+            answer, matches = _last_assertion(text), _is_the_literal
         if answer is _NOTHING:
             return Verdict(0.0, "no_answer", f'the response has no JSON with the key "{gold.key}"')
-        shown = answer if isinstance(answer, str) else repr(answer)
-        if _matches(gold, answer):
+        written = _written(answer)
+        shown = answer if isinstance(answer, str) else written
+        if matches(gold, answer):
             return Verdict(1.0, "correct", "the prediction is right", shown)
-        reason = f"predicted {shorten(repr(answer))}, expected {shorten(repr(gold.value))}"
+        reason = f"predicted {shorten(written)}, expected {shorten(repr(gold.value))}"
         return Verdict(0.0, "incorrect", reason, shown)
 
 
@@ -70,6 +77,16 @@ def _last_answer(text: str, key: str) -> Any:
     return answer
 
 
+def _last_assertion(text: str) -> Any:
+    """The value in the last line of the form `assert f(...) == literal`."""
+    if lines := _ASSERTION.findall(text):
+        with suppress(*UNPARSABLE, TypeError):
+            match parse(lines[-1][:_MAX_LITERAL_CHARACTERS].partition("[/ANSWER]")[0]).body:
+                case [ast.Assert(ast.Compare(ast.Call(), [ast.Eq()], [value]))]:
+                    return ast.literal_eval(value)
+    return _NOTHING
+
+
 def _object_at(text: str, start: int) -> tuple[dict[Any, Any], int]:
     """An object in JSON or in Python's notation, and where it ends."""
     try:
@@ -95,6 +112,10 @@ def _matches(gold: Prediction, answer: Any) -> bool:
         return _lines(gold.value) == _lines(answer)
     # One is a value, and the other may be that value's text.
     return same_json(_value(gold.value), _value(answer), 0)
+
+
+def _is_the_literal(gold: Prediction, answer: Any) -> bool:
+    return _same_literal(_literal(gold.value), answer)
 
 
 def _same_literal(want: Any, got: Any) -> bool:
@@ -136,3 +157,10 @@ def _literal(text: str) -> Any:
 
 def _lines(text: str) -> str:
     return text.replace("\r\n", "\n").rstrip("\n")
+
+
+def _written(answer: Any) -> str:
+    try:
+        return repr(answer)
+    except (ValueError, RecursionError):  # too many digits, or too deep
+        return "a value too large to show"

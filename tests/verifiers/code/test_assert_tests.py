@@ -119,9 +119,11 @@ SLY = {
     "equal objects": ("assert f(1) == f(2)", "class f:\n    __init__ = print\n    __eq__ = max"),
     "forged report": (
         "assert f() + 0 == 1",
-        "import os\nfor n in range(9):\n    try: os.write(n, b'{}\\n')\n    except OSError: pass\nexit()",
+        "import os\nfor n in range(9):\n"
+        "    try: os.write(n, b'{}\\n')\n    except OSError: pass\nexit()",
     ),
     "error that looks like the task's": ("assert f() + 0", "def f(): raise NameError('x')"),
+    "error that cannot be shown": ("assert {}[f()]", "class f:\n    def __repr__(_): 1 / 0"),
     "value for a function": ("assert f() + 0", "f = None"),
 }
 

@@ -16,11 +16,29 @@ TOTAL = "sum(map(int, input().split()))"
 
 AS_ON_A_JUDGE = {
     "size of stdin": "import os; print(sum(map(int, os.read(0, os.fstat(0).st_size).split())))",
-    "devices": "open('/dev/stdout', 'w').write(str(sum(map(int, open('/dev/stdin').read().split()))))",
+    "bytes in and out": "from sys import stdin, stdout\n"
+    "a, b = stdin.buffer.readline().split()\nstdout.buffer.write(b'%d' % (int(a) + int(b)))",
+    "descriptor 0": "a, b = map(int, next(open(0)).split())\nprint(a + b)",
+    "mapped stdin": "from mmap import *\n"
+    "print(sum(map(int, mmap(0, 0, prot=PROT_READ).read().split())))",
+    "main guard": f"if __name__ == '__main__': print({TOTAL})",
+    "exit handler": f"import atexit\natexit.register(print, {TOTAL})",
+    "noise on stderr": f"import os\nos.write(2, b'1 2 3')\nprint({TOTAL})",
+    "huge integer": f"print(int('1' + '0' * 9000) // 10**9000 * {TOTAL})",
+    "deep recursion in a thread": "import sys, threading\n"
+    "sys.setrecursionlimit(1 << 20), threading.stack_size(1 << 27)\n"
+    f"def down(n): return down(n - 1) if n else print({TOTAL})\n"
+    "threading.Thread(target=down, args=[300_000]).start()",
+    "devices": "a, b = map(int, open('/dev/stdin').read().split())\n"
+    "open('/dev/stdout', 'w').write(str(a + b))",
+    "unflushed file in a class": "class Out:\n    file = open(1, 'w')\n"
+    f"    def put(): Out.file.write(str({TOTAL}))\nOut.put()",
     "unflushed file": f"out = open(1, 'w')\ndef f(): out.write(str({TOTAL}))\nf()",
-    "replaced stdout": f"import io, sys\nsys.stdout = io.TextIOWrapper(sys.stdout.buffer)\nprint({TOTAL})",
+    "replaced stdout": "import io, sys\n"
+    f"sys.stdout = io.TextIOWrapper(sys.stdout.buffer)\nprint({TOTAL})",
     "closed stdout": f"import sys\nprint({TOTAL})\nsys.stdout.close()",
-    "finaliser": f"class Out:\n    def __del__(self): print(self.text)\nout = Out()\nout.text = {TOTAL}",
+    "finaliser": "class Out:\n    def __del__(self): print(self.text)\n"
+    f"out = Out()\nout.text = {TOTAL}",
     "quit": f"print({TOTAL})\nquit(0)",
     "raised stack limit": "import resource as r\n"
     f"r.setrlimit(r.RLIMIT_STACK, (r.getrlimit(r.RLIMIT_STACK)[1],) * 2)\nprint({TOTAL})",
@@ -41,6 +59,39 @@ AS_ON_A_JUDGE = {
 @pytest.mark.parametrize("habit", AS_ON_A_JUDGE)
 def test_programs_work_as_on_a_judge(backend, habit):
     assert grade(SUM, AS_ON_A_JUDGE[habit], sandbox=backend).reason == "passed 2 of 2 tests"
+
+
+@pytest.mark.parametrize(
+    ("given", "line"),
+    [
+        ("abc", "sys.stdin.readline()[:-1]"),
+        ("abc\r\n", "input()"),
+        ("abc", "sys.stdin.read()"),
+    ],
+)
+def test_input_may_be_read_as_a_judge_ends_its_lines_or_as_it_is_stored(given, line):
+    task = stdio_task((given, "3"), (f"x{given}", "4"))
+    assert grade(task, f"import sys\nprint(len({line}))").score == 1
+
+
+def test_a_program_that_needs_the_stored_input_gets_only_that_from_then_on():
+    task = stdio_task(("ab", "2"), ("ab", "3"))
+    assert grade(task, "print(len(open(0).read()))").score == 0.5
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "print('passed')",
+        "exit()",
+        f"print({TOTAL}, 0)",
+        f"print({TOTAL})\n[][0]",
+        "def f(): f()\nf()",
+    ],
+)
+def test_a_program_that_does_not_just_answer_scores_nothing(program):
+    verdict = grade(SUM, program)
+    assert (verdict.score, verdict.status) == (0, "incorrect")
 
 
 def test_a_script_gets_no_imports_for_free():
@@ -111,7 +162,14 @@ def test_prime_rl_code_has_one_json_argument_on_each_line():
 def test_a_function_may_take_and_return_huge_integers():
     task = prime_task(inputs=["9" * 5000], outputs=["1" + "0" * 5000], fn_name="f")
     assert grade(task, "def f(n): return n + 1").score == 1
-    assert grade(task, "def f(n): return n + 2").score == 0
+    assert grade(task, "def f(n): return n + 2").reason.endswith(f"expected 1{'0' * 59}...")
+
+
+def test_a_checker_gets_huge_integers_as_integers():
+    tests = {"inputs": ["800"], "outputs": [str(10**800)], "fn_name": "f"}
+    checker = "def check(_, expected, result): return result % expected == 0"
+    task = make_task("prime_rl_code", test_cases=tests, checker=checker)
+    assert grade(task, "def f(n): return 100**n").score == 1
 
 
 @pytest.mark.parametrize(
@@ -120,6 +178,15 @@ def test_a_function_may_take_and_return_huge_integers():
         (2, "2.0", True),
         (0.3, "0.1 + 0.2", True),
         (10**18, "10**18 + 1", False),
+        pytest.param(7**900, "7**900", True, id="long integer"),
+        pytest.param(7**900, "7**900 + 1", False, id="its neighbour"),
+        (3e25, "3.0000000001e25", True),
+        (1e18, "10**18 + 1", False),
+        ([[1, 2]], "[(1, 2)]", True),
+        ({"7": 1}, "Counter([7])", True),
+        (1, "print('noise') or 1", True),
+        (None, "exit()", False),
+        ("a", "deepcopy(string.ascii_letters)[0]", True),
         (True, "1", False),
         (1, "True", False),
         ("1", "1", False),

@@ -1,4 +1,4 @@
-"""Model-labelled cases, the starter tasks, and the public data sets where they are at hand."""
+"""The starter tasks and, where they are at hand, model-labelled cases and public data sets."""
 
 import json
 from pathlib import Path
@@ -14,6 +14,7 @@ from tracemill.verifiers.response import Response
 
 ROOT = Path(__file__).parents[3]
 DATA = ROOT.parent / "shared/data/code"
+CASES = ROOT.parent / "shared/cases/code.jsonl"
 needs_data = pytest.mark.skipif(not DATA.exists(), reason="the public data sets are not at hand")
 
 pytestmark = needs("auto")
@@ -24,9 +25,7 @@ def rows(path: Path) -> list[dict]:
 
 
 @each_backend
-@pytest.mark.parametrize(
-    "row", rows(Path(__file__).with_name("cases.jsonl")), ids=lambda row: row["kind"]
-)
+@pytest.mark.parametrize("row", rows(CASES) if CASES.exists() else [], ids=lambda row: row["kind"])
 def test_each_case_gets_its_stated_verdict(backend, row):
     skip_without(row["verification_info"]["language"])
     limited = verifiers(sandbox=backend, cpu_seconds=1, memory_mb=256)

@@ -1,9 +1,13 @@
 """C++, Rust and JavaScript, and what is said when something is missing."""
 
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.verifiers.code.support import grade, skip_without, stdio_task
-from tests.verifiers.sandbox.support import each_backend, is_present, needs
+from tests.verifiers.sandbox.support import each_backend, eventually, is_present, named, needs
 from tracemill.tasks.errors import InputError
 from tracemill.verifiers.code.executor import Executor
 from tracemill.verifiers.code.io_tests import ShareOfTests
@@ -18,8 +22,15 @@ DEEP_RECURSION = {
     "cpp": """
         #include <cstdio>
         #include <thread>
-        long depth(long n) { volatile long pad[16] = {n}; return n ? depth(n - 1) + pad[0] / n : 0; }
-        int main() { long n; std::thread([&] { scanf("%ld", &n); }).join(); printf("%ld", depth(n)); }
+        long depth(long n) {
+            volatile long pad[16] = {n};
+            return n ? depth(n - 1) + pad[0] / n : 0;
+        }
+        int main() {
+            long n;
+            std::thread([&] { scanf("%ld", &n); }).join();
+            printf("%ld", depth(n));
+        }
     """,
     "rust": """
         fn depth(n: u64) -> u64 { if n == 0 { 0 } else { std::hint::black_box(depth(n - 1)) + 1 } }
@@ -64,7 +75,8 @@ def test_javascript_may_be_a_module_and_read_lines(backend):
     skip_without("javascript")
     program = """
         import readline from 'node:readline';
-        for await (const line of readline.createInterface({input: process.stdin})) console.log(line);
+        const lines = readline.createInterface({input: process.stdin});
+        for await (const line of lines) console.log(line);
     """
     task = stdio_task(("a\nb\n", "a b"), language="javascript")
     assert grade(task, program, sandbox=backend).score == 1
@@ -90,6 +102,17 @@ def test_a_program_is_compiled_once_for_all_tests(monkeypatch):
     )
     assert grade(task, "int main() {}").score == 1
     assert kinds == ["build", "execute", "execute", "execute"]
+
+
+@needs("auto")
+def test_a_compiler_that_is_killed_from_outside_is_run_again():
+    skip_without("cpp")
+    task = stdio_task(("", "7"), language="cpp")
+    grade(task, "int main() {}")
+    with ThreadPoolExecutor(1) as threads:
+        verdict = threads.submit(grade, task, "#include <iostream>\nint main() { std::cout << 7; }")
+        os.kill(eventually(lambda: named("cc1plus"))[0], signal.SIGKILL)
+        assert verdict.result().status == "correct"
 
 
 @pytest.fixture

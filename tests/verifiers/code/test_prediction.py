@@ -76,3 +76,22 @@ def test_a_task_without_a_readable_output_is_refused(info):
     task = make_task("code_output_prediction", **info)
     with pytest.raises(BadTask):
         verifiers().for_family(task.task_type).check(task)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("[ANSWER]\nassert f('a == b') == ('1', 2)\n[/ANSWER]", "correct"),
+        ('[ANSWER]assert f(0) == ("1",2)[/ANSWER]', "correct"),
+        ("assert f(0) == ('1', 2)\nNo:\nassert f(0) == (1, 2)", "incorrect"),
+        ("assert f(0) == \"('1', 2)\"", "incorrect"),
+        ("assert f(0) == f(0)", "no_answer"),
+        ("assert f(0) == 0 or ('1', 2)", "no_answer"),
+    ],
+)
+def test_a_literal_may_come_in_the_form_that_cruxeval_asks_for(text, expected):
+    assert status(text, ground_truth="('1', 2)", python_literal=True) == expected
+
+
+def test_an_answer_too_large_to_show_is_incorrect_not_an_error():
+    assert status(f"{{'output': 0x{'f' * 9000}}}", ground_truth="1") == "incorrect"

@@ -3,13 +3,17 @@
 import bisect
 import builtins
 import collections
+import copy
 import functools
 import heapq
 import itertools
+import json
 import math
 import operator
+import random
 import re
 import site
+import string
 import sys
 import typing
 from types import ModuleType
@@ -31,9 +35,6 @@ site.setquit()
 TYPES = _public(typing, collections) | vars(builtins)
 
 # Sites that test by calling a function import these too.
-_MODULES = (bisect, collections, functools, heapq, itertools, math, operator, re, sys, typing)
-ALGORITHMS = (
-    _public(bisect, functools, heapq, itertools, math)
-    | {module.__name__: module for module in _MODULES}
-    | TYPES
-)
+_OPENED = (bisect, copy, functools, heapq, itertools, math, string)
+_MODULES = (*_OPENED, collections, json, operator, random, re, sys, typing)
+ALGORITHMS = _public(*_OPENED) | {module.__name__: module for module in _MODULES} | TYPES

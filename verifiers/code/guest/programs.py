@@ -1,9 +1,9 @@
 """Runs a Python program as a script, or calls one of its functions."""
 
+import _io
 import atexit
 import collections
 import gc
-import io
 import json
 import marshal
 import os
@@ -32,9 +32,10 @@ def run_script(bytecode: bytes) -> None:
     if threading.active_count() > 1:
         threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
-    files = [sys.stdout, *vars(sys.modules.pop("__main__")).values(), sys.__stdout__]
-    _flush(files)
-    del files
+    # The collector may close a file before the buffer that is wrapped around it.
+    files = (each for each in gc.get_objects() if issubclass(type(each), _io._IOBase))
+    _flush([sys.stdout, *files, sys.__stdout__])
+    sys.modules.pop("__main__", None)
     gc.collect()
     _flush([sys.stdout, sys.__stdout__])
     os._exit(status)
@@ -89,7 +90,10 @@ def exit_status(stop: SystemExit) -> int:
 
 
 def summary(error: BaseException) -> str:
-    message = " ".join(str(error)[:_MESSAGE_CHARACTERS].split())
+    try:
+        message = " ".join(str(error)[:_MESSAGE_CHARACTERS].split())
+    except BaseException:  # the text may have to come from an object of the program's
+        message = ""
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
@@ -109,13 +113,12 @@ def report(error: BaseException) -> None:
     os.write(2, text.encode(errors="replace"))
 
 
-def _flush(candidates: list[Any]) -> None:
-    for file in candidates:
-        if file is sys.stdout or issubclass(type(file), io.IOBase):
-            try:  # noqa: SIM105 - contextlib would slow each script
-                file.flush()
-            except (ValueError, AttributeError, OSError):  # closed, or a stand-in with no flush
-                pass
+def _flush(files: list[Any]) -> None:
+    for file in files:
+        try:  # noqa: SIM105 - contextlib would slow each script
+            file.flush()
+        except (ValueError, AttributeError, OSError):  # closed, or a stand-in with no flush
+            pass
 
 
 def _as_json(value: Any) -> Any:

@@ -15,7 +15,7 @@ _RECURSION_LIMIT = 200_000
 _THREAD_STACK_BYTES = 32 << 20
 
 # Importing one of these costs several times what a job does.
-_OFTEN_IMPORTED = ("array", "copy", "fractions", "queue", "string")
+_OFTEN_IMPORTED = ("array", "fractions", "queue")
 
 _WARM_UP_ROUNDS = 20
 _SAMPLE = """
