@@ -115,7 +115,9 @@ def main():
         for number in range(args.rounds):
             piped, alone = one_round(config.model_copy(update={"out": f"{folder}/{number}"}), load)
             ratios.append(piped / alone)
-            print(f"pipeline {piped:,.1f}, bare {alone:,.1f} tokens/s: {ratios[-1]:.3f}", flush=True)
+            print(
+                f"pipeline {piped:,.1f}, bare {alone:,.1f} tokens/s: {ratios[-1]:.3f}", flush=True
+            )
     print(f"{args.engine}: median ratio {statistics.median(ratios):.3f} (target 0.97)")
 
 

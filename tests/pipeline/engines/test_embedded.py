@@ -46,9 +46,9 @@ def assert_as_plain_transformers(folder, requests, results):
 
 def test_requests_that_join_and_leave_a_batch_match_a_plain_pass(engine):
     requests = [
-        ask("short", "What is 7 + 5?"),
+        ask("short", "Hi"),
         ask("story", "Tell a long story about a mill.", max_tokens=70),
-        ask("long prompt", "Count: " + "one two three " * 200, max_tokens=5),
+        ask("long prompt", "Tell a long story about a mill. " * 70, max_tokens=5),
         ask("late", "Tell a long story about a mill.", max_tokens=33, seed=2),
     ]
     results = complete(engine, requests)

@@ -17,7 +17,7 @@ from tracemill.pipeline.proofs.toploc import build_proof
 pytestmark = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
 
 # The cache holds all four prompts, and not their traces as well.
-CRAMPED = {"block_size": 32, "num_gpu_blocks_override": 9, "max_num_batched_tokens": 48}
+CRAMPED = {"block_size": 32, "num_gpu_blocks_override": 7, "max_num_batched_tokens": 48}
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def requests():
         ask("nucleus", story, 2**62 + 1, max_tokens=50),
         ask("top-k", story, 2**40 + 2, max_tokens=33, temperature=1, top_k=20),
         ask("whole", story, 3, max_tokens=32, temperature=0.8, top_p=1),
-        ask("stops", "What is 7 + 5?", 4, temperature=0, max_tokens=40),
+        ask("stops", "Hi", 4, temperature=0, max_tokens=40),
     ]
 
 
