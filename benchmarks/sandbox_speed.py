@@ -15,6 +15,7 @@ import tempfile
 import time
 import venv
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -141,6 +142,11 @@ def compare(title: str, rows: list[Row], runners: dict[str, Runner], rounds: int
         print(line, flush=True)
 
 
+def in_second_process(task: Task) -> Task:
+    """Tests that have a setup are never compared in the caller."""
+    return replace(task, verification_info={**task.verification_info, "setup": "pass"})
+
+
 def suits_every_runner(row: Row) -> bool:
     """Swapped streams have no descriptors, and are not there for threads or exit handlers."""
     words = ("fileno", "os.", "open(", "thread", "atexit", "__future__")
@@ -171,6 +177,9 @@ def main() -> None:
 
     rows = [{**row, "task": as_task(row)} for row in read_rows(arguments.folder, "HumanEval")]
     compare("HumanEval", rows * arguments.passes, runners, arguments.rounds)
+    rows = [{**row, "task": in_second_process(row["task"])} for row in rows]
+    title = "HumanEval, with even literal tests in a second process"
+    compare(title, rows * arguments.passes, runners, arguments.rounds)
 
     # The first that pass token for token in under a second: slow ones time only themselves.
     contest: list[Row] = []
