@@ -40,13 +40,18 @@ _ANSWERS = {
     "long period": r"0.\overline{" + "123456789" * 2_200 + "}",
     "long name": "xz" * 9_000,
     "long number": "9" * MEGABYTES,
+    "many huge powers": "+".join(f"{n}^{{9^{{9999}}}}" for n in range(2, 150)),
+    "many parts": "(a) 1 " * 490,
+    "many solutions": "x=1,y=2," * 240,
+    "many transposes": "(1," * 200 + "2" + ")^T" * 200,
     "long sum": "1+" * (MEGABYTES // 2) + "1",
 }
 _MARKS = r"\boxed{ \boxed{1} \boxed \boxed{1}\boxed{2} { } ( $ $1 \( \[ \ 9 1, 1. .1 - * x ² ﷺ"
 _FLOODS = (
     *_MARKS.split(),
     *("<answer>", "</think>", "<think>", "#### ", "the answer is ", "answer: 1\n", "1 ", " ", "\n"),
-    *("or ", "is 1 and ", "a. ", "(A) ", "111 ", "<<"),
+    *("or ", "is 1 and ", "a. ", "(A) ", "111 ", "<<", "if ", "let ", "no, ", "not \\boxed{1}"),
+    *("(about ", "divided ", "\\quad", "If 1+", "(mod ", "十"),
 )
 
 

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from tracemill.verifiers.math.budget import Budget
+from tracemill.verifiers.math.stance import DOUBT, RETRACTION
 
 MAX_BOXES = 128
 
@@ -11,17 +12,16 @@ _COMMANDS = ("\\boxed", "\\fbox", "\\framebox", "\x08oxed")
 _OPENING = re.compile(r"\s{0,9}(?:(\{)|(-?[\d.]{1,99}|\w\b))")
 _BRACE = re.compile(r"\\[{}\\]|[{}]")
 
-RETRACTION = re.compile(
-    r"\b(?:wrong|mistaken?|incorrect|an error|oops|miscalculat\w+|correction|corrected"
-    r"|not (?:right|correct)|scratch that|wait|actually)\b|(?:^|[.!]\s)no[,.]",
-    re.IGNORECASE,
+_CONCLUSION = re.compile(
+    r"(?:\n|\. ).*\b(?:therefore|thus|hence|finally|so|step \d+)\b", re.IGNORECASE | re.DOTALL
 )
-DOUBT = re.compile(
-    r"\b(?:or|maybe|perhaps|possibly|either|alternative(?:ly)?|otherwise|might|could|if|unless"
-    r"|also|another|depending|not sure)\b",
-    re.IGNORECASE,
+_PLACEHOLDER = re.compile(
+    r"(?:\\text\{)?[<\[]?(?:(?:your|the|final)[ _]){0,2}answer(?: here)?[>\]]?\}?", re.IGNORECASE
 )
-_CONCLUSION = re.compile(r"\n.*\b(?:therefore|thus|hence|finally|so)\b", re.IGNORECASE | re.DOTALL)
+_NAME = re.compile(r"(?:\A|[$(\[,]|\n|[a-z,] )\s?([a-zA-Z]) ?= ?\$?\Z")
+_GUESS = re.compile(r"\b(?:maybe|perhaps|possibly|might|could be|guess)\b")
+_NEXT_CASE = re.compile(r"\b(?:case \d|(?:second|other) (?:case|root|solution))", re.IGNORECASE)
+_NEXT_PART = re.compile(r"(?:\A|\n)[\s*#]*+(?:Part )?\(?(?:[b-h]|ii|iii)\)")
 _INSTRUCTION = re.compile(r"\b(?:in|within|inside|using|into)(?: a| the)?[\s$\\(`]*\Z")
 _MINUS = re.compile(r"[$=(] ?-\Z")
 _SENTENCE_END = re.compile(r"[.!?]\s")
@@ -50,7 +50,7 @@ def last_boxes(text: str, budget: Budget) -> list[Box]:
             continue
         box = _box_at(text, start, after, budget)
         echo = not box.content and _INSTRUCTION.search(text[max(start - 20, 0) : start])
-        if not echo:
+        if not echo and not _PLACEHOLDER.fullmatch(box.content or ""):
             boxes.append(box)
     return boxes
 
@@ -82,13 +82,25 @@ def standing_boxes(text: str, boxes: list[Box]) -> tuple[list[Box], list[Box]]:
         gap = text[max(boxes[index - 1].end, boxes[index].start - 1_000) : boxes[index].start]
         opening = lead_in(gap)
         doubted = DOUBT.search(opening)
-        if not doubted and RETRACTION.search(gap):
+        follows = _concludes(gap) and _may_be_a_step(text, boxes[index - 1], boxes[index])
+        if not doubted and RETRACTION.search(gap) and not _NEXT_PART.search(gap):
             standing = concluding = index
             rank = 0
-        elif not doubted and (_rank(opening) > rank or (not rank and _concludes(gap))):
+        elif not doubted and (_rank(opening) > rank or (not rank and follows)):
             concluding = index
         rank = max(rank, _rank(opening))
     return boxes[standing:], boxes[concluding:]
+
+
+def with_names(text: str, boxes: list[Box]) -> list[str]:
+    """`y = 2` and `x = 1` from "y = \\boxed{2}, x = \\boxed{1}"; none unless each has its name."""
+    named = []
+    for box in boxes:
+        name = _NAME.search(text[max(box.start - 12, 0) : box.start])
+        if name is None:
+            return []
+        named.append(f"{name[1]} = {box.content}")
+    return list(dict.fromkeys(named))
 
 
 def lead_in(before: str) -> str:
@@ -96,8 +108,17 @@ def lead_in(before: str) -> str:
     return _SENTENCE_END.split(before[-200:])[-1].lower()
 
 
+def _may_be_a_step(text: str, earlier: Box, later: Box) -> bool:
+    """A guess is no step, nor is another number for the same letter."""
+    if _GUESS.search(lead_in(text[max(earlier.start - 60, 0) : earlier.start])):
+        return False
+    letters = {named[0] for named in with_names(text, [earlier, later])}
+    return len(letters) != 1 or (earlier.content or "")[:1].isalpha()
+
+
 def _concludes(gap: str) -> bool:
-    return _CONCLUSION.search(gap[-300:]) is not None and not DOUBT.search(gap)
+    rivalry = DOUBT.search(gap) or _NEXT_CASE.search(gap)
+    return _CONCLUSION.search(gap[-300:]) is not None and not rivalry
 
 
 def _rank(opening: str) -> int:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 from itertools import takewhile
 
-from tracemill.verifiers.math.boxes import DOUBT, RETRACTION
 from tracemill.verifiers.math.budget import OutOfSteps, TooLarge
 from tracemill.verifiers.math.nodes import Node, Relation, Unreadable, is_prose
 from tracemill.verifiers.math.prose import first_clause, formulas, result_of, sentences
+from tracemill.verifiers.math.stance import DOUBT, RETRACTION, concludes_nothing
 from tracemill.verifiers.math.statements import Statement
 from tracemill.verifiers.math.tokens import MAX_CHARACTERS
 
@@ -15,11 +15,21 @@ _CLOSING = 1_500
 _CLOSING_SENTENCES = 3
 
 _CALCULATION = re.compile(r"<<[^<>]{0,80}>>")
-_END_OF_TURN = re.compile(r"<[|｜][^<>]{1,30}[|｜]>|</s>|</?(?:answer|final_answer)>")
-_YES_OR_NO = re.compile(r"\W*+(yes|no|true|false)\b[*]*+[,.!:;]", re.IGNORECASE)
-_COPULA = re.compile(r"\b(?:is|are)\b:?")
+_END_OF_TURN = re.compile(
+    r"<[|｜][^<>]{1,30}[|｜]>|</s>|</?(?:answer|final_answer|solution)>|\[/?ANSWER\]"
+)
+_YES_OR_NO = re.compile(
+    r"\W*+(?:(?:so|thus|hence|therefore),? \**+)?(yes|no|true|false)\b[*]*+[,.!:;]", re.IGNORECASE
+)
+_COPULA = re.compile(r"\b(?:is|are|was|will be)\b:?")
 _BOLD = re.compile(r"\*\*([^*]+)\*\*\.?")
 _LETTER = re.compile(r"\b(?:is|option|choice):? \**(\([A-J]\)|[A-J](?=[*.]*\Z))")
+_CHOSEN = re.compile(
+    r"(?:(?:[Oo]ption|[Cc]hoice) \(?|\()([A-J])\)?\** is (?:the )?(?:correct|right|answer)\b"
+    r"|\b(?:choose|select|pick) (?:option )?\**\(?([A-J])\)?[*.]*\Z"
+)
+_OTHER_LETTER = re.compile(r"\b[A-H]\b")
+_RELATIVE = re.compile(r"\S+ (?:(?:less|more|fewer|greater) than|times (?:the|a|its))\b")
 _SECOND_THOUGHT = re.compile(r"\b(?:yes|true|false|maybe|or|wait|actually)\b|\bno[,.!]", re.I)
 _BULLET = re.compile(r"\A[-*•] +")
 _STEP = re.compile(r"1\.\Z|[\d$\\( ]++[-+*/x][^=]*+=")
@@ -40,14 +50,19 @@ class SentenceReader:
         parts = sentences(tail[-_CLOSING:])
         one_piece = len(parts) < 2 or tail.lstrip("$\\[( \n").startswith("begin")
         if one_piece and len(text) <= MAX_CHARACTERS and self.is_value(tail):
-            return [tail]
+            return [] if concludes_nothing(tail) else [tail]
         if len(tail) > _CLOSING:
             parts = parts[1:]  # it may have lost its beginning
         elif self._wants_words and (verdict := _YES_OR_NO.match(tail)):
             return [] if _SECOND_THOUGHT.search(tail, verdict.end()) else [verdict[1]]
+        if len(letters := {a or b for a, b in _CHOSEN.findall(tail[-_CLOSING:])}) > 1:
+            return [", ".join(sorted(letters))]
         for _ in range(min(len(parts), _CLOSING_SENTENCES)):
             sentence = parts.pop()
-            if value := self.value_in(sentence, loosely=True, announced=False):
+            value = self.value_in(sentence, loosely=True, announced=False)
+            if value and concludes_nothing(sentence):
+                break
+            if value:
                 # A column of bare values is a list, and its last line no conclusion.
                 column = takewhile(self._is_bare, reversed(parts)) if value == sentence else ()
                 return [", ".join([*reversed([*column]), value])]
@@ -83,6 +98,8 @@ class SentenceReader:
         sentence = _END_OF_TURN.sub("", sentence).strip()
         if bold := _BOLD.fullmatch(sentence):
             sentence = bold[1]
+        if announced and not self._wants_words and _RELATIVE.match(sentence):
+            return None
         clause = first_clause(sentence) if announced else sentence
         if self.is_value(clause):
             return clause
@@ -96,6 +113,9 @@ class SentenceReader:
             return predicates[-1].strip() if plain and not announced else clause
         if (letter := _LETTER.search(sentence)) and not DOUBT.search(sentence):
             return sentence[letter.start(1) :]
+        if chosen := _CHOSEN.search(sentence):
+            alone = len(_OTHER_LETTER.findall(sentence)) < 2 and not DOUBT.search(sentence)
+            return chosen[1] or chosen[2] if alone and not _NEGATION.search(sentence) else None
         return next(filter(self.is_value, result_of(sentence, self._prompt)), None)
 
     def is_value(self, text: str) -> bool:

@@ -35,7 +35,14 @@ from tracemill.verifiers.math.nodes import (
 from tracemill.verifiers.math.numerals import read_number
 from tracemill.verifiers.math.question import Question
 from tracemill.verifiers.math.regions import is_region, same_region
-from tracemill.verifiers.math.relations import as_graph, as_interval, same_relation, stated_values
+from tracemill.verifiers.math.relations import (
+    as_graph,
+    as_interval,
+    is_name,
+    names_a_value,
+    same_relation,
+    stated_values,
+)
 from tracemill.verifiers.math.scalars import identical, ranks, same_value, shape
 from tracemill.verifiers.math.words import same_words
 
@@ -45,9 +52,9 @@ _CONTAINERS = (Collection, Bracketed, Matrix, SetOperation)
 class Comparison:
     """The order of the arguments matters throughout: the gold answer comes first."""
 
-    def __init__(self, prompt: str, budget: Budget) -> None:
+    def __init__(self, question: Question, budget: Budget) -> None:
         self._budget = budget
-        self._question = Question(prompt, budget)
+        self._question = question
 
     def same(self, gold: Node, answer: Node) -> bool:
         self._budget.spend(2)
@@ -68,6 +75,8 @@ class Comparison:
 
     def repeats_the_question(self, gold: Node, answer: Node) -> bool:
         """`7 + 5` equals 12, but it does not answer "What is 7 + 5?"."""
+        if isinstance(answer, Relation) and is_region(answer) and gold != answer:
+            return not any(map(is_name, answer.sides)) and answer in self._question.expressions()
         if not isinstance(answer, Apply) or not isinstance(gold, Expr) or _is_fraction(answer):
             return False
         form = shape(answer)
@@ -116,7 +125,10 @@ class Comparison:
             curve = as_graph(answer, gold)
             return curve is not None and same_relation(gold, curve, self.same, self._budget)
         assert isinstance(answer, Relation)
-        return any(self.same(gold, value) for value in self._values(answer))
+        values = self._values(answer)
+        if not values and names_a_value(answer, gold):
+            values = stated_values(answer, True, self.same, self._budget)
+        return any(self.same(gold, value) for value in values)
 
     def _values(self, relation: Relation) -> Sequence[Node]:
         if interval := as_interval(relation):
@@ -214,13 +226,20 @@ def _ratio_terms(node: Node) -> Sequence[Expr]:
 
 
 def _as_decimal(digits: str) -> Fraction | None:
-    return read_number(digits).value if digits.replace(".", "", 1).isdigit() else None
+    unsigned = digits.removeprefix("-")
+    if not unsigned.replace(".", "", 1).isdigit():
+        return None
+    return read_number(unsigned).value * (1 if unsigned == digits else -1)
 
 
 def _with_dummies_of(gold: Expr, answer: Expr) -> Expr:
-    """The counter in a family of angles may be k or n, and an arbitrary constant C or c."""
+    """The counter in a family of angles may be k or n, a constant C or c, and i may be j."""
     wanted, given = variables(gold), variables(answer)
     missing, extra = wanted - given, given - wanted
+    if not wanted and given in ({"j"}, {"I"}) and Symbol("i") not in walk(answer):
+        return (
+            substituted(answer, {extra.pop(): Symbol("i")}) if Symbol("i") in walk(gold) else answer
+        )
     if len(missing) != 1 or len(extra) != 1:
         return answer
     counters = wanted | given == {"k", "n"} and Symbol("pi") in walk(gold)

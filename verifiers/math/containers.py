@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tracemill.verifiers.math.matrices import as_components
 from tracemill.verifiers.math.nodes import (
     Apply,
     Bracketed,
@@ -21,6 +22,7 @@ _RESERVATIONS = vocabulary("yes no true false maybe perhaps if unless but except
 
 def same_container(gold: Node, answer: Node, same: Same) -> bool:
     gold, answer = _unpacked(gold), _unpacked(answer)
+    gold, answer = as_components(gold, answer), as_components(answer, gold)
     match gold, answer:
         case Bracketed(), Bracketed():
             vectors = len(gold.items) > 2 or {gold.brackets, answer.brackets} == {"()", "<>"}
@@ -43,6 +45,8 @@ def same_container(gold: Node, answer: Node, same: Same) -> bool:
             # Two bare numbers are roots, which the interval between them is not.
             is_tuple = len(gold.items) > 2 or _has_distinct_names(gold)
             return is_tuple and _in_order(_coordinates(gold), answer.items, same)
+        case Collection(items, "," | "and" | "set"), Bracketed(listed, "[]") if len(listed) > 2:
+            return _same_collection(Collection(items, ","), Collection(listed, ","), same)
         case Relation(sides, ops), Collection(items, ",") if set(ops) == {"<"}:
             # An order may be given as a list, from the smallest up.
             return len(sides) > 2 and all(map(is_name, sides)) and sides == items
@@ -50,10 +54,16 @@ def same_container(gold: Node, answer: Node, same: Same) -> bool:
             return _same_letters(text, items) or _explains(text, items)
         case _, Collection(items, "or"):  # "1/2 or 0.5" is one answer
             return all(same(gold, item) for item in items)
+        case _, Collection(items, ",") if len(set(items)) == 1:  # a double root
+            return same(gold, items[0])
     return False
 
 
 def _same_collection(gold: Collection, answer: Collection, same: Same) -> bool:
+    if gold.labels or any(label.startswith("(") for label in answer.labels):
+        return answer.joint != "or" and _in_order(gold.items, _by_label(gold, answer), same)
+    if gold.joint == answer.joint == "set" and _inner_sets(gold) != _inner_sets(answer):
+        return False
     if _has_distinct_names(gold) and not any(map(name_of, answer.items)):
         return answer.joint in (",", "and") and _in_order(gold.items, answer.items, same)
     if _has_distinct_names(gold) and (gold.joint == "or") != (answer.joint == "or"):
@@ -64,6 +74,32 @@ def _same_collection(gold: Collection, answer: Collection, same: Same) -> bool:
     return _in_any_order(gold.items, answer.items, same)
 
 
+def _by_label(gold: Collection, answer: Collection) -> Sequence[Node]:
+    """The answer's items in the order of the gold's labels, if both agree. `max` is `maximum`."""
+    wanted, given = ([label[:3] for label in side.labels] for side in (gold, answer))
+    if len(set(wanted)) < len(wanted):
+        wanted, given = list(gold.labels), list(answer.labels)
+    if not wanted or sorted(wanted) != sorted(given) or len(set(given)) < len(given):
+        return answer.items
+    return [answer.items[given.index(label)] for label in wanted]
+
+
+def _inner_sets(collection: Collection) -> int:
+    return sum(isinstance(item, Collection) for item in collection.items)
+
+
+def _solutions(collection: Collection) -> Collection:
+    """`x = 1, y = 2 or x = 3, y = 4` as two points, so that values cannot change partners."""
+    names = [name_of(item) for item in collection.items]
+    size = len(set(names))
+    if None in names or not 1 < size < len(names):
+        return collection
+    groups = [Collection(collection.items[n : n + size], ",") for n in range(0, len(names), size)]
+    if any({*map(name_of, group.items)} != {*names} for group in groups):
+        return collection
+    return Collection(tuple(Bracketed(tuple(_coordinates(group)), "()") for group in groups), ",")
+
+
 def _unpacked(node: Node) -> Node:
     """`(x, y) = (1, 2)` as `x = 1, y = 2`, and the named point `P(1, 2)` as `(1, 2)`."""
     match node:
@@ -72,6 +108,8 @@ def _unpacked(node: Node) -> Node:
         case Relation((Bracketed(names), Bracketed(values)), ("=",)) if len(names) == len(values):
             pairs = zip(names, values, strict=True)
             return Collection(tuple(Relation(pair, ("=",)) for pair in pairs), ",")
+        case Collection():
+            return _solutions(node)
     return node
 
 

@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 
 _ONE = Fraction(1)
 _RECIPROCALS = {"sec": "cos", "csc": "sin", "cot": "tan"}
+_RECIPROCALS |= {f"{name}h": f"{other}h" for name, other in _RECIPROCALS.items()}
 
 
 def precisely(
@@ -95,11 +96,13 @@ def _function(name: str, x: Value, using: Arithmetic) -> Value:
             return using.divide(using.call("sin", x), using.call("cos", x))
         case "cot":
             return using.divide(using.call("cos", x), using.call("sin", x))
-        case "sec" | "csc":
-            return using.divide(_ONE, using.call(_RECIPROCALS[name], x))
-        case "arcsin" | "arccos" | "arctan":
+        case "sec" | "csc" | "sech" | "csch" | "coth":
+            return using.divide(_ONE, _function(_RECIPROCALS[name], x, using))
+        case "cis":
+            return using.call("exp", using.multiply(_constant("i", using), x))
+        case "arcsin" | "arccos" | "arctan" | "arcsinh" | "arccosh" | "arctanh":
             return using.call(f"a{name[3:]}", x)
-        case "arcsec" | "arccsc" | "arccot":
+        case "arcsec" | "arccsc" | "arccot" | "arcsech" | "arccsch" | "arccoth":
             return using.call(f"a{_RECIPROCALS[name[3:]]}", using.divide(_ONE, x))
         case "sinh" | "cosh" | "tanh":  # by way of exp, which records how large the terms are
             up, down = using.call("exp", x), using.call("exp", -x)

@@ -1,21 +1,21 @@
 """Finds the final answer of a response, and every rival to it that the response leaves standing."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from tracemill.verifiers.math.boxes import (
-    DOUBT,
     MAX_BOXES,
-    RETRACTION,
     Box,
     last_boxes,
     lead_in,
     standing_boxes,
+    with_names,
 )
 from tracemill.verifiers.math.budget import Budget
 from tracemill.verifiers.math.closing import SentenceReader
-from tracemill.verifiers.math.prose import formulas, is_denied
+from tracemill.verifiers.math.prose import formulas
+from tracemill.verifiers.math.stance import DOUBT, RETRACTION, is_denied, is_withdrawn
 from tracemill.verifiers.math.statements import Statement, last_statements
 from tracemill.verifiers.response import Response
 
@@ -27,13 +27,14 @@ _OR_AFTER = re.compile(
 )
 _SAME_UNIT = re.compile(r"[\s$\\)]*+([a-z]+),? or (?=\S+ \1\b)")
 _COULD_BE = re.compile(r"\b(?:it|answer) (?:could|might|may) (?:also |instead |well )?be ")
+_SECOND_VALUE = re.compile(
+    r"(?:\b(?:actually|no),|\bactually(?= it)|\bcorrection:|\bI meant?\b)"
+    r"(?: it(?:['’]s| is| should be))? (?=\S+?[.!]?(?:\s*\Z|\n)|\S+[.!] )"
+    r"|[.;,] (?:but )?(?=\S+ (?:is also (?:possible|correct)|is possible too|also works))",
+    re.IGNORECASE,
+)
 _OR_BEFORE = re.compile(
     r",? or (?:maybe |perhaps )?(?:(?:it|the answer) is )?[\s$]*+(?:\\\()?\s*+\Z"
-)
-_WITHDRAWAL = re.compile(
-    r"(?:\A[\s$\\)\]]*+|\b(?:that|this|which)(?: answer)? ?)(?:['’]s|is|was|seems|must be) "
-    r"(?:wrong|incorrect|not (?:right|correct))|\bI made (?:a mistake|an error)",
-    re.IGNORECASE,
 )
 
 
@@ -46,11 +47,13 @@ class Found:
     """`final` holds the answer and its rivals; `standing` also the boxes of earlier parts.
 
     `hedged` says that they are offered as alternatives, as roots may be but coordinates may not.
+    `named` holds the final boxes with the names that stand before them, if all have one.
     """
 
     final: list[str]
     standing: list[str]
     hedged: bool = False
+    named: list[str] = field(default_factory=list)
 
 
 class Extractor:
@@ -82,11 +85,10 @@ class Extractor:
         return Found(final, final, hedged=len(final) > 1)
 
     def _boxed(self, text: str, boxes: list[Box]) -> Found:
+        boxes = _not_denied(text, boxes)
         last = boxes[-1]
         if not last.content:
             raise NoAnswer(f"the last box is {'never closed' if last.content is None else 'empty'}")
-        if is_denied(text[max(last.start - 40, 0) : last.start], bounds=False):
-            raise NoAnswer("the last box is given as what the answer is not")
         standing, final = standing_boxes(text, boxes)
         flooded = len(final) >= MAX_BOXES // 2
         if flooded and text.count(text[last.start : last.end]) < text.count("\\boxed"):
@@ -102,7 +104,8 @@ class Extractor:
             _require_not_withdrawn(text, last.end)
         gaps = (text[a.end : b.start][-60:] for a, b in pairwise(final))
         hedged = offered or any(map(DOUBT.search, gaps))
-        return Found(_contents(final, rivals), _contents(standing, rivals), hedged)
+        named = with_names(text, final) if len(final) > 1 and not rivals else []
+        return Found(_contents(final, rivals), _contents(standing, rivals), hedged, named)
 
     def _beside(self, text: str, start: int, end: int) -> list[str]:
         """The unboxed 3 and 5 of "3 or \\boxed{4}" and "\\boxed{4}, or maybe 5"."""
@@ -115,6 +118,7 @@ class Extractor:
 
     def _offered_after(self, after: str) -> list[str]:
         joint = _OR_AFTER.match(after) or _SAME_UNIT.match(after) or _COULD_BE.search(after)
+        joint = joint or _SECOND_VALUE.search(after)
         if joint is None:
             return []
         rest = after[joint.end() :]
@@ -129,7 +133,8 @@ class Extractor:
             return []
         end = text.find(last.text, last.start) + len(last.text)
         _require_not_withdrawn(text, end)
-        values = [value, *self._offered_after(text[end : end + 200])]
+        after = text[end - last.text.endswith(".") : end + 200]
+        values = [value, *self._offered_after(after)]
         later = last
         for earlier in reversed(statements[:-1]):
             if _supersedes(text, earlier, later):
@@ -138,6 +143,15 @@ class Extractor:
                 values.insert(0, rival)
             later = earlier
         return list(dict.fromkeys(values))
+
+
+def _not_denied(text: str, boxes: list[Box]) -> list[Box]:
+    """Drops the closing boxes that follow a "not", and every box that says the same."""
+    while is_denied(text[max(boxes[-1].start - 40, 0) : boxes[-1].start], bounds=False):
+        boxes = [box for box in boxes if box.content != boxes[-1].content]
+        if not boxes:
+            raise NoAnswer("the last box is given as what the answer is not")
+    return boxes
 
 
 def _supersedes(text: str, earlier: Statement, later: Statement) -> bool:
@@ -152,7 +166,7 @@ def _supersedes(text: str, earlier: Statement, later: Statement) -> bool:
 
 
 def _require_not_withdrawn(text: str, end: int) -> None:
-    if _WITHDRAWAL.search(text[end : end + 200]):
+    if is_withdrawn(text[end : end + 200]):
         raise NoAnswer("the last answer is taken back")
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from tracemill.verifiers.math.tokens import Tokens
+from tracemill.verifiers.math.tokens import Token, Tokens
 from tracemill.verifiers.math.vocabulary import vocabulary
 from tracemill.verifiers.math.words import CHANGES_THE_VALUE, is_word
 
@@ -15,7 +15,8 @@ _ARITHMETIC = vocabulary(r"+ - * / ^ \frac \sqrt")
 
 _PUNCTUATION = vocabulary(r". , ; \square \blacksquare \qed \checkmark")
 _ANOTHER_CHOICE = re.compile(
-    r"\( [A-Ja-e] \)|(?:^|(?:,|\bor|\band|maybe|\() )[A-J](?: [).:,]|$| or)"
+    r"\( [A-Ja-e] \)|(?:^|(?:,|\bor|\band|maybe|\() )[A-J](?: [).:,]|$| or)| [A-J] : "
+    r"|^is (?:wrong|incorrect|not)\b"
 )
 
 
@@ -47,6 +48,24 @@ def without_label(tokens: Tokens, among_others: bool) -> Tokens:
         if token.text == "is" and tokens[index - 1].text.lower() == "answer":
             return tokens[index + 1 + (tokens[index + 1].text == ":") :]
     return tokens
+
+
+def label_of(tokens: Tokens) -> str:
+    """The label of an item in a list: `(a)`, `paolo:`, or nothing."""
+    label = _joined(tokens[: len(tokens) - len(without_label(tokens, among_others=True))]).lower()
+    return label if label.endswith((":", ")")) else ""
+
+
+def with_parts_separated(tokens: Tokens) -> Tokens:
+    """`(a) 3 (b) 4` as `(a) 3, (b) 4`."""
+    if not tokens or tokens[0].text != "(" or not _numbers_a_part(tokens):
+        return tokens
+    separated = list(tokens[:3])
+    for index in range(3, len(tokens)):
+        if tokens[index].spaced and _numbers_a_part(tokens[index : index + 5]):
+            separated.append(Token("mark", ","))
+        separated.append(tokens[index])
+    return separated
 
 
 def _numbers_a_part(tokens: Tokens) -> bool:
@@ -85,7 +104,9 @@ def split_choice(tokens: Tokens) -> tuple[str, Tokens] | None:
         return first.text, tokens[1:]
     if len(tokens) > 3 and tokens[-3].spaced and re.fullmatch(r"\([A-E]\)", _joined(tokens[-3:])):
         value = tokens[:-3]
-        if value[0].kind == "number" and _is_option_value(value) and value[-1].kind == "number":
+        opens = value[0].kind == "number" or value[0].text in (r"\frac", r"\sqrt", "-")
+        closes = value[-1].kind == "number" or value[-1].text == "}"
+        if opens and closes and _is_option_value(value):
             return tokens[-2].text, value
     return None
 

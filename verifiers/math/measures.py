@@ -4,8 +4,17 @@ from dataclasses import replace
 from fractions import Fraction
 
 from tracemill.verifiers.math.budget import Budget
-from tracemill.verifiers.math.nodes import Expr, Number, Quantity, Symbol, in_radians, scaled, walk
-from tracemill.verifiers.math.scalars import same_value
+from tracemill.verifiers.math.nodes import (
+    Expr,
+    Node,
+    Number,
+    Quantity,
+    Symbol,
+    in_radians,
+    scaled,
+    walk,
+)
+from tracemill.verifiers.math.scalars import has_digits, rounds_to, same_value
 from tracemill.verifiers.math.units import conversion
 
 
@@ -14,6 +23,20 @@ def same_measure(gold: Expr | Quantity, answer: Expr | Quantity, budget: Budget)
     return any(
         same_value(left, _to_the_cent(right) if money else right, budget)
         for left, right in _pairings(gold, answer)
+    )
+
+
+def is_rounding(rough: Node, exact: Node, budget: Budget) -> bool:
+    """Whether `rough` is a decimal of two digits or more that only restates `exact`."""
+    if not isinstance(rough, Expr | Quantity) or not isinstance(exact, Expr | Quantity):
+        return False
+    return any(
+        isinstance(decimal, Number)
+        and decimal.last_place is not None
+        and has_digits(decimal, 2)
+        and not isinstance(value, Number)
+        and rounds_to(value, decimal, budget)
+        for value, decimal in _pairings(exact, rough)
     )
 
 

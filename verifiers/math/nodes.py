@@ -66,8 +66,11 @@ class Bracketed:
 
 @dataclass(frozen=True, slots=True)
 class Collection:
+    """`labels` has one for each item, as in `(a) 3, (b) 4` or `Ann: 3, Bo: 4`, or none."""
+
     items: tuple["Node", ...]
     joint: Literal["set", ",", "and", "or"]
+    labels: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

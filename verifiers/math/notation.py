@@ -14,18 +14,20 @@ GREEK = commands(
 )
 ACCENTS = commands("overline hat vec dot ddot tilde mathcal")
 TRIGONOMETRIC = ("sin", "cos", "tan", "cot", "sec", "csc")
-INVERSES = {name: f"arc{name}" for name in TRIGONOMETRIC}
+HYPERBOLIC = ("sinh", "cosh", "tanh", "coth", "sech", "csch")
+INVERSES = {name: f"arc{name}" for name in (*TRIGONOMETRIC, *HYPERBOLIC)}
 
 _NAMES = {
     name: name
     for name in (
         *INVERSES,
         *INVERSES.values(),
-        *vocabulary("sinh cosh tanh exp ln log lg abs floor ceil min max gcd lcm factorial"),
+        *vocabulary("cis exp ln log lg abs floor ceil min max gcd lcm factorial"),
     )
 } | {
     "asin": "arcsin", "acos": "arccos", "atan": "arctan", "tg": "tan", "ctg": "cot",
     "arctg": "arctan", "cosec": "csc", "Abs": "abs", "binomial": "binom", "comb": "binom",
+    "asinh": "arcsinh", "acosh": "arccosh", "atanh": "arctanh",
 }  # fmt: skip
 FUNCTIONS = {f"\\{name}": function for name, function in _NAMES.items()}
 

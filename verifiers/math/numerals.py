@@ -10,9 +10,17 @@ from tracemill.verifiers.math.tokens import Tokens
 
 MAX_EXPONENT = 9_999
 
-_SUBSCRIPTED = re.compile(r"\(?(\d[\dA-Fa-f.]*|[A-F]+\d[\dA-F]*|[A-F]{2,})\)?_\{?(\d\d?)\}?")
-_BASE_NAMED = re.compile(r"([\dA-F]+)\(?(?:in)?base(\d\d?)\)?")
-_PREFIXED = re.compile(r"0(?:b(?P<_2>[01]{2,})|x(?P<_16>[\dA-Fa-f]{2,}))")
+_BASE_NAMES = {
+    "two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "seven": 7, "eight": 8, "nine": 9,
+    "ten": 10, "eleven": 11, "twelve": 12, "sixteen": 16,
+}  # fmt: skip
+_BASE = rf"(\d\d?|{'|'.join(_BASE_NAMES)})"
+_SUBSCRIPTED = re.compile(
+    r"(?:\(|\\overline\{)?(-?\d[\dA-Fa-f.]*|[A-F]+\d[\dA-F]*|[A-F]{2,})[)}]?"
+    rf"_\{{?\(?{_BASE}\)?\}}?"
+)
+_BASE_NAMED = re.compile(rf"([\dA-F]+)\(?(?:in)?base{_BASE}\)?")
+_PREFIXED = re.compile(r"0(?:b(?P<_2>[01]{2,})|o(?P<_8>[0-7]{2,})|x(?P<_16>[\dA-Fa-f]{2,}))")
 _CLOCK = re.compile(r"(\d\d?)(?::([0-5]\d)|(?=[ap]))(am|pm)?")
 
 
@@ -40,7 +48,7 @@ def read_numeral_or_clock(tokens: Tokens) -> Numeral | Clock | None:
         return None
     text = "".join(token.text for token in tokens)
     if match := _SUBSCRIPTED.fullmatch(text) or _BASE_NAMED.fullmatch(text):
-        return _numeral(match[1], int(match[2]))
+        return _numeral(match[1], _BASE_NAMES.get(match[2]) or int(match[2]))
     if (match := _PREFIXED.fullmatch(text)) and match.lastgroup:
         return _numeral(match[match.lastgroup], int(match.lastgroup[1:]))
     if (match := _CLOCK.fullmatch(text.lower())) and int(match[1]) <= (12 if match[3] else 24):

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from tracemill.verifiers.math.boxes import DOUBT
 from tracemill.verifiers.math.spelling import mark_money
+from tracemill.verifiers.math.stance import DOUBT, is_denied
 from tracemill.verifiers.math.words import CHANGES_THE_VALUE
 
 _DELIMITED = (
@@ -27,15 +27,21 @@ _SENTENCE_BREAK = re.compile(
 _ENUMERATOR = re.compile(
     r"\A[\s*#]*+(?:\(?\d\d?[.)]|[-*]) +(?=[*A-Za-z]{2})|\b(?:Step|Case|Part|Problem|Question) \d+"
 )
-_LISTED = re.compile(r" ?(?:(?!so|then|thus)[a-z]{1,12})?(?:,|,? ?(?:and|or|out of))? ?")
+_LISTED = re.compile(
+    r" ?(?:(?!so|then|thus|(?:for|after|during) )[a-z]{1,12})?(?:,|,? ?(?:and|or|out of))? ?"
+)
 _BOLD = re.compile(r"(?<![\w)])\*\*(?! )([^*]{1,200})\*\*")
 _ANNOUNCES = re.compile(
     r"(?:\b(?:is|are|was|were|be|equals?|equal to|gets?|gives?|makes?|total of)|[:=])"
     r"(?: (?:about|approximately|exactly|just|only|then|therefore|thus))?[\s*]*\Z"
 )
-_DENIES = re.compile(
-    r"(?:\b(?:not|never|cannot|nor|(?P<bound>than|least|most|between|over|under|except))|n['’]t)"
-    r"(?: (?:be|equal|to|have|get|exactly|just))*[\s*$\\(\[]*\Z",
+_PURPOSE = re.compile(r"(?<!out )\bto (?:be|make|get) \Z")
+_CALCULATES = re.compile(r"\d ?[-+*/x×÷][^=]*+=")
+_OPERATES = re.compile(
+    r"\b(?:twice|thrice|double|triple|half|times|plus|equation|figure"
+    r"|(?:half|third|quarter|root|square|cube|multiple|factor|divisor|power|log|logarithm|sine"
+    r"|cosine|tangent|reciprocal|inverse|negative|opposite|factorial)s? of"
+    r"|(?:divi[ds]|multipl)\w+(?: \w+){0,2} by)[\s*]*\Z",
     re.IGNORECASE,
 )
 _NEGATIVE = re.compile(r"\b(?:negative|minus) \Z")
@@ -72,12 +78,6 @@ def formulas(text: str) -> list[Span]:
     return spans
 
 
-def is_denied(before: str, bounds: bool = True) -> bool:
-    """Whether the text ends in "not" or, with `bounds`, in "less than" or the like."""
-    match = _DENIES.search(before[-40:])
-    return match is not None and (bounds or not match["bound"])
-
-
 def first_clause(statement: str) -> str:
     """`72` from "72, because 48 + 24 = 72". A clause that adds a doubt is not cut off."""
     match = _CLAUSE.search(statement)
@@ -91,14 +91,17 @@ def first_clause(statement: str) -> str:
 
 def result_of(sentence: str, prompt: str) -> list[str]:
     """The spellings, best first, of the value that a sentence arrives at; none if it is unclear."""
+    stressed = [span.text for span in formulas(" ; ".join(_BOLD.findall(mark_money(sentence))))]
     sentence = _ENUMERATOR.sub("", _BOLD.sub(r"\1", mark_money(sentence)))
     if sentence.endswith("?") or _RESERVATION.search(sentence):
         return []
-    span = _result_span(sentence, _joined(sentence, formulas(sentence)), prompt)
+    span = _result_span(sentence, _joined(sentence, formulas(sentence)), stressed, prompt)
     if span is None:
         return []
     before, after = sentence[: span.start], sentence[span.end :]
-    if is_denied(before) or DOUBT.search(after):
+    if is_denied(before) or _OPERATES.search(before[-40:]) or DOUBT.search(after):
+        return []
+    if before[-1:].isalpha() and span.text[0] == "(":  # print(8)
         return []
     value = ("-" if _NEGATIVE.search(before[-10:]) else "") + _last_side(span.text)
     words = (_FOLLOWING_WORDS.match(after) or [""])[0].split()
@@ -108,7 +111,7 @@ def result_of(sentence: str, prompt: str) -> list[str]:
     return spellings if changed else [*spellings, value]
 
 
-def _result_span(sentence: str, spans: list[Span], prompt: str) -> Span | None:
+def _result_span(sentence: str, spans: list[Span], stressed: list[str], prompt: str) -> Span | None:
     announced = [
         span
         for span in spans
@@ -117,10 +120,16 @@ def _result_span(sentence: str, spans: list[Span], prompt: str) -> Span | None:
     edges = [0, *(edge for span in spans for edge in span[:2]), len(sentence)]
     outside = " ".join(sentence[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True))
     doubts = {doubt.lower() for doubt in DOUBT.findall(outside)}
+    # In "If each is 2, then 3 cost 3 * 2 = 6" the condition is a premise, and no second answer.
+    premise = sentence.startswith("If ") and " if " not in outside
+    if premise and spans and _CALCULATES.search(spans[-1].text):
+        doubts.discard("if")
     if doubts - {"also", "could", "if"} or (doubts and len(announced or spans) > 1):
         return None
-    if announced:
+    if announced and not (len(spans) > 1 and _PURPOSE.search(sentence[: announced[-1].start])):
         return announced[-1]
+    if len(stressed) == 1 and (bold := [span for span in spans if span.text == stressed[0]]):
+        return bold[-1]
     if len(spans) > 1:  # "he has 7 apples after 3 days": the 3 was given
         given = {span.text for span in formulas(mark_money(prompt[-2_000:]))}
         spans = [span for span in spans if span.text not in given]

@@ -9,7 +9,7 @@ from tracemill.verifiers.math.nodes import Expr, Quantity, Unreadable, scaled, v
 from tracemill.verifiers.math.notation import FUNCTIONS, is_compound, is_function
 from tracemill.verifiers.math.tokens import CLOSERS, OPENERS, Token, Tokens
 from tracemill.verifiers.math.units import CURRENCIES, is_unit, is_unit_grammar, unit_from
-from tracemill.verifiers.math.words import CHANGES_THE_VALUE, SCALES, is_word
+from tracemill.verifiers.math.words import SCALES, changes_the_value, is_word
 
 _MAX_TAIL = 24
 _JOINERS = frozenset({"*", "-", ".", "(", ")", "{", "}", "[", "]", "'"})
@@ -39,11 +39,17 @@ def _tail_starts(tokens: Tokens) -> list[int]:
     for index, token in enumerate(tokens):
         if index and not depth and len(tokens) - index <= _MAX_TAIL:
             opens = token.text in ("(", "{", "[") and token.spaced and index + 1 < len(tokens)
-            first = tokens[index + 1] if opens else token
+            first = tokens[index + 1] if opens or _is_article(tokens[index : index + 2]) else token
             if tokens[index - 1].text not in _OPERATORS and _begins_a_tail(first):
                 starts.append(index)
         depth += (token.text in OPENERS) - (token.text in CLOSERS)
     return starts[:3]
+
+
+def _is_article(pair: Tokens) -> bool:
+    """The `a` of "$5 a day", but not of "5 a b"."""
+    spaced = all(token.kind == "letters" and token.spaced for token in pair)
+    return spaced and pair[0].text == "a" and len(pair[-1].text) > 2
 
 
 def _begins_a_tail(token: Token) -> bool:
@@ -51,6 +57,8 @@ def _begins_a_tail(token: Token) -> bool:
         return token.kind == "mark" and (token.text == r"\mu" or is_unit(token.text))
     if is_compound(token.text):
         return False
+    if token.text == "k" and token.upright:  # of the kiloohm
+        return True
     if is_unit(token.text) or token.text in ("st", "nd", "rd", "th", "sq", "cu"):
         return True
     if token.upright:
@@ -73,6 +81,8 @@ def _with_tail(
         currency = []
     unit = unit_from(currency + terms)
     if unit is None:
+        raise Unreadable
+    if terms == [("k", 1)]:
         raise Unreadable
     value = scaled(parse_expression(head, budget), Fraction(scale))
     if not tail and not currency:
@@ -114,7 +124,7 @@ def _looks_like_algebra(head: Tokens, tail: Tokens) -> bool:
 def _terms(tail: Tokens) -> list[tuple[str, int]]:
     terms: list[tuple[str, int]] = []
     rest = list(tail)
-    prose = False
+    prose = bool(tail) and _is_article(tail[:2])
     while rest:
         token = rest.pop(0)
         text = token.text
@@ -122,10 +132,10 @@ def _terms(tail: Tokens) -> list[tuple[str, int]]:
             terms[-1] = (terms[-1][0], _exponent(rest))
         elif text in ("C", "F") and terms and terms[-1][0] in ("°", "degrees", "deg"):
             terms[-1] = (f"°{text}", 1)
-        elif text.lower() in CHANGES_THE_VALUE or (
-            is_function(text) and text not in _FUNCTION_OR_UNIT
-        ):
+        elif _goes_on_calculating(text, rest):
             raise Unreadable
+        elif text == "k" and rest and rest[0].text == r"\Omega":
+            terms.append((text + rest.pop(0).text, 1))
         elif text in ("/", r"\mu") or is_unit(text) or _is_noun(token, prose):
             terms.append((text, 1))
             prose = prose or is_word(text) or is_unit(text)
@@ -134,6 +144,12 @@ def _terms(tail: Tokens) -> list[tuple[str, int]]:
     if terms and terms[-1][0] in ("/", r"\mu"):
         raise Unreadable
     return terms
+
+
+def _goes_on_calculating(word: str, rest: Tokens) -> bool:
+    if word == "times":  # "5 times k", but not "5 times a day"
+        return bool(rest) and len(rest[-1].text) == 1
+    return changes_the_value(word) or (is_function(word) and word not in _FUNCTION_OR_UNIT)
 
 
 def _is_noun(token: Token, after_word: bool) -> bool:

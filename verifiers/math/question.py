@@ -15,6 +15,7 @@ _OPTION = re.compile(
     r"(?:\\(?:text|textbf|mathrm|mathbf) ?\{ ?)?(?:\(([A-J])\)|(?<![^\s${])([A-J])[.:)])"
     r"(?(1)|(?=[\s}$]))(?:[ \\]{0,3}\})?"
 )
+_SCALE = re.compile(r"\b(?:how many|in) (dozen|thousand|million|billion)s?\b", re.IGNORECASE)
 _BASE = re.compile(r"base|binary|octal|hexadecimal|ternary|\d_", re.IGNORECASE)
 
 
@@ -52,6 +53,12 @@ class Question:
     @cached_property
     def mentions_percent(self) -> bool:
         return "%" in self._prompt or "percent" in self._prompt.lower()
+
+    @cached_property
+    def scale(self) -> str | None:
+        """The word that the answer is counted in, as in "how many dozens" or "in millions"."""
+        asked = _SCALE.search(self._prompt[-300:])
+        return asked[1].lower() if asked else None
 
     def asks_for(self, subject: str) -> bool:
         """Whether a formula, as `written` spells it, stands alone in the prompt."""

@@ -5,20 +5,27 @@ from itertools import product
 from typing import Literal
 
 from tracemill.verifiers.math.budget import Budget, TooLarge
+from tracemill.verifiers.math.compound import read_compound
 from tracemill.verifiers.math.domains import split_domains
 from tracemill.verifiers.math.expression import parse_expression
 from tracemill.verifiers.math.framing import (
     is_label,
+    label_of,
     split_choice,
+    with_parts_separated,
     without_label,
     without_punctuation,
 )
+from tracemill.verifiers.math.matrices import (
+    multiple,
+    rows_in_brackets,
+    transposed,
+    without_transpose,
+)
 from tracemill.verifiers.math.nodes import (
-    Apply,
     Bracketed,
     Choice,
     Collection,
-    Expr,
     Malformed,
     Matrix,
     Node,
@@ -31,9 +38,11 @@ from tracemill.verifiers.math.nodes import (
     Words,
     integer,
 )
+from tracemill.verifiers.math.notation import is_function
 from tracemill.verifiers.math.numerals import read_numeral_or_clock
 from tracemill.verifiers.math.quantity import read_quantity
 from tracemill.verifiers.math.tokens import Token, Tokens, is_enclosed, split, tokenize, written
+from tracemill.verifiers.math.vocabulary import vocabulary
 from tracemill.verifiers.math.words import NOTHING, REALS, is_word, read_words
 
 MAX_NESTING = 12
@@ -43,7 +52,8 @@ _SEPARATORS = frozenset({",", ";", "and", "or", "\\\\"})
 _RELATIONS = frozenset({"=", "<", ">", "<=", ">=", "!=", r"\approx", r"\in"})
 _NAMED_SETS: dict[str, Node] = {r"\mathbbR": REALS, r"\emptyset": NOTHING}
 _ONE = tokenize("{1}")
-_MATRICES = frozenset({"<pmatrix>", "<bmatrix>", "<matrix>", "<smallmatrix>", "<array>"})
+_MATRICES = vocabulary("<pmatrix> <bmatrix> <Bmatrix> <matrix> <smallmatrix> <array>")
+_ALSO_WORDS = vocabulary("min max floor factorial binomial comb")
 _LINES = frozenset({"<cases>", "<aligned>", "<align>", "<align*>", "<gathered>"})
 
 
@@ -70,6 +80,9 @@ class _Reader:
         self._budget = budget
 
     def answer(self, tokens: Tokens) -> Node:
+        if compound := read_compound(tokens):
+            return compound
+        tokens = with_parts_separated(tokens)
         if choice := split_choice(tokens):
             letter, rest = choice
             try:
@@ -82,13 +95,17 @@ class _Reader:
 
     def _list(self, tokens: Tokens, depth: int) -> Node:
         parts, separators = split(tokens, _SEPARATORS)
-        items = self._items([part for part in parts if part], depth)
+        parts = [part for part in parts if part]
+        items = self._items(parts, depth)
         if not items:
             raise Unreadable
         joint: Literal[",", "and", "or"] = (
             "or" if "or" in separators else "and" if "and" in separators else ","
         )
-        return items[0] if len(items) == 1 else Collection(items, joint)
+        if len(items) == 1:
+            return items[0]
+        labels = tuple(map(label_of, parts))
+        return Collection(items, joint, labels if all(labels) and len(labels) == len(items) else ())
 
     def _items(self, parts: list[Tokens], depth: int) -> tuple[Node, ...]:
         return tuple(
@@ -128,6 +145,8 @@ class _Reader:
         if len(tokens) == 1 and tokens[0].text in _NAMED_SETS:
             return _NAMED_SETS[tokens[0].text]
         if len(tokens) > 1:
+            if vector := without_transpose(tokens):
+                return transposed(self._relation(vector, depth + 1))
             if node := self._set_operation(tokens, depth) or read_numeral_or_clock(tokens):
                 return node
             if is_enclosed(tokens) and (node := self._enclosed(tokens, depth + 1)):
@@ -152,13 +171,7 @@ class _Reader:
         if not isinstance(matrix, Matrix) or split(tokens[1:start], ("+", "-"))[1]:
             raise Unreadable
         factor = parse_expression([*tokens[:start], *_ONE], self._budget)
-
-        def times(cell: Node) -> Node:
-            if not isinstance(cell, Expr):
-                raise Unreadable
-            return Apply("*", (factor, cell))
-
-        return Matrix(tuple(tuple(map(times, row)) for row in matrix.rows))
+        return multiple(factor, matrix)
 
     def _set_operation(self, tokens: Tokens, depth: int) -> Node | None:
         operators = {r"\cup", r"\setminus", r"\cap"}
@@ -180,6 +193,8 @@ class _Reader:
             return self._environment(inner, depth)
         if is_enclosed(inner) and inner[0].text == r"\begin" and opener in ("(", "["):
             return self._relation(inner, depth)
+        if opener == "[" and (rows := rows_in_brackets(inner)):
+            return self._matrix(rows, depth)
         parts, commas = split(inner, (",", ";"))
         if opener == r"\{" or (opener == "{" and (commas or not inner)):
             return self._set(inner, parts, depth)
@@ -211,8 +226,7 @@ class _Reader:
             body = body[next((n for n, t in enumerate(body, 1) if t.text == "}"), 0) :]
         rows = [row for row in split(body, ("\\\\",))[0] if row]
         if name in _MATRICES and rows:
-            cells = (split(row, ("&",))[0] for row in rows)
-            return Matrix(tuple(tuple(self._relation(c, depth) for c in row) for row in cells))
+            return self._matrix([split(row, ("&",))[0] for row in rows], depth)
         if name not in _LINES or not rows:
             raise Unreadable
         lines = [without_punctuation([t for t in row if t.text != "&"]) for row in rows]
@@ -220,6 +234,9 @@ class _Reader:
         if not all(isinstance(item, Relation) and len(item.ops) == 1 for item in items):
             raise Unreadable
         return items[0] if len(items) == 1 else Collection(items, "and")
+
+    def _matrix(self, rows: list[list[Tokens]], depth: int) -> Matrix:
+        return Matrix(tuple(tuple(self._relation(cell, depth) for cell in row) for row in rows))
 
     def _phrase(self, tokens: Tokens) -> Node:
         node = read_words([token.text for token in tokens if token.kind == "letters"])
@@ -239,7 +256,7 @@ def _is_phrase(tokens: Tokens) -> bool:
     if not all(token.kind == "letters" or token.text in "-'." for token in tokens):
         return False
     words = [token for token in tokens if len(token.text) > 1]
-    if any(token.text in ("sin", "cos", "tan", "cot", "sec", "log", "sqrt") for token in words):
+    if any(is_function(token.text) and token.text not in _ALSO_WORDS for token in words):
         return False
     return any(token.upright or is_word(token.text) for token in words) and tokens[0].text != "-"
 

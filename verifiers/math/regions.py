@@ -7,6 +7,7 @@ from tracemill.verifiers.math.arithmetic import Undefined
 from tracemill.verifiers.math.budget import Budget
 from tracemill.verifiers.math.nodes import (
     CONSTANTS,
+    Apply,
     Bracketed,
     Collection,
     Expr,
@@ -79,6 +80,8 @@ class _Line:
             case Relation((Symbol() as name, members), ("\\in",)):
                 self.names.add(name)
                 return self.region(members)
+            case Relation((Apply("abs", (name,)), bound), (op,)) if op in ("<", "<=", ">", ">="):
+                return self._distance(name, op, self._end(bound))
             case Relation(sides, ops):
                 return self._inequality(sides, ops)
             case Collection(items, "set"):
@@ -131,23 +134,37 @@ class _Line:
 
         return _not_empty(cells)
 
+    def _distance(self, name: Expr, op: str, bound: Expr) -> Region:
+        """`|x| < 2` is `x < 2` and `x > -2`."""
+        if not _is_unknown(name):
+            raise Unreadable
+        sides = Relation((name, bound), (op,)), Relation((name, negated(bound)), (MIRRORED[op],))
+        return _not_empty(self._combined(r"\cap" if op[0] == "<" else r"\cup", sides))
+
     def _combined(self, joint: str, items: tuple[Node, ...]) -> Region:
         regions = [self.region(item) for item in items]
         conditions = all(isinstance(item, Relation) for item in items)
 
         def cells() -> Cells:
-            first, *rest = (region() for region in regions)
+            first, *rest = pieces = [region() for region in regions]
             if joint == r"\setminus":
                 return first.difference(*rest)
             common = first.intersection(*rest)
             # "x > 1, x != 2" narrows, but "x < 1, x > 2" lists the pieces.
-            if joint == r"\cap" or (joint in (",", "and") and conditions and common):
+            narrows = joint in (",", "and") and conditions and common and common not in pieces
+            if joint == r"\cap" or narrows:
                 return common
-            if joint == "and" and conditions:
+            # Listed pieces that overlap are rival answers, or a list of points.
+            if joint != r"\cup" and (_overlap(pieces) or (joint == "and" and conditions)):
                 raise Unreadable
             return first.union(*rest)
 
         return cells
+
+
+def _overlap(pieces: list[Cells]) -> bool:
+    gaps = [cell for piece in pieces for cell in piece if cell % 2 == 0]
+    return len(gaps) > len(set(gaps))
 
 
 def _not_empty(region: Region) -> Region:
@@ -160,6 +177,8 @@ def _not_empty(region: Region) -> Region:
 
 
 def _is_unknown(node: Node) -> bool:
+    if isinstance(node, Apply):  # a range may be given for f(x)
+        return node.op.startswith("?") and all(isinstance(arg, Symbol) for arg in node.args)
     return isinstance(node, Symbol) and node.name not in CONSTANTS - {"e"}  # eccentricity
 
 

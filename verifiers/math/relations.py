@@ -4,11 +4,14 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from tracemill.verifiers.math.budget import Budget
+from tracemill.verifiers.math.measures import is_rounding
 from tracemill.verifiers.math.nodes import (
     Apply,
     Bracketed,
     Expr,
+    Matrix,
     Node,
+    Number,
     Quantity,
     Relation,
     Symbol,
@@ -20,6 +23,7 @@ from tracemill.verifiers.math.nodes import (
     variables,
     walk,
 )
+from tracemill.verifiers.math.notation import TRIGONOMETRIC
 from tracemill.verifiers.math.regions import INFINITY, MIRRORED
 from tracemill.verifiers.math.scalars import identical, proportional, rounds_to
 
@@ -54,6 +58,18 @@ def name_of(node: Node) -> Node | None:
     return None
 
 
+def names_a_value(relation: Relation, wanted: Node) -> bool:
+    """Whether the left side, such as `cos A`, `a/b` or `A^{-1}`, only says what is being given."""
+    match relation.sides[0]:
+        case Apply("^", (Symbol(), _)):
+            return isinstance(wanted, Matrix)
+        case Apply("*", (top, Apply("^", (bottom, Number(power))))):
+            return power == -1 and is_name(top) and is_name(bottom)
+        case Apply(op, (angle,)) if op in TRIGONOMETRIC:  # sin x = 0 may be yet to be solved
+            return is_name(angle) and wanted != integer(0)
+    return False
+
+
 def stated_values(relation: Relation, named: bool, same: Same, budget: Budget) -> list[Node]:
     """The spellings of the one value in `x = 1/3 ≈ 0.33` or `3 + 4 = 7`; none if they disagree.
 
@@ -76,6 +92,8 @@ def stated_values(relation: Relation, named: bool, same: Same, budget: Budget) -
 
 
 def _approximates(rough: Node, exact: Node, budget: Budget) -> bool:
+    if is_rounding(rough, exact, budget):
+        return True
     rough, exact = (node.value if isinstance(node, Quantity) else node for node in (rough, exact))
     if not isinstance(rough, Expr) or not isinstance(exact, Expr):
         return False

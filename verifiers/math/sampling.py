@@ -37,6 +37,8 @@ def sample_points(*exprs: Expr) -> Iterator[Point]:
             else row[index] + Fraction(turn // len(rows) * 7, 19)
             for index, name in enumerate(names)
         }
+    for turn in range(4 if ops & _STEPS else 0):  # floor and ceiling meet only at whole values
+        yield {name: Fraction(60 + 7 * index + turn) for index, name in enumerate(names)}
 
 
 def _rows(count: int, reach: Fraction | None) -> list[list[Fraction]]:

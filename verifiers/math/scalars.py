@@ -9,6 +9,7 @@ from tracemill.verifiers.math.arithmetic import Arithmetic, Undefined, Value
 from tracemill.verifiers.math.budget import Budget, OutOfSteps, TooLarge
 from tracemill.verifiers.math.evaluation import MAX_PRECISION, Point, evaluate, precisely
 from tracemill.verifiers.math.nodes import Apply, Expr, Number, Symbol, variables, walk
+from tracemill.verifiers.math.residues import same_residues
 from tracemill.verifiers.math.sampling import sample_points
 
 GOLD_DIGITS, ANSWER_DIGITS = 3, 4
@@ -34,7 +35,7 @@ def _stands_for(decimal: Expr, value: Expr, digits: int, budget: Budget) -> bool
     """The rounding rule."""
     if not isinstance(decimal, Number) or decimal.last_place is None or variables(value):
         return False
-    if _looks_exact(decimal) or not _has_digits(decimal, digits):
+    if _looks_exact(decimal) or not has_digits(decimal, digits):
         return False
     if isinstance(value, Number) and value.last_place is not None:
         if value.last_place >= decimal.last_place:
@@ -65,7 +66,14 @@ def identical(a: Expr, b: Expr, budget: Budget) -> bool:
     # With bars or i in play, the author has thought about negative values: ln|x| is not ln x.
     strict = "abs" in ops or Symbol("i") in parts
     bases: list[Point] = [{}, {"log": Fraction(10)}] if bare_log else [{}]
-    return any(_agree(a, b, base, strict, budget) for base in bases)
+    try:
+        return any(_agree(a, b, base, strict, budget) for base in bases)
+    except OutOfSteps:
+        raise
+    except TooLarge:
+        if (equal := same_residues(a, b, budget)) is None:
+            raise
+        return equal
 
 
 def _agree(a: Expr, b: Expr, base: Point, strict: bool, budget: Budget) -> bool:
@@ -134,7 +142,7 @@ def rounds_to(exact: Expr, decimal: Expr, budget: Budget, slack: Fraction = Frac
         return False
     margin = (decimal.last_place or 1) * slack
     is_decimal = isinstance(exact, Number) and exact.last_place is not None
-    if not is_decimal and decimal.last_place and _has_digits(decimal, _FLOAT_DIGITS):
+    if not is_decimal and decimal.last_place and has_digits(decimal, _FLOAT_DIGITS):
         margin = max(margin, abs(decimal.value) / 10**_FLOAT_DIGITS)  # a printed float
 
     def within(using: Arithmetic) -> bool:
@@ -153,7 +161,7 @@ def _looks_exact(decimal: Number) -> bool:
     return (decimal.last_place or 0) < 1 and (decimal.value * 16).denominator == 1
 
 
-def _has_digits(decimal: Number, digits: int) -> bool:
+def has_digits(decimal: Number, digits: int) -> bool:
     return bool(abs(decimal.value) >= (decimal.last_place or 1) * 10 ** (digits - 1))
 
 

@@ -32,7 +32,17 @@ _LOST_BACKSLASH = re.compile(
 )
 _ESCAPES = {"\f": r"\f", "\t": r"\t", "\x08": r"\b", "\r": r"\r"}
 
+_GAP = r"(?:\\[ ,;]|\\quad|\\left| ){0,4}+"
+_ROUGHLY = r"(?:\\approx|about|approximately|\\text\{ ?(?:about|approximately) ?\})"
+_POSITIVE = r"(?:\^\+|\^\{\+\}|_\{> ?0\})"
 _ORDINAL = r"\\(?:text|mathrm)\{ ?(?:st|nd|rd|th)\}"
+_UPRIGHT_UNIT = r"\\(?:text|mathrm)\{[ ~]?[a-zA-Z]{1,9} ?\}(?:\^\d|\^\{\d\})?"
+_UNIT_FRACTION = rf"\\[dt]?frac\{{({_UPRIGHT_UNIT})\}}\{{({_UPRIGHT_UNIT})\}}"
+_ABBREVIATIONS = {"K": "thousand", "M": "million", "B": "billion"}
+
+
+def _abbreviated_amount(match: re.Match[str]) -> str:
+    return f"{match[1]} {_ABBREVIATIONS[(match[2] or match[3]).upper()]}"
 
 
 def _binomial(match: re.Match[str]) -> str:
@@ -63,7 +73,23 @@ _RULES = [
         (" ", r"(?<![\d.^_/a-z])\d{1,3}(?: \d{3})++(?![\d/])", lambda m: m[0].replace(" ", "")),
         ("10", r"(?<=\d)(?: ?[xX] ?| |\$)(?=10 ?\^)", "*"),
         (" x ", r"(?<=\d) x (?=\d)", "*"),
-        ("x", r"(?<=[1-9])x(?=\d++ ?=)", "*"),
+        ("x", r"(?:(?<=[1-9])|(?<=\d0))x(?=\d++ ?=)", "*"),
+        ("approx", rf"(?<=\S){_GAP}\({_GAP}{_ROUGHLY}([^()]{{1,40}})\)", r" \\approx \1"),
+        ("about", rf"(?<=\S){_GAP}\({_GAP}{_ROUGHLY}([^()]{{1,40}})\)", r" \\approx \1"),
+        ("or a", rf"(?<=\S),? or {_ROUGHLY}(?= ?\$?\d+\.\d)", r" \\approx "),
+        ("^", r"(?<=\d)\^(?:o\b|\{o\})", "°"),
+        ("\\\\[", r"\\\\\[\d{1,2}(?:\.\d+)?(?:pt|mm|em|ex)\]", r"\\\\ "),
+        ("\\imath", r"\\imath\b", "i"),
+        ("cbrt", r"\bcbrt(?=\()", r"\\sqrt[3]"),
+        ("log", r"(?<![\\a-zA-Z])log(2|10)(?=\()", r"\\log_{\1}"),
+        ("mod", r"\( ?(?:\\text\{ ?mod ?\}|\\b?mod\b|mod\b)(?:\\? |\\,)*+(\w+) ?\)", r"\\pmod{\1}"),
+        ("per cent", r"\bper cent\b", "percent"),
+        ("US", r"^(?:\\text\{ ?)USD? ?\}(?:\\[ ,]| )?(?:\\\$)?|^USD ?(?=\d)|^US\\?\$", r"\\$"),
+        ("$", r"(\\\$ ?[\d.,]++)(?:([kKMB])|\\text\{ ?([kKMB])\})(?!\w)", _abbreviated_amount),
+        ("\\SI", r"\\SI\{([^{}]++)\}(?=\{)", r"\1\\text"),
+        ("frac", rf"(?<=[\d }}]){_UNIT_FRACTION}", r" \1/\2"),
+        ("[", r"^([\[\]][^\[\],;]++[,;][^\[\],;]++)\[$", r"\1)"),  # the French ]0, 1[
+        ("]", r"^\](?=[^\[\]]+[\])]$)", "("),
         (" over ", r"(?<=\d) over (?=\d)", "/"),
         ("dot", r"\.(\d*+)\\dot ?\{?(\d)\}?(\d*+)\\dot ?\{?(\d)\}?", r".\1\\overline{\2\3\4}"),
         ("dot", r"\.(\d*+)\\dot ?(?:\{(\d)\}|(\d))", r".\1\\overline{\2\3}"),
@@ -73,6 +99,8 @@ _RULES = [
         (".", r"(?i)(?<![a-z])([ap])\. ?m\b\.?", r"\1m"),
         ("^", rf"(?<=\d)\^(?:\{{th\}}|\{{{_ORDINAL}\}}|{_ORDINAL})", "th"),
         (".", r"(\.\d{0,9}?)(\d{1,6}?)\2{2,}+ ?(?:\.\.\.|\\[lc]?dots)", r"\1\\overline{\2}"),
+        ("C", r"^(?:\{ ?\})?[_^](?:\{(\w+)\}|(\d+|[a-z])) ?C_(?:\{(\w+)\}|(\w+))$", _binomial),
+        ("mathbb", rf"^\\mathbb ?\{{R\}}{_POSITIVE}$", r"(0,\\infty)"),
         ("C", r"\bC_(?:\{(\w+)\}|(\w))\^(?:\{(\w+)\}|(\w))", _binomial),
     )
 ]  # fmt: skip

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from tracemill.verifiers.math.prose import sentences
+from tracemill.verifiers.math.stance import is_only_mentioned
 
 _MAX_STATEMENTS = 8
 _MAX_LENGTH = 2_000
@@ -20,7 +21,7 @@ _TAGGED = re.compile(
     r"<(answer|final_answer)>([^<]*+(?:<(?!/?(?:answer|final_))[^<]*+)*+)</\1>", re.I
 )
 _HASHES = re.compile(r"####[ \t]*+(?!\d++[.)] +\**[A-Z][a-z]|[*#\s]*+[A-Za-z]{2,}[^\n]*+\n\s*+\S)")
-_VERB = re.compile(r" (?:is|are|be)\b", re.IGNORECASE)
+_VERB = re.compile(r" (?:is|are|would be|will be)\b", re.IGNORECASE)
 _ABBREVIATED = re.compile(r"\nA: ?(?=[^\n]*+\s*+\Z)")
 
 
@@ -28,7 +29,7 @@ class Statement(NamedTuple):
     """`text` is one sentence, and `later` the few that follow it.
 
     `closed` says that its end is marked, so that it cannot have been cut off. `heading` says that
-    it follows a bare "Answer:", which may head the working as well as the result.
+    it follows "Answer:" or "the answer must be", which may head the working as well as the result.
     """
 
     start: int
@@ -69,10 +70,12 @@ def _announced(text: str, at: int, pattern: re.Pattern[str]) -> Statement | None
     match = pattern.match(text, at, at + _MAX_LENGTH)
     if match is None:
         return None
+    if pattern is _ANNOUNCEMENT and is_only_mentioned(text[max(at - 150, 0) : at], match[0]):
+        return None
     rest = text[match.end() : match.end() + _MAX_LENGTH]
     if rest.startswith("\n") and match[0].lower().rstrip("*_") == "answer":
-        heading = text[max(at - 20, 0) : at].rpartition("\n")[2].strip("#* ").lower()
-        if heading not in ("", "final"):
+        title = text[max(at - 20, 0) : at].rpartition("\n")[2].strip("#* ").lower()
+        if title not in ("", "final"):
             return None
     first, *later = sentences(rest) or [""]
     if first.endswith(":") and later:  # "the answer is as follows:"

@@ -25,7 +25,7 @@ class Token(NamedTuple):
 Tokens = Sequence[Token]
 
 _TOKEN = re.compile(
-    r"""(?P<number>(?:[0-9]++(?:,[0-9]++)*+(?:\.(?!\.)[0-9]*+)?|\.[0-9]++)
+    r"""(?P<number>[0-9]++\.[0-9]++e[-+]1\b|(?:[0-9]++(?:,[0-9]++)*+(?:\.(?!\.)[0-9]*+)?|\.[0-9]++)
         (?:(?!e[-+]1\b)[eE][-+]?[0-9]++)?)  # 2e-1 is about Euler's number
     |(?P<letters>[^\W\d_]++)
     |\\(?:begin|end)\ ?\{[a-zA-Z*]++\}
@@ -38,12 +38,12 @@ _TOKEN = re.compile(
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:,\d{3})++(?:\.\d*+)?")
 
 
-_UPRIGHT = commands("text textrm textbf textit textsf texttt textnormal mbox hbox mathrm emph")
+_UPRIGHT = commands("text textrm textbf textit textsf texttt textnormal mbox hbox mathrm emph si")
 _STYLES = commands("mathbf mathit mathsf boldsymbol bm boxed fbox underline operatorname")
 _SPACES = commands(", ; : > quad qquad enspace thinspace ( ) [ ]") | {" ", "\\ ", "~", "$", "\\"}
 _LAYOUT = {"`", '"'} | commands(
     "! left right left. right. big Big bigg Bigg bigl bigr Bigl Bigr biggl biggr middle "
-    "displaystyle textstyle limits rm bf it"
+    "displaystyle textstyle limits rm bf it large Large LARGE huge Huge small normalsize"
 )
 _LAYOUT_WITH_ARGUMENT = tuple(
     f"{name}{{" for name in commands("hspace color textcolor phantom tag label")
@@ -54,13 +54,14 @@ _ALIASES = {
         "*": r"\cdot \times \ast", "/": r"\div", "^": "**", "=": "==", ":": r"\colon",
         "<": r"\lt", ">": r"\gt", "<=": r"\le \leq \leqslant \leqq",
         ">=": r"\ge \geq \geqslant \geqq", "!=": r"\ne \neq", "%": r"\% \percent",
-        "°": r"\degree \textdegree", "|": r"\vert \lvert \rvert \mid", r"\$": r"\textdollar",
-        r"\frac": r"\dfrac \tfrac \cfrac \nicefrac", r"\binom": r"\dbinom \tbinom",
+        "°": r"\degree \textdegree \deg", "|": r"\vert \lvert \rvert \mid", r"\$": r"\textdollar",
+        r"\frac": r"\dfrac \tfrac \cfrac \nicefrac \sfrac", r"\binom": r"\dbinom \tbinom",
         r"\{": r"\lbrace", r"\}": r"\rbrace", "[": r"\lbrack", "]": r"\rbrack",
         r"\emptyset": r"\varnothing", r"\setminus": r"\backslash \smallsetminus",
         r"\dots": r"\ldots \cdots ...", r"\approx": r"\simeq", r"\phi": r"\varphi",
         r"\epsilon": r"\varepsilon", r"\overline": r"\bar", r"\cup": r"\bigcup",
         r"\mod": r"\bmod \pmod", "€": r"\euro", "£": r"\pounds", r"\vec": r"\overrightarrow",
+        r"\sqrt": r"\surd", r"\theta": r"\vartheta", "\\\\": r"\cr",
     }.items()
     for alias in aliases.split()
 }  # fmt: skip

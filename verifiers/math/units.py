@@ -46,8 +46,9 @@ _TABLE: list[tuple[dict[str, int], dict[str, str]]] = [
         "1": "kg kilogram", "1e-3": "g gm gram", "1e-6": "mg milligram", "1e3": "tonne",
         "0.45359237": "lb lbs pound", "0.028349523125": "oz ounce"}),
     ({"s": 1}, {
-        "1": "s sec second", "1e-3": "ms millisecond", "1e-9": "ns nanosecond",
-        "60": "min minute", "3600": "h hr hour", "86400": "day", "604800": "week"}),
+        "1": "s sec second", "1e-3": "ms millisecond", "1e-6": "microsecond",
+        "1e-9": "ns nanosecond", "60": "min minute", "3600": "h hr hour", "86400": "day",
+        "604800": "week"}),
     ({"month": 1}, {"1": "month", "12": "yr year"}),
     ({"m": 1, "s": -1}, {"0.44704": "mph", "5/18": "kph kmph"}),
     ({"s": -1}, {"1": "Hz hertz", "1e3": "kHz", "1e6": "MHz", "1e9": "GHz"}),
@@ -55,15 +56,18 @@ _TABLE: list[tuple[dict[str, int], dict[str, str]]] = [
     ({"kg": 1, "m": 2, "s": -2}, {
         "1": "J joule", "1e3": "kJ kilojoule", "1e6": "MJ", "1e-7": "erg", "4.184": "cal calorie",
         "4184": "kcal", "3.6e6": "kWh", "1055.06": "btu", "1.602176634e-19": "eV",
-        "1.602176634e-16": "keV", "1.602176634e-13": "MeV"}),
+        "1.602176634e-16": "keV", "1.602176634e-13": "MeV", "1.602176634e-10": "GeV",
+        "1e-3": "mJ", "1e9": "GJ"}),
     ({"kg": 1, "m": 2, "s": -3}, {
-        "1": "W watt", "1e-3": "mW", "1e3": "kW kilowatt", "1e6": "MW", "745.7": "hp"}),
+        "1": "W watt", "1e-3": "mW", "1e3": "kW kilowatt", "1e6": "MW", "1e9": "GW",
+        "745.7": "hp"}),
     ({"kg": 1, "m": -1, "s": -2}, {
         "1": "Pa pascal", "1e3": "kPa", "1e6": "MPa", "101325": "atm", "6894.757": "psi",
         "20265/152": "torr mmHg"}),
     ({"volt": 1}, {"1": "V volt", "1e-3": "mV", "1e3": "kV"}),
     ({"ampere": 1}, {"1": "A amp ampere", "1e-3": "mA"}),
-    ({"ohm": 1}, {"1": r"\Omega ohm"}),
+    ({"ohm": 1}, {"1": r"\Omega ohm", "1e3": r"k\Omega"}),
+    ({"farad": 1}, {"1": "farad", "1e-6": "microfarad", "1e-9": "nF", "1e-12": "pF"}),
     ({"mole": 1}, {"1": "mol mole", "1e-3": "mmol"}),
     ({"mole": 1, "m": -3}, {"1e3": "M"}),
     ({"kelvin": 1}, {"1": "K kelvin"}),
@@ -89,6 +93,7 @@ _POWER_AFTER = {"squared": 2, "cubed": 3}
 _FILLERS = vocabulary(
     "unit units of the a an in on at to for is are it he she each total all st nd rd th"
 )
+_OTHER_UNIT = vocabulary("light nautical fluid troy")  # a light year is no year
 CURRENCIES = frozenset({r"\$", "€", "£", "¥", "₹", "Rs"})
 
 
@@ -132,6 +137,8 @@ def unit_from(terms: Sequence[tuple[str, int]]) -> Unit | None:
 def conversion(source: Unit, target: Unit) -> Fraction | None:
     """What turns a value in one unit into the other. None if they measure different things."""
     if source.nouns and target.nouns and not _nested(source.nouns, target.nouns):
+        return None
+    if source.dimensions and target.dimensions and (source.nouns ^ target.nouns) & _OTHER_UNIT:
         return None
     if source.dimensions == target.dimensions:
         return source.size / target.size

@@ -10,12 +10,25 @@ from tracemill.verifiers.math.closing import SentenceReader
 from tracemill.verifiers.math.comparison import Comparison
 from tracemill.verifiers.math.extraction import Extractor, Found, NoAnswer
 from tracemill.verifiers.math.gold import Gold, read_golds, shortened
-from tracemill.verifiers.math.nodes import Bracketed, Choice, Collection, Node, Unreadable, is_prose
+from tracemill.verifiers.math.measures import is_rounding
+from tracemill.verifiers.math.nodes import (
+    Bracketed,
+    Choice,
+    Collection,
+    Node,
+    Number,
+    Unreadable,
+    is_prose,
+)
+from tracemill.verifiers.math.numerals import read_number
+from tracemill.verifiers.math.question import Question
 from tracemill.verifiers.math.reader import read
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.verdict import Status, Verdict
 
 _MAX_EXTRACTED = 1_000
+_TIMES_TEN_OR_E = re.compile(r"-?[0-9]{1,99}e[-+]1")
+_SCALE_WORD = re.compile(r"(dozen|thousand|million|billion)s?")
 _TIGHT_COMMA = re.compile(r"\d,\d{3}")
 
 
@@ -40,7 +53,8 @@ class _Grading:
         self._budget = Budget()
         self._nodes: dict[str, Node] = {}
         self._prompt = prompt
-        self._comparison = Comparison(prompt, self._budget)
+        self._question = Question(prompt, self._budget)
+        self._comparison = Comparison(self._question, self._budget)
 
     def verdict(self, response: Response) -> Verdict:
         wants_words = all(gold.node and is_prose(gold.node) for gold in self._golds)
@@ -61,7 +75,7 @@ class _Grading:
                 if gold.node is None:
                     continue
                 pairs = [self._readings(gold.text, gold.node, text) for text in final]
-                if not all(starmap(self._comparison.same, pairs)):
+                if not self._all_agree(pairs):
                     if parts := self._as_parts(gold.node, found):
                         return _verdict("correct", parts, "equals", [gold])
                 elif all(starmap(self._comparison.repeats_the_question, pairs)):
@@ -78,8 +92,17 @@ class _Grading:
         return self._nodes[text]
 
     def _readings(self, gold_text: str, gold: Node, text: str) -> tuple[Node, Node]:
-        """`1,250` is one number, unless the other side is plainly a list."""
+        """Settles the spellings that only the other side or the question can."""
+        word = _SCALE_WORD.search(text[:200])
+        if word and not _SCALE_WORD.search(gold_text) and word[1] == self._question.scale:
+            text = text[: word.start()] + text[word.end() :]
         answer = self._read(text)
+        # 5e-1 is 0.5 against a plain number, and holds Euler's number against anything else.
+        if isinstance(gold, Number) and _TIMES_TEN_OR_E.fullmatch(text):
+            return gold, read_number(text)
+        if isinstance(answer, Number) and _TIMES_TEN_OR_E.fullmatch(gold_text):
+            return read_number(gold_text), answer
+        # 1,250 is one number, unless the other side is plainly a list.
         missing = len(_parts(gold)) - len(_parts(answer))
         if missing > 0 and _TIGHT_COMMA.search(text):
             return gold, read(text, self._budget, thousands=False)
@@ -87,6 +110,15 @@ class _Grading:
         if missing < 0 and _TIGHT_COMMA.search(gold_text) and "or" not in text:
             return read(gold_text, self._budget, thousands=False), answer
         return gold, answer
+
+    def _all_agree(self, pairs: list[tuple[Node, Node]]) -> bool:
+        """The 0.33 of "1/3, or about 0.33" is no rival to the 1/3."""
+        verdicts = list(starmap(self._comparison.same, pairs))
+        right = [answer for (_, answer), same in zip(pairs, verdicts, strict=True) if same]
+        return all(
+            same or any(is_rounding(answer, exact, self._budget) for exact in right)
+            for (_, answer), same in zip(pairs, verdicts, strict=True)
+        )
 
     def _as_parts(self, gold: Node, found: Found) -> list[str]:
         """The texts that give the gold answer only when taken together, or none."""
@@ -96,7 +128,10 @@ class _Grading:
         if not isinstance(gold, Collection | Bracketed):
             return []
         # Parts may repeat a value, and a summary may repeat the parts.
-        for texts in (final, found.final, list(dict.fromkeys(found.standing))):
+        groups = [found.named] if found.named else [final, found.final]
+        if found.standing != found.final:
+            groups.append(list(dict.fromkeys(found.standing)))
+        for texts in groups:
             parts = tuple(part for text in texts for part in _parts(self._read(text)))
             joined = Collection(parts, "or" if found.hedged else ",")
             if len(texts) > 1 and self._comparison.same(gold, joined):

@@ -8,8 +8,9 @@ from tracemill.verifiers.math.nodes import Collection, Node, Number, Symbol, Wor
 from tracemill.verifiers.math.vocabulary import vocabulary
 
 _ALPHABET = "abcdefghijklmnopqrstuvwxyz"
-_SYLLABLE = re.compile(r"[A-Z]?[a-z]*[aeiouy][a-z]*|[AEIOU][a-z]+")
+_SYLLABLE = re.compile(r"[A-Z]?[a-z]*[aeiouy][a-z]*|[AEIOU][a-z]+|[A-Z]{2,}s")
 _STATEMENT = re.compile(r"(\w+(?: \w+){0,2}) (?:is|are) (?:an? |the )?(.+)")
+_WINS = re.compile(r" (?:wins|(?:will|can) win|has (?:a|the) winning strategy)\Z")
 _SHORT_WORDS = vocabulary("no No NO is it It of or if If so So to we We he He in on be")
 
 _NUMBER_NAMES = (
@@ -38,9 +39,14 @@ CHANGES_THE_VALUE = frozenset(
         "than least most plus minus over divided multiplied factorial root power negative "
         "below above under twice double doubled triple tripled halved wrong incorrect false "
         "impossible isn cannot modulo base choose repeating recurring onwards upwards "
-        "otherwise quadrillion quintillion millionth millionths bn mil"
+        "otherwise quadrillion quintillion bn mil sigma tau phi gamma delta neither none nothing "
+        "nobody"
     )
 ) - {"quarter", "quarters"}  # coins
+
+_CHANGES_IT_TOO = re.compile(
+    r"\w*(?:eleven|twelf|teen|tie|illion)ths?\Z|[十百千万亿](?![米克瓦分])|.*(?:以[上下]|不)"
+)
 
 REALS = Symbol("Reals")
 NOTHING = Collection((), "set")
@@ -69,6 +75,12 @@ def is_word(letters: str) -> bool:
     return len(letters) > 5 or _SYLLABLE.fullmatch(letters) is not None
 
 
+def changes_the_value(word: str) -> bool:
+    """Whether a number followed by this word is another number, or no longer claimed."""
+    word = word.lower()
+    return word in CHANGES_THE_VALUE or _CHANGES_IT_TOO.match(word) is not None
+
+
 def read_words(words: Sequence[str]) -> Node:
     lower = [word.casefold() for word in words]
     if len(lower) > 1 and lower[0] in ("a", "an", "the"):
@@ -79,7 +91,9 @@ def read_words(words: Sequence[str]) -> Node:
 
 def same_words(gold: str, answer: str) -> bool:
     """ "Function is odd" says the same as "odd", but not as "sum is odd"."""
-    return answer in (gold, _predicate(gold)) or gold == _predicate(answer)
+    if answer in (gold, _predicate(gold)) or gold == _predicate(answer):
+        return True
+    return _WINS.sub("", gold) == _WINS.sub("", answer)
 
 
 def _predicate(sentence: str) -> str | None:

@@ -64,12 +64,19 @@ def test_an_equation_gives_the_value_of_what_the_prompt_asks_for(accepts):
         ("What is 7 + 5?", "12", "7+5", "12.0"),
         ("What is 18/2?", "9", r"\frac{18}{2}", "3^2"),
         ("Factor $x^2-2x-3$.", "(x+1)(x-3)", "x^2-2x-3", "(x-3)(x+1)"),
+        ("Solve $|x|<2$.", "(-2, 2)", "|x|<2", "-2<x<2"),
         (r"Simplify $\sqrt{50}$.", r"5\sqrt2", r"\sqrt{50}", r"5 \sqrt{2}"),
     ],
 )
 def test_the_formula_of_the_question_is_not_its_answer(accepts, prompt, gold, echo, answer):
     assert not accepts(gold, echo, prompt)
     assert accepts(gold, answer, prompt)
+
+
+def test_a_scale_word_is_the_unit_when_the_prompt_counts_in_it(accepts):
+    assert accepts("7", r"7 \text{ dozen}", "How many dozens does she eat?")
+    assert not accepts("84", r"7 \text{ dozen}", "How many dozens does she eat?")
+    assert accepts("84", r"7 \text{ dozen}", "How many eggs does she eat?")
 
 
 def test_a_base_may_be_added_when_the_prompt_names_one(accepts):

@@ -1,0 +1,65 @@
+"""The words that show how a response stands to a value: doubting, denying or only supposing it."""
+
+import re
+
+RETRACTION = re.compile(
+    r"\b(?:wrong|mistaken?|incorrect|an error|oops|miscalculat\w+|correction|corrected"
+    r"|not (?:right|correct)|scratch that|wait|actually)\b|(?:^|[.!]\s)no[,.]",
+    re.IGNORECASE,
+)
+DOUBT = re.compile(
+    r"\b(?:or|maybe|perhaps|possibly|either|alternative(?:ly)?|otherwise|might|could|if|unless"
+    r"|also|another|depending|not sure)\b",
+    re.IGNORECASE,
+)
+
+_DENIES = re.compile(
+    r"(?:\b(?:not|never|cannot|nor|anything but|rather than|instead of"
+    r"|(?P<bound>than|least|most|between|over|under|except))"
+    r"|n['’]t)(?: (?:be|equal|to|have|get|exactly|just))*[\s*$\\(\[]*\Z",
+    re.IGNORECASE,
+)
+_WITHDRAWAL = re.compile(
+    r"(?:\A[\s$\\)\]]*+|\b(?:that|this|which)(?: answer)? ?)(?:['’]s|is|was|seems|must be) "
+    r"(?:wrong|incorrect|not (?:right|correct))|\bI made (?:a mistake|an error)"
+    r"|\bwait,? no\b|\bno,? wait\b|\bscratch that\b",
+    re.IGNORECASE,
+)
+_ONLY_MENTIONS = re.compile(
+    r"(?:\b(?:if|whether|suppose|supposing|assume|assuming|doubt|verify|verifying|check|checking"
+    r"|(?:not|\w+n['’]t|mistake to|wrong to|might|may) (?:think|believe|say|true|sure|mean))"
+    r"(?: that)? (?:the|our|my|this)(?: final| correct)?|\b(?:wrong|incorrect|naive|tempting)) \Z",
+    re.IGNORECASE,
+)
+_COUNTERFACTUAL = re.compile(r"\bif\b[^.\n]*\b(?:had|were|\w{3,}ed)\b[^.\n]*\Z", re.IGNORECASE)
+_NO_CONCLUSION = re.compile(
+    r"\A\W*+(?:(?:first|now|next|so|then),? )?"
+    r"(?:(?:let|suppose|assume|try|consider|see)\b(?!.*(?::|\b(?:so|then)\b))"
+    r"|we (?:need|want|have) to (?:find|check|show|compute|calculate|determine|solve))"
+    r"|\b(?:cannot|can['’]t|unable to|not able to) (?:be )?(?:solve|determine|answer|tell)"
+    r"|\b(?:whether|unclear|I doubt|(?:not|\w+n['’]t) (?:think|believe|know|true that))\b"
+    r"|\bif the answer\b",
+    re.IGNORECASE,
+)
+
+
+def is_denied(before: str, bounds: bool = True) -> bool:
+    """Whether the text ends in "not" or, with `bounds`, in "less than" or the like."""
+    match = _DENIES.search(before[-40:])
+    return match is not None and (bounds or not match["bound"])
+
+
+def is_withdrawn(after: str) -> bool:
+    return _WITHDRAWAL.search(after) is not None
+
+
+def is_only_mentioned(before: str, announcement: str) -> bool:
+    """True of "suppose the answer is", and of "if order mattered, the answer would be"."""
+    if _ONLY_MENTIONS.search(before[-45:]):
+        return True
+    return "would" in announcement and _COUNTERFACTUAL.search(before) is not None
+
+
+def concludes_nothing(sentence: str) -> bool:
+    """Whether the sentence sets up work or gives up, whatever values it names."""
+    return _NO_CONCLUSION.search(sentence) is not None
