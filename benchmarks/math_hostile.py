@@ -52,6 +52,7 @@ _FLOODS = (
     *("<answer>", "</think>", "<think>", "#### ", "the answer is ", "answer: 1\n", "1 ", " ", "\n"),
     *("or ", "is 1 and ", "a. ", "(A) ", "111 ", "<<", "if ", "let ", "no, ", "not \\boxed{1}"),
     *("(about ", "divided ", "\\quad", "If 1+", "(mod ", "十"),
+    *("\\boxed{1} or ", "1 or ", " if 1 and ", "\\boxed{1}\n(b) "),
 )
 
 

@@ -1,6 +1,7 @@
 """Finds the boxes of a response, and which of them make up its final answer."""
 
 import re
+from itertools import pairwise
 from typing import NamedTuple
 
 from tracemill.verifiers.math.budget import Budget
@@ -23,7 +24,7 @@ _GUESS = re.compile(r"\b(?:maybe|perhaps|possibly|might|could be|guess)\b")
 _NEXT_CASE = re.compile(r"\b(?:case \d|(?:second|other) (?:case|root|solution))", re.IGNORECASE)
 _NEXT_PART = re.compile(r"(?:\A|\n)[\s*#]*+(?:Part )?\(?(?:[b-h]|ii|iii)\)")
 _INSTRUCTION = re.compile(r"\b(?:in|within|inside|using|into)(?: a| the)?[\s$\\(`]*\Z")
-_MINUS = re.compile(r"[$=(] ?-\Z")
+_MINUS = re.compile(r"(?:[$=(]|\bis) ?[-−]\Z")
 _SENTENCE_END = re.compile(r"[.!?]\s")
 
 
@@ -65,7 +66,7 @@ def _box_at(text: str, start: int, after: int, budget: Budget) -> Box:
         depth += (brace[0] == "{") - (brace[0] == "}")
         if depth == 0:
             content = text[opening.end() : brace.start()].strip()
-            negated = content[:1].isdigit() and _MINUS.search(text[max(start - 4, 0) : start])
+            negated = content[:1].isdigit() and _MINUS.search(text[max(start - 5, 0) : start])
             return Box(start, brace.end(), f"-{content}" if negated else content)
     budget.spend((len(text) - start) // 200)
     return Box(start, after, None)
@@ -90,6 +91,12 @@ def standing_boxes(text: str, boxes: list[Box]) -> tuple[list[Box], list[Box]]:
             concluding = index
         rank = max(rank, _rank(opening))
     return boxes[standing:], boxes[concluding:]
+
+
+def in_numbered_parts(text: str, boxes: list[Box]) -> bool:
+    """Whether the boxes answer (a), (b) and so on, so that their order matters."""
+    gaps = [text[max(a.end, b.start - 5_000) : b.start] for a, b in pairwise(boxes)]
+    return bool(gaps) and all(map(_NEXT_PART.search, gaps))
 
 
 def with_names(text: str, boxes: list[Box]) -> list[str]:

@@ -7,7 +7,7 @@ from itertools import takewhile
 from tracemill.verifiers.math.budget import OutOfSteps, TooLarge
 from tracemill.verifiers.math.nodes import Node, Relation, Unreadable, is_prose
 from tracemill.verifiers.math.prose import first_clause, formulas, result_of, sentences
-from tracemill.verifiers.math.stance import DOUBT, RETRACTION, concludes_nothing
+from tracemill.verifiers.math.stance import DOUBT, RETRACTION, concludes_nothing, is_disowned
 from tracemill.verifiers.math.statements import Statement
 from tracemill.verifiers.math.tokens import MAX_CHARACTERS
 
@@ -31,6 +31,8 @@ _CHOSEN = re.compile(
 _OTHER_LETTER = re.compile(r"\b[A-H]\b")
 _RELATIVE = re.compile(r"\S+ (?:(?:less|more|fewer|greater) than|times (?:the|a|its))\b")
 _SECOND_THOUGHT = re.compile(r"\b(?:yes|true|false|maybe|or|wait|actually)\b|\bno[,.!]", re.I)
+_ABOUT_ITSELF = re.compile(r"\A\W*+\w+\W++I(?: can| will| am| do|['’])")  # "Yes, I can help"
+_COURTESY = re.compile(r"\W*+(?:Let me know|Feel free|Would you like|I hope|Hope th)")
 _BULLET = re.compile(r"\A[-*•] +")
 _STEP = re.compile(r"1\.\Z|[\d$\\( ]++[-+*/x][^=]*+=")
 _NEGATION = re.compile(r"\b(?:not|never)\b|n't")
@@ -54,11 +56,14 @@ class SentenceReader:
         if len(tail) > _CLOSING:
             parts = parts[1:]  # it may have lost its beginning
         elif self._wants_words and (verdict := _YES_OR_NO.match(tail)):
-            return [] if _SECOND_THOUGHT.search(tail, verdict.end()) else [verdict[1]]
+            unsettled = _SECOND_THOUGHT.search(tail, verdict.end()) or _ABOUT_ITSELF.search(tail)
+            return [] if unsettled else [verdict[1]]
         if len(letters := {a or b for a, b in _CHOSEN.findall(tail[-_CLOSING:])}) > 1:
             return [", ".join(sorted(letters))]
         for _ in range(min(len(parts), _CLOSING_SENTENCES)):
             sentence = parts.pop()
+            if _COURTESY.match(sentence):
+                continue
             value = self.value_in(sentence, loosely=True, announced=False)
             if value and concludes_nothing(sentence):
                 break
@@ -112,7 +117,7 @@ class SentenceReader:
             plain = predicates and not DOUBT.search(sentence) and not _NEGATION.search(subject)
             return predicates[-1].strip() if plain and not announced else clause
         if (letter := _LETTER.search(sentence)) and not DOUBT.search(sentence):
-            return sentence[letter.start(1) :]
+            return None if is_disowned(sentence[: letter.start(1)]) else sentence[letter.start(1) :]
         if chosen := _CHOSEN.search(sentence):
             alone = len(_OTHER_LETTER.findall(sentence)) < 2 and not DOUBT.search(sentence)
             return chosen[1] or chosen[2] if alone and not _NEGATION.search(sentence) else None
@@ -125,6 +130,10 @@ class SentenceReader:
             raise
         except (Unreadable, TooLarge):
             return False
+
+    def may_answer(self, text: str) -> bool:
+        """A word is a rival only where words are asked for."""
+        return (self._wants_words and text.isalpha()) or self.is_value(text)
 
     def _is_bare(self, text: str) -> bool:
         return self.is_value(text) and not isinstance(self._read(text), Relation)

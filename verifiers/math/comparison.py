@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import TypeGuard
 
 from tracemill.verifiers.math.arithmetic import Undefined
 from tracemill.verifiers.math.budget import Budget
@@ -69,6 +70,8 @@ class Comparison:
             return equal
         if isinstance(gold, Relation) or isinstance(answer, Relation):
             return self._same_statement(gold, answer)
+        if _is_plain_list(gold) and _is_plain_list(answer) and self._question.asks_for_order:
+            gold, answer = Bracketed(gold.items, "()"), Bracketed(answer.items, "()")
         if isinstance(gold, _CONTAINERS) or isinstance(answer, _CONTAINERS):
             return same_container(gold, answer, self.same)
         return self._same_single(gold, answer)
@@ -188,6 +191,13 @@ class Comparison:
             identical(Apply("*", (a, answer[pivot])), Apply("*", (b, gold[pivot])), self._budget)
             for a, b in zip(gold, answer, strict=True)
         )
+
+
+def _is_plain_list(node: Node) -> TypeGuard[Collection]:
+    """Not a set, and without the names or labels that would tell its items apart."""
+    if not isinstance(node, Collection) or node.joint == "set" or node.labels:
+        return False
+    return not any(isinstance(item, Relation) for item in node.items)
 
 
 def _lettered(node: Node) -> Node:

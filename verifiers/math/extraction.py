@@ -1,12 +1,12 @@
 """Finds the final answer of a response, and every rival to it that the response leaves standing."""
 
-import re
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from tracemill.verifiers.math.boxes import (
     MAX_BOXES,
     Box,
+    in_numbered_parts,
     last_boxes,
     lead_in,
     standing_boxes,
@@ -14,28 +14,12 @@ from tracemill.verifiers.math.boxes import (
 )
 from tracemill.verifiers.math.budget import Budget
 from tracemill.verifiers.math.closing import SentenceReader
-from tracemill.verifiers.math.prose import formulas
-from tracemill.verifiers.math.stance import DOUBT, RETRACTION, is_denied, is_withdrawn
+from tracemill.verifiers.math.rivals import offered_after, offered_before
+from tracemill.verifiers.math.stance import DOUBT, RETRACTION, is_denied, is_disowned, is_withdrawn
 from tracemill.verifiers.math.statements import Statement, last_statements
 from tracemill.verifiers.response import Response
 
 _NEARBY = 1_500
-
-_OR_AFTER = re.compile(
-    r"(?:[\s$,.(]|\\[)\],;]|\\q?quad|\\text\{)*+(?:[Oo]r|[Mm]aybe|[Pp]erhaps|[Pp]ossibly|[Aa]lternatively)\b"
-    r"(?:[\s,}]|\\q?quad|\b(?:maybe|perhaps|possibly|it|is|might|could|be|else|even)\b)*+"
-)
-_SAME_UNIT = re.compile(r"[\s$\\)]*+([a-z]+),? or (?=\S+ \1\b)")
-_COULD_BE = re.compile(r"\b(?:it|answer) (?:could|might|may) (?:also |instead |well )?be ")
-_SECOND_VALUE = re.compile(
-    r"(?:\b(?:actually|no),|\bactually(?= it)|\bcorrection:|\bI meant?\b)"
-    r"(?: it(?:['’]s| is| should be))? (?=\S+?[.!]?(?:\s*\Z|\n)|\S+[.!] )"
-    r"|[.;,] (?:but )?(?=\S+ (?:is also (?:possible|correct)|is possible too|also works))",
-    re.IGNORECASE,
-)
-_OR_BEFORE = re.compile(
-    r",? or (?:maybe |perhaps )?(?:(?:it|the answer) is )?[\s$]*+(?:\\\()?\s*+\Z"
-)
 
 
 class NoAnswer(Exception):
@@ -48,12 +32,14 @@ class Found:
 
     `hedged` says that they are offered as alternatives, as roots may be but coordinates may not.
     `named` holds the final boxes with the names that stand before them, if all have one.
+    `ordered` says that they answer numbered parts.
     """
 
     final: list[str]
     standing: list[str]
     hedged: bool = False
     named: list[str] = field(default_factory=list)
+    ordered: bool = False
 
 
 class Extractor:
@@ -86,6 +72,8 @@ class Extractor:
 
     def _boxed(self, text: str, boxes: list[Box]) -> Found:
         boxes = _not_denied(text, boxes)
+        if is_disowned(text[max(boxes[-1].start - 60, 0) : boxes[-1].start]):
+            raise NoAnswer("the last box is only supposed, or given as a wrong answer")
         last = boxes[-1]
         if not last.content:
             raise NoAnswer(f"the last box is {'never closed' if last.content is None else 'empty'}")
@@ -105,26 +93,14 @@ class Extractor:
         gaps = (text[a.end : b.start][-60:] for a, b in pairwise(final))
         hedged = offered or any(map(DOUBT.search, gaps))
         named = with_names(text, final) if len(final) > 1 and not rivals else []
-        return Found(_contents(final, rivals), _contents(standing, rivals), hedged, named)
+        ordered = in_numbered_parts(text, standing)
+        return Found(_contents(final, rivals), _contents(standing, rivals), hedged, named, ordered)
 
     def _beside(self, text: str, start: int, end: int) -> list[str]:
         """The unboxed 3 and 5 of "3 or \\boxed{4}" and "\\boxed{4}, or maybe 5"."""
-        rivals = self._offered_after(text[end : end + 200])
-        before = text[max(start - 100, 0) : start]
-        if joint := _OR_BEFORE.search(before):
-            spans = formulas(before[: joint.start()])
-            rivals += [span.text for span in spans[-1:] if span.end == joint.start()]
-        return [rival for rival in rivals if self._sentences.is_value(rival)]
-
-    def _offered_after(self, after: str) -> list[str]:
-        joint = _OR_AFTER.match(after) or _SAME_UNIT.match(after) or _COULD_BE.search(after)
-        joint = joint or _SECOND_VALUE.search(after)
-        if joint is None:
-            return []
-        rest = after[joint.end() :]
-        if letter := re.match(r"\(?[A-J]\b(?! [a-z])", rest):
-            return [letter[0].lstrip("(")]
-        return [span.text for span in formulas(rest)[:1] if span.start == 0]
+        before, after = text[max(start - 100, 0) : start], text[end : end + 200]
+        rivals = [*offered_after(after), *offered_before(before, after)]
+        return [rival for rival in rivals if self._sentences.may_answer(rival)]
 
     def _stated(self, text: str, statements: list[Statement]) -> list[str]:
         last = statements[-1]
@@ -134,7 +110,7 @@ class Extractor:
         end = text.find(last.text, last.start) + len(last.text)
         _require_not_withdrawn(text, end)
         after = text[end - last.text.endswith(".") : end + 200]
-        values = [value, *self._offered_after(after)]
+        values = [value, *filter(self._sentences.may_answer, offered_after(after))]
         later = last
         for earlier in reversed(statements[:-1]):
             if _supersedes(text, earlier, later):

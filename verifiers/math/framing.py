@@ -15,9 +15,18 @@ _ARITHMETIC = vocabulary(r"+ - * / ^ \frac \sqrt")
 
 _PUNCTUATION = vocabulary(r". , ; \square \blacksquare \qed \checkmark")
 _ANOTHER_CHOICE = re.compile(
-    r"\( [A-Ja-e] \)|(?:^|(?:,|\bor|\band|maybe|\() )[A-J](?: [).:,]|$| or)| [A-J] : "
-    r"|^is (?:wrong|incorrect|not)\b"
+    r"\( [A-Ja-e] \)|(?:^|(?:,|\bor|\band|maybe|\() )[A-J](?: [).:,]|$| or)| [A-J] [:)] "
+    r"|\bis [A-J]$|^is (?:wrong|incorrect|not)\b"
 )
+_SUBJECT = re.compile(r"(\\text\{ ?)?(The(?:re| [a-z ]{1,60}?) (?:is|are))\b")
+
+
+def without_subject(text: str) -> str:
+    """`7` from "The maximum is 7" and "There are 7". A subject that carries doubt stays."""
+    match = _SUBJECT.match(text)
+    if match is None or not CHANGES_THE_VALUE.isdisjoint(match[2].split()):
+        return text
+    return (match[1] or "") + text[match.end() :]
 
 
 def without_punctuation(tokens: Tokens) -> Tokens:

@@ -16,11 +16,15 @@ _OPERAND = (
     r"|\\text\{[^{}]*+\}|\\[a-zA-Z]++|\\[$%{},!]"
     r"|(?<![a-zA-Z])(?:sqrt|pi|sin|cos|tan|log|ln|exp)(?![a-zA-Z])"
     r"|(?<![a-zA-Z'’])(?:[b-zB-HJ-Z]|(?<=[\d(+*/^=-])a|[aAI](?= ?[-+*/^=_<>)]))(?![a-zA-Z'’])"
-    r"|(?<=\d)[a-z]{2}(?![a-zA-Z])|[()\[\]{}|%°π√∞²³¼-¾€£]|(?<=\d)!(?=[ ]?[-+*/=]))"
+    r"|(?<=\d)[a-z]{2}(?![a-zA-Z])|[()\[\]{}|%°‰π√∛∜∞²³¹⁰⁴-⁹⁻ⁿ₀-₉¼-¾⅐-⅞€£]|(?<=\d)!(?=[ ]?[-+*/=]))"
 )
-_OPERATOR = r"(?:[-+*/^_=<>×÷·−±≈≤≥≠∪]|(?<=[(\[{\d]),(?= ?-?\d++[^()\[\]{}]{0,30}[)\]}]))"
-_FORMULA = re.compile(rf"{_DELIMITED}|[-−]?{_OPERAND}(?: ?(?:{_OPERAND}|{_OPERATOR}))*+")
-_HAS_VALUE = re.compile(r"[\d\\$π∞¼-¾=]|\bpi\b|\w ?[+*/^] ?\w")
+_OPERATOR = (
+    r"(?:[-+*/^_=<>×÷·−±≈≤≥≠∪]|['′](?=\d)|(?<=[(\[{\d]),(?= ?-?\d++[^()\[\]{}]{0,30}[)\]}]))"
+)
+_FORMULA = re.compile(
+    rf"{_DELIMITED}|(?:[-−–]|[±∓≤≥≠] ?|(?<= )[<>]=? ?)?{_OPERAND}(?: ?(?:{_OPERAND}|{_OPERATOR}))*+"
+)
+_HAS_VALUE = re.compile(r"[\d\\$π∞¼-¾⅐-⅞=]|\bpi\b|\w ?[+*/^] ?\w")
 _SENTENCE_BREAK = re.compile(
     rf"{_DELIMITED}|(?P<stop>(?<![ap]\.m)(?<!\b[A-E])[.!?。]\**+(?=\s)|\n)"
 )
@@ -38,7 +42,8 @@ _ANNOUNCES = re.compile(
 _PURPOSE = re.compile(r"(?<!out )\bto (?:be|make|get) \Z")
 _CALCULATES = re.compile(r"\d ?[-+*/x×÷][^=]*+=")
 _OPERATES = re.compile(
-    r"\b(?:twice|thrice|double|triple|half|times|plus|equation|figure"
+    r"\b(?:twice|thrice|double|triple|half|times|plus|equation|figure|to the(?: power(?: of)?)?"
+    r"|(?:zero|one|two|three|four|five|six|seven|eight|nine) point|(?<!\S)[a-z] minus"
     r"|(?:half|third|quarter|root|square|cube|multiple|factor|divisor|power|log|logarithm|sine"
     r"|cosine|tangent|reciprocal|inverse|negative|opposite|factorial)s? of"
     r"|(?:divi[ds]|multipl)\w+(?: \w+){0,2} by)[\s*]*\Z",
@@ -48,6 +53,8 @@ _NEGATIVE = re.compile(r"\b(?:negative|minus) \Z")
 _CLAUSE = re.compile(
     r",? (?:because|since|which|as|so|when|after|given)\b|[;,] (?!and |or )(?=[a-z]{2,} )"
 )
+_GOES_ON = re.compile(r"\bwhen\b.*\bwhen\b|\blean(?:ing)? toward|\bso the final \w+ is\b")
+_ELABORATION = re.compile(r"(?<=\S) \((?:namely|specifically)\b[^()]*+\)")
 _FOLLOWING_WORDS = re.compile(r"[a-zA-Z/ ]{0,40}(?:\^\d|[²³])?")
 _EQUALS = re.compile(r"(?<![<>!])=")
 _RESERVATION = re.compile(r"\b(?:wrong|incorrect|not (?:right|correct|the answer))\b")
@@ -82,17 +89,14 @@ def first_clause(statement: str) -> str:
     """`72` from "72, because 48 + 24 = 72". A clause that adds a doubt is not cut off."""
     match = _CLAUSE.search(statement)
     rest = statement[match.start() :] if match else ""
-    return (
-        statement
-        if DOUBT.search(rest) or _RESERVATION.search(rest)
-        else statement.removesuffix(rest)
-    )
+    doubted = DOUBT.search(rest) or _RESERVATION.search(rest) or _GOES_ON.search(rest)
+    return statement if doubted else statement.removesuffix(rest)
 
 
 def result_of(sentence: str, prompt: str) -> list[str]:
     """The spellings, best first, of the value that a sentence arrives at; none if it is unclear."""
     stressed = [span.text for span in formulas(" ; ".join(_BOLD.findall(mark_money(sentence))))]
-    sentence = _ENUMERATOR.sub("", _BOLD.sub(r"\1", mark_money(sentence)))
+    sentence = _ENUMERATOR.sub("", _BOLD.sub(r"\1", mark_money(_ELABORATION.sub("", sentence))))
     if sentence.endswith("?") or _RESERVATION.search(sentence):
         return []
     span = _result_span(sentence, _joined(sentence, formulas(sentence)), stressed, prompt)

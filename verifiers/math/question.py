@@ -16,6 +16,13 @@ _OPTION = re.compile(
     r"(?(1)|(?=[\s}$]))(?:[ \\]{0,3}\})?"
 )
 _SCALE = re.compile(r"\b(?:how many|in) (dozen|thousand|million|billion)s?\b", re.IGNORECASE)
+_ORDER = re.compile(
+    r"\b(?:list|enter|write|arrange|order|sort|give|rank)\b[^.?]{0,120}"
+    r"\b(?:(?:in|de)creasing order|(?:a|de)scending order"
+    r"|from (?:the )?(?:least|smallest|lowest|greatest|largest|highest) to)\b"
+    r"|\bin that order[.?]?\s*\Z",
+    re.IGNORECASE,
+)
 _BASE = re.compile(r"base|binary|octal|hexadecimal|ternary|\d_", re.IGNORECASE)
 
 
@@ -53,6 +60,10 @@ class Question:
     @cached_property
     def mentions_percent(self) -> bool:
         return "%" in self._prompt or "percent" in self._prompt.lower()
+
+    @cached_property
+    def asks_for_order(self) -> bool:
+        return _ORDER.search(self._prompt[-400:]) is not None
 
     @cached_property
     def scale(self) -> str | None:

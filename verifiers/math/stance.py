@@ -9,20 +9,25 @@ RETRACTION = re.compile(
 )
 DOUBT = re.compile(
     r"\b(?:or|maybe|perhaps|possibly|either|alternative(?:ly)?|otherwise|might|could|if|unless"
-    r"|also|another|depending|not sure)\b",
+    r"|also|another|depending|not sure|(?:other|second)(?: possible)? answer"
+    r"|(?:option|possibility|candidate) \d)\b",
     re.IGNORECASE,
 )
 
 _DENIES = re.compile(
     r"(?:\b(?:not|never|cannot|nor|anything but|rather than|instead of"
-    r"|(?P<bound>than|least|most|between|over|under|except))"
-    r"|n['’]t)(?: (?:be|equal|to|have|get|exactly|just))*[\s*$\\(\[]*\Z",
+    r"|(?P<bound>than|least|most|between|over|under|except"
+    r"|above|below|exceeds?|almost|nearly|ends? in|differs? from"
+    r"|(?:\A|\b(?:is|are) )up to))"
+    r"|n['’]t|\\neq?|≠)(?: (?:be|equal|to|have|get|exactly|just))*[\s*$\\(\[]*\Z",
     re.IGNORECASE,
 )
 _WITHDRAWAL = re.compile(
     r"(?:\A[\s$\\)\]]*+|\b(?:that|this|which)(?: answer)? ?)(?:['’]s|is|was|seems|must be) "
     r"(?:wrong|incorrect|not (?:right|correct))|\bI made (?:a mistake|an error)"
-    r"|\bwait,? no\b|\bno,? wait\b|\bscratch that\b",
+    r"|\bwait,? no\b|\bno,? wait\b|\bscratch that\b|\bon second thought|\bcorrection:"
+    r"|\bI (?:mis(?:read|understood|counted|calculated))"
+    r"|\b(?:that|this) (?:can(?:not|['’]t) be|isn['’]t) (?:right|correct)\b",
     re.IGNORECASE,
 )
 _ONLY_MENTIONS = re.compile(
@@ -30,6 +35,12 @@ _ONLY_MENTIONS = re.compile(
     r"|(?:not|\w+n['’]t|mistake to|wrong to|might|may) (?:think|believe|say|true|sure|mean))"
     r"(?: that)? (?:the|our|my|this)(?: final| correct)?|\b(?:wrong|incorrect|naive|tempting)) \Z",
     re.IGNORECASE,
+)
+_DISOWNS = re.compile(
+    r"(?:\b(?:wrong|incorrect|naive|tempting) (?:answer|option|choice|value) (?:is|would be)"
+    r"|\b(?:Suppose|If)(?: that)? the answer (?:is|were)|\bFor example, write"
+    r"|\b(?:[Oo]ne|[Yy]ou) (?:might|may) (?:guess|think|expect|say)"
+    r"|\b(?:eliminates?|rules? out|excludes?|rejects?)(?: option| choice)?)[\s*$\\(\[:]*\Z"
 )
 _COUNTERFACTUAL = re.compile(r"\bif\b[^.\n]*\b(?:had|were|\w{3,}ed)\b[^.\n]*\Z", re.IGNORECASE)
 _NO_CONCLUSION = re.compile(
@@ -47,6 +58,11 @@ def is_denied(before: str, bounds: bool = True) -> bool:
     """Whether the text ends in "not" or, with `bounds`, in "less than" or the like."""
     match = _DENIES.search(before[-40:])
     return match is not None and (bounds or not match["bound"])
+
+
+def is_disowned(before: str) -> bool:
+    """Whether the text leads up to a value that it does not claim, as "we rule out" does."""
+    return _DISOWNS.search(before[-60:]) is not None
 
 
 def is_withdrawn(after: str) -> bool:

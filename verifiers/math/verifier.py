@@ -9,6 +9,7 @@ from tracemill.verifiers.math.budget import Backstop, Budget, TooLarge
 from tracemill.verifiers.math.closing import SentenceReader
 from tracemill.verifiers.math.comparison import Comparison
 from tracemill.verifiers.math.extraction import Extractor, Found, NoAnswer
+from tracemill.verifiers.math.framing import without_subject
 from tracemill.verifiers.math.gold import Gold, read_golds, shortened
 from tracemill.verifiers.math.measures import is_rounding
 from tracemill.verifiers.math.nodes import (
@@ -97,6 +98,8 @@ class _Grading:
         if word and not _SCALE_WORD.search(gold_text) and word[1] == self._question.scale:
             text = text[: word.start()] + text[word.end() :]
         answer = self._read(text)
+        if is_prose(answer) and not is_prose(gold):
+            answer = self._read(without_subject(text))
         # 5e-1 is 0.5 against a plain number, and holds Euler's number against anything else.
         if isinstance(gold, Number) and _TIMES_TEN_OR_E.fullmatch(text):
             return gold, read_number(text)
@@ -133,7 +136,9 @@ class _Grading:
             groups.append(list(dict.fromkeys(found.standing)))
         for texts in groups:
             parts = tuple(part for text in texts for part in _parts(self._read(text)))
-            joined = Collection(parts, "or" if found.hedged else ",")
+            numbered = found.ordered and not found.hedged and len(parts) == len(texts)
+            labels = tuple(f"({n + 1})" for n in range(len(parts))) if numbered else ()
+            joined = Collection(parts, "or" if found.hedged else ",", labels)
             if len(texts) > 1 and self._comparison.same(gold, joined):
                 return texts
         return []

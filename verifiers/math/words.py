@@ -40,12 +40,12 @@ CHANGES_THE_VALUE = frozenset(
         "below above under twice double doubled triple tripled halved wrong incorrect false "
         "impossible isn cannot modulo base choose repeating recurring onwards upwards "
         "otherwise quadrillion quintillion bn mil sigma tau phi gamma delta neither none nothing "
-        "nobody"
+        "nobody loser"
     )
 ) - {"quarter", "quarters"}  # coins
 
 _CHANGES_IT_TOO = re.compile(
-    r"\w*(?:eleven|twelf|teen|tie|illion)ths?\Z|[十百千万亿](?![米克瓦分])|.*(?:以[上下]|不)"
+    r"\w*(?:(?:eleven|twelf|teen|tie|illion)ths?|illions?)\Z|[十百千万亿](?![米克瓦分])|.*(?:以[上下]|不)"
 )
 
 REALS = Symbol("Reals")

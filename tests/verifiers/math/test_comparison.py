@@ -85,3 +85,12 @@ def test_a_base_may_be_added_when_the_prompt_names_one(accepts):
 
 def test_a_small_percentage_is_the_bare_number_when_the_prompt_asks_for_percent(accepts):
     assert accepts("0.35", r"0.35\%", "What percent is lost?")
+
+
+@pytest.mark.parametrize(
+    "prompt", ["List the roots in increasing order.", "Find the least and the most, in that order."]
+)
+def test_a_list_is_ordered_when_the_prompt_asks_for_an_order(accepts, prompt):
+    assert accepts("1, 3", "1.0, 3", prompt)
+    assert not accepts("1, 3", "3, 1", prompt)
+    assert accepts("1, 3", "3, 1", "List the roots in any order.")
