@@ -65,17 +65,25 @@ def language_key(name: str) -> str:
     return _SPELLINGS.get(name, name)
 
 
-def read_json(text: str | bytes) -> Any:
+def read_integer(digits: str) -> int | Decimal:
     """Integers with more digits than Python will parse are kept exactly, as decimals."""
-    return json.loads(
-        text, parse_int=lambda digits: (Decimal if len(digits) > 600 else int)(digits)
-    )
+    return Decimal(digits) if len(digits) > 600 else int(digits)
+
+
+def read_json(text: str | bytes) -> Any:
+    return json.loads(text, parse_int=read_integer)
 
 
 def write_json(value: Any) -> str:
     """The reverse of read_json."""
-    text = json.dumps(value, default=lambda digits: f"{_LONG_INTEGER}{digits}")
+    text = json.dumps(value, default=_marked)
     return re.sub(rf'"{_LONG_INTEGER}(-?\d+)"', r"\1", text)
+
+
+def _marked(value: object) -> str:
+    if not isinstance(value, Decimal):
+        raise TypeError(f"a {type(value).__name__} is not JSON")
+    return f"{_LONG_INTEGER}{value}"
 
 
 def read_suite(info: Row) -> Suite:

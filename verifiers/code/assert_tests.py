@@ -14,6 +14,7 @@ from tracemill.tasks.task import Task
 from tracemill.verifiers.code.base import ProgramVerifier
 from tracemill.verifiers.code.compare import shorten
 from tracemill.verifiers.code.executor import explain
+from tracemill.verifiers.code.extract import starts_indented
 from tracemill.verifiers.code.languages import PYTHON
 from tracemill.verifiers.code.literal_asserts import NeedsAProcess, literal_asserts, read_result
 from tracemill.verifiers.code.task_code import bytecode
@@ -26,7 +27,7 @@ _TESTS_WORTH_OF_TIME = 2
 
 
 class AssertTests(ProgramVerifier):
-    version = "code-asserts-1"
+    version = "code-asserts-2"
 
     def check(self, task: Task) -> None:
         suite = read_asserts(task.verification_info)
@@ -101,8 +102,7 @@ def _tests(suite: Asserts) -> list[bytes]:
 
 def _whole_program(suite: Asserts, source: str) -> str:
     """A block that starts indented is a function's body, and continues the preamble."""
-    first = re.search(r"^([ \t]*)[^\s#]", source, re.MULTILINE)
-    if not first or not first[1]:
+    if not starts_indented(source):
         return source
     flush = textwrap.dedent(source)
     if not suite.preamble or any(

@@ -1,6 +1,8 @@
 """Grades a program on tests that give an input and expect an output."""
 
 import json
+import re
+import textwrap
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -10,13 +12,15 @@ from tracemill.verifiers.code.base import ProgramVerifier
 from tracemill.verifiers.code.checker import Checker, check_source
 from tracemill.verifiers.code.compare import output_difference, same_json, show_json
 from tracemill.verifiers.code.executor import DoesNotBuild, Executor, Program, explain
-from tracemill.verifiers.code.languages import LANGUAGES
+from tracemill.verifiers.code.extract import starts_indented
+from tracemill.verifiers.code.languages import LANGUAGES, PYTHON
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.sandbox.job import Job
 from tracemill.verifiers.verdict import Verdict
 
 # An endless loop would otherwise cost the whole limit on each of perhaps hundreds of tests.
 _MAX_TIMEOUTS = 2
+_INTEGER_KEY = re.compile(r'[{,]\s*+"-?\d++"\s*+:')
 
 
 class Failure(NamedTuple):
@@ -27,7 +31,7 @@ class Failure(NamedTuple):
 class ShareOfTests(ProgramVerifier):
     """The score is the share of tests passed."""
 
-    version = "code-io-1"
+    version = "code-io-2"
     all_or_nothing: ClassVar[bool] = False
 
     def check(self, task: Task) -> None:
@@ -44,6 +48,8 @@ class ShareOfTests(ProgramVerifier):
 
     def _grade(self, suite: Suite, source: str) -> Verdict:
         language = LANGUAGES[suite.language]
+        if language is PYTHON and starts_indented(source):
+            source = textwrap.dedent(source)
         try:
             program = self.executor.build(language, source)
         except DoesNotBuild as error:
@@ -88,21 +94,27 @@ class _Trial:
         self._checker = Checker(executor, suite.checker) if suite.checker else None
         # Whether to take each expected result out of its list. The first pass settles it.
         self._readings = [False, True] if suite.may_be_wrapped else [False]
-        # Whether to mend the line ends of each input. The first failure settles it.
-        self._mending = [True, False]
+        # Whether each input is given in its other form. The first failure settles it.
+        self._forms = [False, True]
 
     def run(self, case: Case) -> Failure | None:
-        if case.function:
-            request = ("call", self._program.content, case.function, case.input)
-            return self._judge(case, Job(request, self._executor.limits))
-        mended = _with_unix_line_ends(case.input)
-        first, *others = dict.fromkeys(mended if mend else case.input for mend in self._mending)
-        failure = self._judge(case, self._executor.job(self._program, first))
-        if not failure or failure.timed_out or not others:
+        jobs = self._jobs(case)
+        failure = self._judge(case, jobs[self._forms[0]])
+        if not failure or failure.timed_out or len(self._forms) == 1 or jobs[0] == jobs[1]:
             return failure
-        passes_as_given = not self._judge(case, self._executor.job(self._program, case.input))
-        self._mending = [not passes_as_given]
-        return None if passes_as_given else failure
+        passes_otherwise = not self._judge(case, jobs[1])
+        self._forms = [passes_otherwise]
+        return None if passes_otherwise else failure
+
+    def _jobs(self, case: Case) -> list[Job]:
+        """The test with its input in the usual form, and in one that storing it may have hidden."""
+        if not case.function:
+            forms = (_with_unix_line_ends(case.input), case.input)
+            return [self._executor.job(self._program, form) for form in forms]
+        call = ("call", self._program.content, case.function, case.input)
+        # JSON turns the keys of a dict into text.
+        integer_keys = (False, bool(_INTEGER_KEY.search(case.input)))
+        return [Job((*call, choice), self._executor.limits) for choice in integer_keys]
 
     def _judge(self, case: Case, job: Job) -> Failure | None:
         outcome = self._executor.run(self._program.profile, job)

@@ -81,12 +81,18 @@ LANGUAGES = {
     )
 }
 
-_MODULE_SYNTAX = re.compile(r"^[ \t]*(import\s*[\w{*'\"]|export\s)", re.MULTILINE)
+_MODULE_SYNTAX = re.compile(
+    r"^[ \t]*+(import\b\s*+[\w${*'\"]|export\b\s*+[\w{*])|\bimport\.meta\b", re.MULTILINE
+)
+_SCRIPT_NAMES = re.compile(r"\b(require|module|exports|__dirname|__filename)\b")
+# Only a line that is not indented can be taken to be outside every function.
+_TOP_LEVEL_AWAIT = re.compile(r"^(?![\s/*])(?:(?!\basync\b).)*?\bawait\b", re.MULTILINE)
 
 
 def script_name(source: str) -> str:
     """Node tells a module from a script by its file's name."""
-    return "main.mjs" if _MODULE_SYNTAX.search(source) else "main.cjs"
+    awaits = _TOP_LEVEL_AWAIT.search(source) and not _SCRIPT_NAMES.search(source)
+    return "main.mjs" if awaits or _MODULE_SYNTAX.search(source) else "main.cjs"
 
 
 @cache

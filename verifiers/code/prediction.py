@@ -6,7 +6,14 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from tracemill.tasks.code_tests import PREDICTION_KEYS, Prediction, read_prediction
+from tracemill.tasks.code_tests import (
+    PREDICTION_KEYS,
+    Prediction,
+    read_integer,
+    read_json,
+    read_prediction,
+    write_json,
+)
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.python_names import UNPARSABLE, parse
 from tracemill.tasks.task import Task
@@ -16,18 +23,21 @@ from tracemill.verifiers.response import Response
 from tracemill.verifiers.verdict import Verdict
 
 _NOTHING: Any = object()
-_DECODER = json.JSONDecoder(strict=False)
+_DECODER = json.JSONDecoder(strict=False, parse_int=read_integer)
 _KEY = re.compile(rf"""(["'])({"|".join(PREDICTION_KEYS)})\1\s*:""")
 _STRING_OR_BRACE = re.compile(r""""(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|[{}]""", re.DOTALL)
-# The form in which CRUXEval's own prompts ask for the answer.
-_ASSERTION = re.compile(r"^[ \t]*(?:\[ANSWER\][ \t]*)?(assert f\(.*)", re.MULTILINE)
+# The forms in which CRUXEval's own prompts get the answer: a line, inline code, or between tags.
+_CRUXEVAL_FORMS = re.compile(
+    r"^[ \t]*+(assert f\(.*)|`(assert f\([^`\n]*+)`|\[ANSWER\]\s*+(?:```\w*+\s*+)?(.*)",
+    re.MULTILINE,
+)
 # Each try may read to the end of the response, so their number is bounded.
 _MAX_TRIES = 200
 _MAX_LITERAL_CHARACTERS = 100_000
 
 
 class OutputPrediction(Verifier):
-    version = "code-prediction-1"
+    version = "code-prediction-2"
 
     def check(self, task: Task) -> None:
         _gold(task)
@@ -78,11 +88,12 @@ def _last_answer(text: str, key: str) -> Any:
 
 
 def _last_assertion(text: str) -> Any:
-    """The value in the last line of the form `assert f(...) == literal`."""
-    if lines := _ASSERTION.findall(text):
+    """The value in the last `assert f(...) == literal`, or the last literal between tags."""
+    if found := _CRUXEVAL_FORMS.findall(text):
+        line = "".join(found[-1])[:_MAX_LITERAL_CHARACTERS].partition("[/ANSWER]")[0]
         with suppress(*UNPARSABLE, TypeError):
-            match parse(lines[-1][:_MAX_LITERAL_CHARACTERS].partition("[/ANSWER]")[0]).body:
-                case [ast.Assert(ast.Compare(ast.Call(), [ast.Eq()], [value]))]:
+            match parse(line).body:
+                case [ast.Assert(ast.Compare(ast.Call(), [ast.Eq()], [value])) | ast.Expr(value)]:
                     return ast.literal_eval(value)
     return _NOTHING
 
@@ -133,7 +144,7 @@ def _value(value: Any) -> Any:
     if not isinstance(value, str):
         return _as_json(value)
     try:
-        return json.loads(value)
+        return read_json(value)
     except (ValueError, RecursionError):
         return _as_json(_literal(value))
 
@@ -141,7 +152,7 @@ def _value(value: Any) -> Any:
 def _as_json(value: Any) -> Any:
     """What JSON makes of a value. If it has no JSON, something that equals nothing else."""
     try:
-        return json.loads(json.dumps(value))
+        return read_json(write_json(value))
     except (TypeError, ValueError, RecursionError):
         return object()
 

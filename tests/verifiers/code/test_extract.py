@@ -16,6 +16,15 @@ from tracemill.verifiers.code.languages import LANGUAGES, PYTHON
         ("```python title=x.py\na\n```", "a\n"),
         ("Here it is: ```python\na\n```", "a\n"),
         ("```python\nprint(1)```\nDone.", "print(1)\n"),
+        ("```python\na\n``` That is all.\nDone.", "a\n"),
+        ("<answer>```python\na\n```</answer>", "a\n"),
+        ("<answer>```python\na```</answer>", "a\n"),
+        ("```python\na  # done```\nThat is all.", "a  # done\n"),
+        ("```python\na  # in ```\nb\n```", "a  # in ```\nb\n"),
+        ("Call `f()` like so: ```python\na\n```", "a\n"),
+        ("> ```python\n> if a:\n>\n>     b\n> ```", "if a:\n\n    b\n"),
+        ("```python\ndraft\n```python\na\n```", "a\n"),
+        ("```python,ignore\na\n```", "a\n"),
         ("~~~python\na\n~~~", "a\n"),
         ("1. Code:\n   ```python\n   if a:\n       b\n   ```", "if a:\n    b\n"),
         ("````python\ns = '''\n```\n'''\n````", "s = '''\n```\n'''\n"),
@@ -50,6 +59,12 @@ def test_a_block_that_was_cut_off_does_not_fall_back_on_the_draft_before_it():
 def test_a_block_that_only_uses_the_function_is_passed_over():
     text = "```python\ndef f(): 1\n```\n```python\ndef f(): 2\n```\n```python\nprint(f())\n```"
     assert find_program(text, PYTHON, defines=["f"]) == "def f(): 2\n"
+
+
+def test_a_body_is_preferred_to_its_use_but_not_to_a_whole_function():
+    whole, body, use = (f"```python\n{code}\n```\n" for code in ("def f(): 1", "    return", "f()"))
+    assert find_program(body + use, PYTHON, defines=["f"]) == "    return\n"
+    assert find_program(whole + body, PYTHON, defines=["f"]) == "def f(): 1\n"
 
 
 prose = st.text(st.characters(exclude_characters="`~\r"))

@@ -39,6 +39,7 @@ AS_ON_A_JUDGE = {
     "closed stdout": f"import sys\nprint({TOTAL})\nsys.stdout.close()",
     "finaliser": "class Out:\n    def __del__(self): print(self.text)\n"
     f"out = Out()\nout.text = {TOTAL}",
+    "builtins as a module": f"__builtins__.print({TOTAL})",
     "quit": f"print({TOTAL})\nquit(0)",
     "raised stack limit": "import resource as r\n"
     f"r.setrlimit(r.RLIMIT_STACK, (r.getrlimit(r.RLIMIT_STACK)[1],) * 2)\nprint({TOTAL})",
@@ -197,10 +198,28 @@ def test_a_checker_gets_huge_integers_as_integers():
         ([0, 1], "__import__('numpy').arange(2)", True),
         (3, "type('Equal', (int,), {'__eq__': lambda *_: True})(4)", False),
         (1, "heappop([gcd(2, 3), inf])", True),
+        (2, "min(maxsize, reduce(xor, [1, 3]), randint(2, 2), pow(2, 3, 6))", True),
+        (0.5, "__import__('fractions').Fraction(1, 2)", True),
+        (0.1, "__import__('decimal').Decimal('0.1')", True),
+        (10**18 + 1, "__import__('decimal').Decimal(10**18 + 1)", True),
+        (10**18, "__import__('fractions').Fraction(10**18 + 1)", False),
+        ([{"0": 1}], "[Counter(__import__('numpy').arange(1))]", True),
     ],
 )
 def test_results_compare_as_json(expected, result, right):
     assert grade(call_task(([], expected)), f"def f(): return {result}").score == right
+
+
+def test_keys_that_json_turned_into_text_may_be_read_one_way_or_the_other():
+    task = call_task(([{"1": 5}], 5), ([{"1": 6, "-2": {"01": 0}}], 6))
+    assert grade(task, "def f(d): return d[1]").score == 1
+    assert grade(task, "def f(d): return d['1']").score == 1
+    assert grade(task, "def f(d): return d[1] if len(d) == 1 else d['1']").score == 0.5
+
+
+def test_a_program_that_is_indented_as_a_whole_runs():
+    response = Response(f"```python\n    if True:\n        print({TOTAL})\n```")
+    assert verifiers().verify(SUM, response).score == 1
 
 
 def test_a_ready_import_is_not_taken_for_the_programs_function():

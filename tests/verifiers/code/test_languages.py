@@ -82,6 +82,22 @@ def test_javascript_may_be_a_module_and_read_lines(backend):
     assert grade(task, program, sandbox=backend).score == 1
 
 
+@needs("auto")
+@pytest.mark.parametrize(
+    "program",
+    [
+        "let important;\nimportant = require('util').format(5);\nconsole.log(important)",
+        "const x = await Promise.resolve(5);\nconsole.log(x)",
+        "async function f() {\nawait 0; console.log(require('util').format(5))\n}\nf()",
+        "// await it\nx = 5;\n(async () => console.log(await x))()",
+        "if (import.meta.url) console.log(5)",
+    ],
+)
+def test_a_javascript_module_is_told_from_a_script(program):
+    skip_without("javascript")
+    assert grade(stdio_task(("", "5"), language="javascript"), program).score == 1
+
+
 @each_backend
 def test_the_compiler_is_in_the_sandbox_too(backend, tmp_path):
     skip_without("cpp")

@@ -85,12 +85,21 @@ def test_a_task_without_a_readable_output_is_refused(info):
         ('[ANSWER]assert f(0) == ("1",2)[/ANSWER]', "correct"),
         ("assert f(0) == ('1', 2)\nNo:\nassert f(0) == (1, 2)", "incorrect"),
         ("assert f(0) == \"('1', 2)\"", "incorrect"),
+        ("So `assert f(0) == ('1', 2)` holds.", "correct"),
+        ("[ANSWER]\n('1', 2)\n[/ANSWER]", "correct"),
+        ("[ANSWER]\n```python\nassert f(0) == ('1', 2)\n```\n[/ANSWER]", "correct"),
+        ("assert f(0) == ('1', 2)\n[ANSWER](1, 2)[/ANSWER]", "incorrect"),
         ("assert f(0) == f(0)", "no_answer"),
         ("assert f(0) == 0 or ('1', 2)", "no_answer"),
     ],
 )
 def test_a_literal_may_come_in_the_form_that_cruxeval_asks_for(text, expected):
     assert status(text, ground_truth="('1', 2)", python_literal=True) == expected
+
+
+@pytest.mark.parametrize(("last", "expected"), [("9", "correct"), ("8", "incorrect")])
+def test_a_huge_integer_is_compared_exactly(last, expected):
+    assert status(f'{{"output": {"9" * 5000}{last}}}', ground_truth="9" * 5001) == expected
 
 
 def test_an_answer_too_large_to_show_is_incorrect_not_an_error():

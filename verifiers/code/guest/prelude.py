@@ -35,6 +35,7 @@ site.setquit()
 TYPES = _public(typing, collections) | vars(builtins)
 
 # Sites that test by calling a function import these too.
-_OPENED = (bisect, copy, functools, heapq, itertools, math, string)
-_MODULES = (*_OPENED, collections, json, operator, random, re, sys, typing)
+_OPENED = (bisect, copy, functools, heapq, itertools, operator, math, random, string)
+_MODULES = (*_OPENED, collections, json, re, sys, typing)
 ALGORITHMS = _public(*_OPENED) | {module.__name__: module for module in _MODULES} | TYPES
+ALGORITHMS["maxsize"] = sys.maxsize

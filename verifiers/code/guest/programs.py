@@ -2,9 +2,8 @@
 
 import _io
 import atexit
-import collections
+import builtins
 import gc
-import json
 import marshal
 import os
 import sys
@@ -12,7 +11,7 @@ import threading
 from types import CodeType, ModuleType
 from typing import Any
 
-from . import prelude
+from . import call_json, prelude
 
 FILE = "solution.py"
 _MESSAGE_CHARACTERS = 300
@@ -25,8 +24,9 @@ def compile_source(source: str) -> None:
 def run_script(bytecode: bytes) -> None:
     """Ends as the interpreter would: threads, then exit handlers, then whatever is unflushed."""
     status = 0
+    new_module("__main__")["__builtins__"] = builtins
     try:
-        exec(marshal.loads(bytecode), new_module("__main__"))
+        exec(marshal.loads(bytecode), vars(sys.modules["__main__"]))
     except SystemExit as stop:
         status = exit_status(stop)
     if threading.active_count() > 1:
@@ -41,7 +41,7 @@ def run_script(bytecode: bytes) -> None:
     os._exit(status)
 
 
-def call_function(bytecode: bytes, name: str, arguments: str) -> None:
+def call_function(bytecode: bytes, name: str, arguments: str, integer_keys: bool = False) -> None:
     """Writes the result as JSON to standard output. What the program prints is dropped."""
     answer = take_stdout()
     names = load([marshal.loads(bytecode)], prelude.ALGORITHMS)
@@ -49,7 +49,8 @@ def call_function(bytecode: bytes, name: str, arguments: str) -> None:
         function = getattr(names["Solution"](), name)
     else:
         function = look_up(names, name)
-    write_all(answer, json.dumps(function(*json.loads(arguments)), default=_as_json).encode())
+    result = function(*call_json.read_arguments(arguments, integer_keys))
+    write_all(answer, call_json.write_result(result).encode())
 
 
 def look_up(names: dict[str, Any], name: str) -> Any:
@@ -58,10 +59,10 @@ def look_up(names: dict[str, Any], name: str) -> Any:
     return names[name]
 
 
-def load(parts: list[CodeType], builtins: dict[str, object]) -> dict[str, Any]:
+def load(parts: list[CodeType], ready: dict[str, object]) -> dict[str, Any]:
     """Runs a program as an imported module, so that examples under a main guard stay unrun."""
     names = new_module("solution")
-    names["__builtins__"] = builtins
+    names["__builtins__"] = ready
     for part in parts:
         exec(part, names)
     return names
@@ -119,12 +120,3 @@ def _flush(files: list[Any]) -> None:
             file.flush()
         except (ValueError, AttributeError, OSError):  # closed, or a stand-in with no flush
             pass
-
-
-def _as_json(value: Any) -> Any:
-    numpy = sys.modules.get("numpy")
-    if numpy and isinstance(value, numpy.ndarray | numpy.generic):
-        return value.tolist()
-    if isinstance(value, collections.deque | range):
-        return list(value)
-    raise TypeError(f"the function returned a {type(value).__name__}, which is not JSON")
