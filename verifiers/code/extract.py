@@ -9,10 +9,11 @@ from tracemill.tasks.code_tests import LANGUAGE_NAMES, language_key
 from tracemill.verifiers.code.languages import Language
 
 # Models also open a fence at the end of a sentence, and close one at the end of a line of code.
+# Groups are atomic rather than possessive, which Python gets wrong before 3.11.5.
 _OPENING = re.compile(
-    r"(?:([ \t]*+)(~{3,}+)|((?:[^`]++|`[^`]++`)*+)(`{3,}+))[ \t]*+([^\s`]*+)([^`]*+)"
+    r"(?:([ \t]*+)(~{3,}+)|((?>(?:[^`]++|`[^`]++`)*))(`{3,}+))[ \t]*+([^\s`]*+)([^`]*+)"
 )
-_QUOTED = re.compile(r"[ \t]*+(?:>[ \t]?)++")
+_QUOTED = re.compile(r"[ \t]*+(?:>[ \t]?)+")
 _CLOSING_TAG = re.compile(r"</\w+>\Z")
 
 

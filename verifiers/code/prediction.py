@@ -25,7 +25,7 @@ from tracemill.verifiers.verdict import Verdict
 _NOTHING: Any = object()
 _DECODER = json.JSONDecoder(strict=False, parse_int=read_integer)
 _KEY = re.compile(rf"""(["'])({"|".join(PREDICTION_KEYS)})\1\s*:""")
-_STRING_OR_BRACE = re.compile(r""""(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|[{}]""", re.DOTALL)
+_STRING_OR_BRACE = re.compile(r""""(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?|[{}]""", re.DOTALL)
 # The forms in which CRUXEval's own prompts get the answer: a line, inline code, or between tags.
 _CRUXEVAL_FORMS = re.compile(
     r"^[ \t]*+(assert f\(.*)|`(assert f\([^`\n]*+)`|\[ANSWER\]\s*+(?:```\w*+\s*+)?(.*)",
