@@ -68,7 +68,7 @@ class Sampling(Section):
     """0 is greedy; otherwise at least 0.01."""
     top_p: Number = Field(default=0.95, gt=0, le=1)
     """Draw from the likeliest tokens that together have this probability."""
-    top_k: Whole | None = Field(default=None, ge=1)
+    top_k: Whole | None = Field(default=None, ge=1, le=1000)
     """Draw from this many tokens at most."""
     max_tokens: Whole = Field(default=12288, ge=1, lt=2**24)
     """The budget of one trace, or what is left of the context if that is less."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tracemill.pipeline.config import Sampling
+from tracemill.pipeline.proofs.replay import Shortlist
 from tracemill.pipeline.proofs.toploc import Peaks
 
 
@@ -40,14 +41,20 @@ class Generate:
     def first_position(self) -> int:
         return len(self.input_ids) - 1
 
+    def prefill(self, name: str, output_ids: list[int]) -> "Prefill":
+        """The request that audits an answer to this one."""
+        return Prefill(name, self.input_ids, output_ids, self.sampling, self.seed)
+
 
 @dataclass(frozen=True)
 class Prefill:
-    """Recompute the hidden states behind `output_ids`, in one pass."""
+    """Recompute the hidden states and logits behind `output_ids`, in one pass."""
 
     id: str
     input_ids: list[int]
     output_ids: list[int]
+    sampling: Sampling
+    seed: int
 
     @property
     def first_position(self) -> int:
@@ -68,6 +75,8 @@ class Finished:
     id: str
     output_ids: list[int]
     peaks: Peaks | None
+    shortlist: Shortlist | None = None
+    """Only a prefill has one."""
 
 
 class Engine(ABC):
@@ -77,6 +86,7 @@ class Engine(ABC):
     """The library and its version, as stored with each trace."""
 
     accelerator: str
+    dtype: str
 
     @abstractmethod
     def add(self, requests: Sequence[Request]) -> None: ...
@@ -84,3 +94,11 @@ class Engine(ABC):
     @abstractmethod
     def step(self) -> list[Finished]:
         """Advances the batch, and returns the requests that ended."""
+
+    def complete(self, requests: Sequence[Request]) -> list[Finished]:
+        """Runs requests on an idle engine, and gives their results in the same order."""
+        self.add(requests)
+        results: dict[str, Finished] = {}
+        while len(results) < len(requests):
+            results |= {result.id: result for result in self.step()}
+        return [results[request.id] for request in requests]

@@ -13,6 +13,7 @@ from tracemill.pipeline.engines.machine import accelerator_name, compute_dtype, 
 from tracemill.pipeline.engines.packed_attention import KeyValues, Span, packed_attention
 from tracemill.pipeline.engines.sampler import draw
 from tracemill.pipeline.proofs.recorder import Recorder
+from tracemill.pipeline.proofs.shortlist import Shortlister
 from tracemill.tasks.errors import InputError
 
 _PREFILL_TOKENS_PER_STEP = 512
@@ -34,9 +35,11 @@ class TransformersEngine(Engine):
         self._spec = spec
         self._device = torch.device("cuda" if spec.gpus else "cpu")
         self.model = _load_model(spec).to(self._device)
-        self.model.base_model.register_forward_hook(self._keep_hidden)
-        self._hidden = torch.empty(0)
+        self.dtype = compute_dtype(spec)
+        self._head = self.model.get_output_embeddings()
+        self._require_plain_head()
         self._recorder = Recorder()
+        self._shortlister = Shortlister(self._head)
         self._waiting: deque[_Sequence] = deque()
         self._running: list[_Sequence] = []
 
@@ -44,6 +47,7 @@ class TransformersEngine(Engine):
         for request in requests:
             if isinstance(request, Prefill):
                 self._waiting.appendleft(_Sequence(request, request.tokens))
+                self._shortlister.watch(request.id, request)
             else:
                 self._waiting.append(_Sequence(request, list(request.input_ids)))
             if self._spec.proofs:
@@ -56,22 +60,22 @@ class TransformersEngine(Engine):
         batch = self._schedule()
         if not batch:
             return []
-        logits = self._forward(batch)
-        finished = []
-        for (sequence, span), row in zip(batch, logits.float().cpu().numpy(), strict=True):
+        last_rows = self._forward(batch)
+        finished, drawing = [], {}
+        for row, (sequence, span) in enumerate(batch):
             sequence.computed += span.length
             if sequence.computed < len(sequence.tokens):
                 continue
-            request = sequence.request
-            if isinstance(request, Generate):
-                position = sequence.computed - 1
-                sequence.tokens.append(draw(row, request.sampling, request.seed, position))
-                if self._has_ended(sequence, request):
-                    finished.append(
-                        self._finish(request, sequence.tokens[len(request.input_ids) :])
-                    )
+            if isinstance(request := sequence.request, Generate):
+                drawing[row] = sequence, request
             else:
                 finished.append(self._finish(request, request.output_ids))
+        logits = self._head(last_rows[list(drawing)]).float().cpu().numpy()
+        for (sequence, request), scores in zip(drawing.values(), logits, strict=True):
+            position = sequence.computed - 1
+            sequence.tokens.append(draw(scores, request.sampling, request.seed, position))
+            if self._has_ended(sequence, request):
+                finished.append(self._finish(request, sequence.tokens[len(request.input_ids) :]))
         ended = {result.id for result in finished}
         self._running = [each for each in self._running if each.request.id not in ended]
         return finished
@@ -90,7 +94,7 @@ class TransformersEngine(Engine):
         return batch
 
     def _forward(self, batch: list[tuple[_Sequence, Span]]) -> torch.Tensor:
-        """The logits after each span's last token."""
+        """The hidden state after each span's last token."""
         spans = [span for _, span in batch]
         lengths = [span.length for span in spans]
         places = [
@@ -99,19 +103,24 @@ class TransformersEngine(Engine):
             for position in range(span.start, span.start + span.length)
         ]
         tokens, positions = torch.tensor(places, device=self._device).T
-        logits: torch.Tensor = self.model(
-            input_ids=tokens[None],
-            position_ids=positions[None],
-            use_cache=False,
-            logits_to_keep=torch.tensor(lengths, device=self._device).cumsum(0) - 1,
-            spans=spans,
-        ).logits[0]
+        hidden: torch.Tensor = self.model.base_model(
+            input_ids=tokens[None], position_ids=positions[None], use_cache=False, spans=spans
+        ).last_hidden_state[0]
         requests = [sequence.request.id for sequence, _ in batch]
-        self._recorder.record(self._hidden, requests, [span.start for span in spans], lengths)
-        return logits
+        for observer in (self._recorder, self._shortlister):
+            observer.record(hidden, requests, [span.start for span in spans], lengths)
+        return hidden[torch.tensor(lengths, device=self._device).cumsum(0) - 1]
 
-    def _keep_hidden(self, module: Any, inputs: Any, output: Any) -> None:
-        self._hidden = output.last_hidden_state[0]
+    @torch.inference_mode()
+    def _require_plain_head(self) -> None:
+        """Some models scale or cap their logits after the head, which is applied alone here."""
+        token = torch.ones((1, 1), dtype=torch.long, device=self._device)
+        output = self.model(
+            token, use_cache=False, output_hidden_states=True, spans=[Span(KeyValues(), 0, 1)]
+        )
+        plain = self._head(output.hidden_states[-1])
+        if not torch.allclose(output.logits.float(), plain.float(), rtol=0.01, atol=1e-3):
+            raise _unsupported(self.model)
 
     def _has_ended(self, sequence: _Sequence, request: Generate) -> bool:
         generated = len(sequence.tokens) - len(request.input_ids)
@@ -121,7 +130,7 @@ class TransformersEngine(Engine):
 
     def _finish(self, request: Request, output_ids: list[int]) -> Finished:
         peaks = self._recorder.finish(request.id, len(output_ids)) if self._spec.proofs else None
-        return Finished(request.id, output_ids, peaks)
+        return Finished(request.id, output_ids, peaks, self._shortlister.finish(request.id))
 
 
 def _load_model(spec: EngineSpec) -> Any:
@@ -137,8 +146,10 @@ def _load_model(spec: EngineSpec) -> Any:
     # Other layers keep a state of their own, which would leak between packed sequences.
     layers = set(getattr(model.config, "layer_types", None) or ())
     if not model.is_backend_compatible() or layers - {"full_attention", "sliding_attention"}:
-        raise InputError(
-            f"The transformers engine cannot batch a {model.config.model_type} model. "
-            "Set engine: vllm."
-        )
+        raise _unsupported(model)
     return model.eval()
+
+
+def _unsupported(model: Any) -> InputError:
+    kind = model.config.model_type
+    return InputError(f"The transformers engine cannot run a {kind} model. Set engine: vllm.")

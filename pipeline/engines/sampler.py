@@ -28,17 +28,17 @@ def draw(logits: Floats, sampling: Sampling, seed: int, position: int) -> int:
     return int(tokens[(scaled[tokens] + gumbel_noise(seed, position, tokens)).argmax()])
 
 
-def gumbel_noise(seed: int, position: int, tokens: Tokens) -> Floats:
+def gumbel_noise(seed: int, position: int | Tokens, tokens: Tokens) -> Floats:
     uniform = (murmur3(seed, position, tokens) + 0.5) / 2**32
     noise: Floats = -np.log(-np.log1p(-uniform))
     return noise
 
 
-def murmur3(seed: int, position: int, tokens: Tokens) -> NDArray[np.uint32]:
+def murmur3(seed: int, position: int | Tokens, tokens: Tokens) -> NDArray[np.uint32]:
     """MurmurHash3 (x86, 32 bits) of four words: the seed's low and high, position, token."""
-    prefix = np.array([seed & _WORD, seed >> 32 & _WORD, position], dtype=np.uint32)
     state = np.zeros(1, dtype=np.uint32)
-    for block in (*_scramble(prefix), _scramble(tokens.astype(np.uint32))):
+    for word in (seed & _WORD, seed >> 32 & _WORD, position, tokens):
+        block = _scramble(np.array(word, dtype=np.uint32, ndmin=1))
         state = _rotate(state ^ block, 13) * np.uint32(5) + np.uint32(0xE6546B64)
     state ^= np.uint32(16)
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):

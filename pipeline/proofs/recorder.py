@@ -94,7 +94,7 @@ class Recorder:
             self._close([watch], min(CHUNK_TOKENS, rows - watch.rows_closed))
         self.forget(request)
         peaks = torch.stack(watch.peaks).cpu().numpy().astype(np.int64)
-        return Peaks(indices=peaks[:, 0], bits=peaks[:, 1] & 0xFFFF)
+        return Peaks(peaks[:, 0], peaks[:, 1] & 0xFFFF, width=self._rings.shape[1])
 
     def _record_span(self, watch: _Watch, rows: torch.Tensor, first_row: int) -> None:
         if first_row > watch.rows_seen:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracemill.pipeline.proofs.polynomial import PRIME, Integers, evaluate, interpolate
 
@@ -11,7 +12,10 @@ TOP_K = 128
 CHUNK_BYTES = 2 + 2 * TOP_K
 
 # A small modulus folds a chunk's rows onto each other, so a table of typical values would pass.
-_LEAST_MODULUS = 2**15 + 1
+# About one modulus in eight has a clash, so honest work never gets this far down.
+_LEAST_MODULUS = PRIME - 255
+# An honest coefficient is 0 once in 65,497 times, which a long trace may well meet. Not so four.
+_LEADING_ZEROS = 4
 _MANTISSA_BITS = 7
 _MANTISSA = 2**_MANTISSA_BITS - 1
 
@@ -22,15 +26,17 @@ class Peaks:
 
     indices: Integers
     bits: Integers
+    width: int | None = None
+    """The size of one hidden state."""
 
 
 @dataclass(frozen=True)
-class Drift:
-    """How far a proof is from recomputed hidden states, each measure in its worst chunk."""
+class ChunkDrift:
+    """How far a proof is from recomputed hidden states, for each chunk."""
 
-    exponent_mismatches: int
-    mantissa_mean: float
-    mantissa_median: float
+    exponent_mismatches: Integers
+    mantissa_mean: NDArray[np.float64]
+    mantissa_median: NDArray[np.float64]
 
 
 class MalformedProof(ValueError):
@@ -47,19 +53,17 @@ def build_proof(peaks: Peaks) -> bytes:
     return np.hstack([moduli, coefficients]).astype(">u2").tobytes()
 
 
-def measure_drift(proof: bytes, peaks: Peaks) -> Drift:
+def measure_drift(proof: bytes, peaks: Peaks) -> ChunkDrift:
     """Compares a proof with the checker's own peaks. A flipped sign is an exponent mismatch."""
-    moduli, coefficients = _parse(proof, len(peaks.indices))
+    moduli, coefficients = _parse(proof, peaks)
     claimed = evaluate(coefficients, peaks.indices % moduli)
     mismatched = claimed >> _MANTISSA_BITS != peaks.bits >> _MANTISSA_BITS
     errors = abs((claimed & _MANTISSA) - (peaks.bits & _MANTISSA)).astype(np.float64)
     errors[mismatched] = np.nan
     errors[mismatched.all(axis=1)] = _MANTISSA
-    return Drift(
-        exponent_mismatches=int(mismatched.sum(axis=1).max()),
-        mantissa_mean=float(np.nanmean(errors, axis=1).max()),
-        mantissa_median=float(np.nanmedian(errors, axis=1).max()),
-    )
+    kept = np.maximum(1, (~mismatched).sum(axis=1, keepdims=True))
+    middle = np.take_along_axis(np.sort(errors), np.hstack([(kept - 1) // 2, kept // 2]), axis=1)
+    return ChunkDrift(mismatched.sum(axis=1), np.nanmean(errors, axis=1), middle.mean(axis=1))
 
 
 def _moduli(indices: Integers) -> Integers:
@@ -72,13 +76,17 @@ def _moduli(indices: Integers) -> Integers:
     return moduli
 
 
-def _parse(proof: bytes, chunks: int) -> tuple[Integers, Integers]:
+def _parse(proof: bytes, peaks: Peaks) -> tuple[Integers, Integers]:
+    chunks = len(peaks.indices)
     if len(proof) != chunks * CHUNK_BYTES:
         raise MalformedProof(f"the proof has {len(proof)} bytes, not {chunks * CHUNK_BYTES}")
     words = np.frombuffer(proof, dtype=">u2").astype(np.int64).reshape(chunks, -1)
     moduli, coefficients = words[:, :1], words[:, 1:]
-    if moduli.min() < _LEAST_MODULUS or moduli.max() > PRIME:
+    cannot_clash = peaks.width is not None and peaks.width * CHUNK_TOKENS <= PRIME
+    if moduli.min() < (PRIME if cannot_clash else _LEAST_MODULUS) or moduli.max() > PRIME:
         raise MalformedProof("the proof has an invalid modulus")
     if coefficients.max() >= PRIME:
         raise MalformedProof("the proof has a coefficient outside the field")
+    if not coefficients[:, -_LEADING_ZEROS:].any(axis=1).all():
+        raise MalformedProof("the proof has a polynomial of too low a degree")
     return moduli, coefficients

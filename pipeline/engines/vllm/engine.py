@@ -6,7 +6,6 @@ from typing import Any
 
 from tracemill.pipeline.engines.base import Engine, EngineSpec, Finished, Generate, Prefill, Request
 from tracemill.pipeline.engines.machine import accelerator_name, compute_dtype, weights_folder
-from tracemill.pipeline.proofs.toploc import Peaks
 
 _HOOK = "tracemill.pipeline.engines.vllm.hook.Hook"
 _CPU_CACHE_BYTES = 2**31
@@ -69,6 +68,7 @@ class VllmEngine(Engine):
         self._samples_itself = runner == "V2"
         self.name = f"vllm {self._vllm.__version__} ({runner} runner)"
         self.accelerator = accelerator_name(spec)
+        self.dtype = compute_dtype(spec)
         # By our id: the request, and vLLM's id for it, which carries a random suffix.
         self._requests: dict[str, tuple[Request, str]] = {}
 
@@ -98,8 +98,11 @@ class VllmEngine(Engine):
         if not ended:
             return []
         answers = self._call_hook("finish", {internal: len(ids) for _, internal, ids in ended})
-        peaks: dict[str, Peaks] = next((answer for answer in answers if answer), {})
-        return [Finished(name, ids, peaks.get(internal)) for name, internal, ids in ended]
+        recorded: dict[str, Any] = next((answer for answer in answers if answer), {})
+        return [
+            Finished(name, ids, *recorded.get(internal, (None, None)))
+            for name, internal, ids in ended
+        ]
 
     def _params(self, request: Request) -> Any:
         params: dict[str, Any] = {"temperature": 0}

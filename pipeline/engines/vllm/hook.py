@@ -9,9 +9,13 @@ import torch
 
 from tracemill.pipeline.engines.base import Generate, Prefill, Request
 from tracemill.pipeline.engines.load import VLLM_VERSIONS
-from tracemill.pipeline.engines.vllm.old_runner import adapt_old_runner
+from tracemill.pipeline.engines.vllm.old_runner import Record, adapt_old_runner
 from tracemill.pipeline.proofs.recorder import Recorder
+from tracemill.pipeline.proofs.replay import Shortlist
+from tracemill.pipeline.proofs.shortlist import Shortlister
 from tracemill.pipeline.proofs.toploc import Peaks
+
+Recorded = dict[str, tuple[Peaks, Shortlist | None]]
 
 
 class Hook:
@@ -24,36 +28,44 @@ class Hook:
         from vllm.distributed import get_pp_group, get_tp_group
 
         runner = self.model_runner
-        # Every rank of the last stage holds the same rows; one of them is enough.
-        records = proofs and get_pp_group().is_last_rank and get_tp_group().is_first_rank
-        self._tracemill_recorder = Recorder() if records else None
+        # Every rank of the last stage holds the same rows, so one records them. Each holds a slice
+        # of the head, so all of them compute an audit's logits.
+        has_rows = proofs and get_pp_group().is_last_rank
+        recorder = Recorder() if has_rows and get_tp_group().is_first_rank else None
+        shortlister = Shortlister(runner.get_model().compute_logits) if has_rows else None
+        self._tracemill_recorder, self._tracemill_shortlister = recorder, shortlister
         self._tracemill_draws: dict[str, Generate] = {}
+        records: list[Record] = [each.record for each in (recorder, shortlister) if each]
         if hasattr(runner, "sample"):
-            if self._tracemill_recorder:
-                _wrap_v2_runner(runner, self._tracemill_recorder)
+            if records:
+                _wrap_v2_runner(runner, records)
             return "V2"
         if not hasattr(runner, "_sample"):
             raise RuntimeError(f"This vLLM's runner is unknown. Install 'vllm{VLLM_VERSIONS}'.")
-        adapt_old_runner(runner, self._tracemill_recorder, self._tracemill_draws)
+        adapt_old_runner(runner, records, self._tracemill_draws)
         return "old"
 
     def tracemill_watch(self, requests: dict[str, Request]) -> None:
         for name, request in requests.items():
             if isinstance(request, Generate):
                 self._tracemill_draws[name] = request
+            elif self._tracemill_shortlister:
+                self._tracemill_shortlister.watch(name, request)
             if self._tracemill_recorder:
                 prefill = isinstance(request, Prefill)
                 self._tracemill_recorder.watch(name, request.first_position, prefill)
 
-    def tracemill_finish(self, token_counts: dict[str, int]) -> dict[str, Peaks]:
-        for name in token_counts:
+    def tracemill_finish(self, token_counts: dict[str, int]) -> Recorded:
+        recorder, shortlister, recorded = self._tracemill_recorder, self._tracemill_shortlister, {}
+        for name, count in token_counts.items():
             self._tracemill_draws.pop(name, None)
-        if (recorder := self._tracemill_recorder) is None:
-            return {}
-        return {name: recorder.finish(name, count) for name, count in token_counts.items()}
+            shortlist = shortlister.finish(name) if shortlister else None
+            if recorder:
+                recorded[name] = recorder.finish(name, count), shortlist
+        return recorded
 
 
-def _wrap_v2_runner(runner: Any, recorder: Recorder) -> None:
+def _wrap_v2_runner(runner: Any, records: list[Record]) -> None:
     sample = runner.sample
 
     def record_and_sample(hidden_states: torch.Tensor, batch: Any, *args: Any, **named: Any) -> Any:
@@ -61,7 +73,8 @@ def _wrap_v2_runner(runner: Any, recorder: Recorder) -> None:
         count = batch.num_reqs
         starts = batch.num_computed_tokens_np[:count].tolist()
         lengths = batch.num_scheduled_tokens[:count].tolist()
-        recorder.record(hidden_states, batch.req_ids[:count], starts, lengths)
+        for record in records:
+            record(hidden_states, batch.req_ids[:count], starts, lengths)
         return sample(hidden_states, batch, *args, **named)
 
     runner.sample = record_and_sample

@@ -3,17 +3,19 @@
 Requests are sent to it as greedy. The token is drawn here, and made the largest logit.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from tracemill.pipeline.engines.base import Generate
 from tracemill.pipeline.engines.sampler import draw
-from tracemill.pipeline.proofs.recorder import Recorder
+
+Record = Callable[[torch.Tensor, Sequence[str], Sequence[int], Sequence[int]], None]
+"""Takes a step's hidden states, with the name, start and length of each request in them."""
 
 
-def adapt_old_runner(runner: Any, recorder: Recorder | None, draws: Mapping[str, Generate]) -> None:
+def adapt_old_runner(runner: Any, records: list[Record], draws: Mapping[str, Generate]) -> None:
     sample_tokens = runner.sample_tokens
 
     @torch.inference_mode()
@@ -22,8 +24,8 @@ def adapt_old_runner(runner: Any, recorder: Recorder | None, draws: Mapping[str,
             requests = runner.input_batch.req_ids
             starts = runner.input_batch.num_computed_tokens_cpu[: len(requests)].tolist()
             lengths = [state.scheduler_output.num_scheduled_tokens[name] for name in requests]
-            if recorder:
-                recorder.record(state.hidden_states, requests, starts, lengths)
+            for record in records:
+                record(state.hidden_states, requests, starts, lengths)
             logits = state.logits.float().cpu().numpy()
             for row, name in enumerate(requests):
                 position = starts[row] + lengths[row] - 1

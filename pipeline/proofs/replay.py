@@ -1,0 +1,94 @@
+"""Replays a trace's sampling, and measures how far each token is from the one its seed draws.
+
+A token's gap is the least change to the auditor's logits that would have made it the draw: it has
+to be inside top-k and top-p, and each rival has to be either beaten or outside them. So a token at
+the edge of the nucleus, which honest rounding moves in and out, has a small gap either way.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracemill.pipeline.config import Sampling
+from tracemill.pipeline.engines.sampler import Floats, gumbel_noise
+
+RIVALS = 128
+"""A token is compared with this many of the likeliest, and with `top_k` more."""
+
+_BLOCK_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """One row for each generated token. Weights are exp((logit - the largest) / temperature)."""
+
+    tokens: NDArray[np.int32]
+    logits: Floats
+    """Those of `tokens`, the largest first."""
+    claimed: Floats
+    """The logit of the token that the trace holds."""
+    total: Floats
+    """The weight of the whole vocabulary."""
+    likelier: Floats
+    """The weight of the tokens that are likelier than the claimed one."""
+
+
+def replay(
+    shortlist: Shortlist,
+    output_ids: Sequence[int],
+    sampling: Sampling,
+    seed: int,
+    first_position: int,
+) -> Floats:
+    """Each token's gap, in logits. It is 0 where the auditor would have drawn the same token."""
+    if sampling.temperature == 0:
+        return shortlist.logits[:, 0] - shortlist.claimed
+    ids, gaps = np.array(output_ids), []
+    positions = first_position + np.arange(len(ids))
+    for at in range(0, len(ids), _BLOCK_ROWS):
+        rows = slice(at, at + _BLOCK_ROWS)
+        block = Shortlist(*(column[rows] for column in vars(shortlist).values()))
+        noise = gumbel_noise(
+            seed, positions[rows, None], np.column_stack([ids[rows], block.tokens])
+        )
+        gaps.append(_scaled_gaps(block, noise[:, 1:] - noise[:, :1], sampling))
+    return np.concatenate(gaps) * sampling.temperature
+
+
+def _scaled_gaps(block: Shortlist, luck: Floats, sampling: Sampling) -> Floats:
+    """`luck` is each rival's noise less the claimed token's."""
+    largest = block.logits[:, :1].astype(np.float64)
+    scaled = (block.logits - largest) / sampling.temperature
+    ahead = scaled - (block.claimed[:, None] - largest) / sampling.temperature
+    weights, total = np.exp(scaled), block.total[:, None]
+    gaps, lead = np.zeros(len(scaled)), ahead + luck
+    if (top_k := sampling.top_k) and top_k < scaled.shape[1]:
+        total = weights[:, :top_k].sum(axis=1, keepdims=True)
+        gaps = np.maximum(gaps, ahead[:, top_k - 1])
+        lead = np.minimum(lead, scaled - scaled[:, top_k, None])
+    if sampling.top_p < 1:
+        shares = weights / total
+        through = shares.cumsum(axis=1)
+        past_edge = _past(through - shares, sampling.top_p)
+        # The claimed token gets in where it stands, or by first overtaking some others.
+        overtaking = np.maximum(ahead, past_edge).min(axis=1)
+        standing = _past(block.likelier / total[:, 0], sampling.top_p)
+        gaps = np.maximum(gaps, np.minimum(standing, overtaking))
+        # A rival drops out once enough others have overtaken it.
+        lead[past_edge >= 0] = 0
+        rows, rivals = np.nonzero(lead > 0)
+        behind = np.arange(scaled.shape[1]) >= rivals[:, None]
+        others = through[rows] - behind * shares[rows, rivals, None]
+        fall = scaled[rows, rivals, None] - scaled[rows]
+        dropping = np.maximum(fall, -_past(others, sampling.top_p)).min(axis=1)
+        lead[rows, rivals] = np.minimum(lead[rows, rivals], dropping)
+    return np.maximum(gaps, lead.max(axis=1))
+
+
+def _past(mass: Floats, top_p: float) -> Floats:
+    """How far a probability mass is beyond top-p, in log-odds, which is how logits move it."""
+    mass = np.clip(mass, 1e-300, 1 - 1e-12, dtype=np.float64)
+    past: Floats = np.log(mass / (1 - mass) * ((1 - top_p) / top_p))
+    return past

@@ -1,0 +1,106 @@
+"""Reduces an audit's logits to the few that a replay needs, a block of rows at a time.
+
+The logits of a whole trace are never held at once, and nothing leaves the engine's device until
+the audit's prefill has ended.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from tracemill.pipeline.engines.base import Prefill
+from tracemill.pipeline.proofs.recorder import MissingRows
+from tracemill.pipeline.proofs.replay import RIVALS, Shortlist
+
+_BLOCK_ROWS = 128
+_GROUP = 16
+# exp() of anything lower is a subnormal number, on which a CPU is many times slower.
+_NEGLIGIBLE = -80.0
+
+Head = Callable[[torch.Tensor], torch.Tensor | None]
+"""Logits from hidden states. Under tensor parallelism, every rank calls it and some get None."""
+
+
+@dataclass
+class _Audit:
+    request: Prefill
+    claimed: torch.Tensor | None = None
+    rows_seen: int = 0
+    blocks: list[tuple[torch.Tensor, ...]] = field(default_factory=list)
+
+
+class Shortlister:
+    def __init__(self, head: Head) -> None:
+        self._head = head
+        self._audits: dict[str, _Audit] = {}
+
+    def watch(self, name: str, request: Prefill) -> None:
+        self._audits[name] = _Audit(request)
+
+    @torch.inference_mode()
+    def record(
+        self,
+        hidden: torch.Tensor,
+        requests: Sequence[str],
+        starts: Sequence[int],
+        lengths: Sequence[int],
+    ) -> None:
+        """Takes one step's rows, as `Recorder.record` does."""
+        if not self._audits:
+            return
+        end = 0
+        for name, start, length in zip(requests, starts, lengths, strict=True):
+            end += length
+            if audit := self._audits.get(name):
+                new = start + length - audit.request.first_position - audit.rows_seen
+                if 0 < new <= length:
+                    self._extend(audit, hidden[end - new : end])
+
+    def finish(self, name: str) -> Shortlist | None:
+        """None for a request that is no audit, and on a rank that gets no logits."""
+        audit = self._audits.pop(name, None)
+        if audit is None:
+            return None
+        if audit.rows_seen != (tokens := len(audit.request.output_ids)):
+            raise MissingRows(f"saw {audit.rows_seen} hidden states for {tokens} tokens")
+        columns = [torch.cat(column).cpu().numpy() for column in zip(*audit.blocks, strict=True)]
+        return Shortlist(*columns) if columns else None
+
+    def _extend(self, audit: _Audit, rows: torch.Tensor) -> None:
+        if audit.claimed is None:
+            audit.claimed = torch.tensor(audit.request.output_ids, device=rows.device)
+        sampling = audit.request.sampling
+        for at in range(0, len(rows), _BLOCK_ROWS):
+            block = rows[at : at + _BLOCK_ROWS]
+            claimed = audit.claimed[audit.rows_seen : audit.rows_seen + len(block)]
+            audit.rows_seen += len(block)
+            if (logits := self._head(block)) is not None:
+                width = RIVALS + (sampling.top_k or 0)
+                audit.blocks.append(_reduce(logits, claimed, width, sampling.temperature or 1))
+
+
+def _reduce(
+    logits: torch.Tensor, claimed: torch.Tensor, width: int, temperature: float
+) -> tuple[torch.Tensor, ...]:
+    """The fields of a Shortlist. `logits` is overwritten."""
+    logits = logits.float()
+    values, tokens = _largest(logits, min(width, logits.shape[1]))
+    own = logits.gather(1, claimed[:, None])
+    weights = logits.sub_(values[:, :1]).div_(temperature).clamp_(min=_NEGLIGIBLE).exp_()
+    total = weights.sum(dim=1)
+    likelier = weights.masked_fill_(weights <= weights.gather(1, claimed[:, None]), 0).sum(dim=1)
+    return tokens.int(), values, own[:, 0], total, likelier
+
+
+def _largest(logits: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Top-k in two stages, since the largest entries lie in the groups with the largest maxima."""
+    rows, size = logits.shape
+    groups = size // _GROUP
+    if size % _GROUP or groups < count:
+        return logits.topk(count)
+    best = logits.reshape(rows, _GROUP, groups).amax(dim=1).topk(count, sorted=False).indices
+    offsets = torch.arange(0, size, groups, device=logits.device)
+    candidates = (best[:, :, None] + offsets).flatten(1)
+    values, places = logits.gather(1, candidates).topk(count)
+    return values, candidates.gather(1, places)
