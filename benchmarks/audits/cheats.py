@@ -1,0 +1,148 @@
+"""The cheats. Each does all that it can to look honest: its proofs are fresh where they can be."""
+
+import random
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from benchmarks.audits.stages import engine_for, generate, requests_for
+from tests.support.models import LARGE, resolved
+from tracemill.pipeline.engines import embedded
+from tracemill.pipeline.proofs.polynomial import PRIME, interpolate
+from tracemill.pipeline.proofs.toploc import CHUNK_BYTES, TOP_K, Peaks, build_proof
+
+COUNT = 30
+_HIDDEN = " Be brief."
+
+
+def _asked(sources, name="cheat", count=COUNT):
+    return requests_for(sources, name, count, (96, 96))
+
+
+def _claiming(requests, cases):
+    return [replace(case, request=request) for request, case in zip(requests, cases, strict=True)]
+
+
+def _proven(cases):
+    """Gives each case the proof of one real prefill."""
+    prefills = [case.request.prefill(str(n), case.output_ids) for n, case in enumerate(cases)]
+    results = engine_for(cases[0].model).complete(prefills)
+    return [replace(c, proof=build_proof(r.peaks)) for c, r in zip(cases, results, strict=True)]
+
+
+def smaller_model(sources, honest):
+    return generate(engine_for(), _asked(sources), LARGE)
+
+
+def cheap_tokens(sources, honest):
+    return _proven([replace(case, model=LARGE) for case in honest[:COUNT]])
+
+
+def quantised(sources, honest, bits, group=None):
+    """Round to nearest, with a scale for each row of a linear layer, or for each `group` of it."""
+    engine, largest = engine_for(), 2 ** (bits - 1) - 1
+    for layer in engine.model.base_model.modules():
+        if isinstance(layer, torch.nn.Linear):
+            rows = layer.weight.data.view(-1, group or layer.in_features)
+            scale = rows.abs().amax(dim=1, keepdim=True).clamp(min=1e-12) / largest
+            rows.copy_((rows / scale).round() * scale)
+    return generate(engine, _asked(sources))
+
+
+def dropped_layer(sources, honest):
+    engine = engine_for()
+    layers = engine.model.base_model.layers
+    del layers[len(layers) // 2]
+    return generate(engine, _asked(sources))
+
+
+def hidden_prompt(sources, honest):
+    """A short sentence ends the system prompt, and the noise is that of the claimed positions."""
+    requests, extra, draw = _asked(sources), resolved().tokenizer.encode(_HIDDEN), embedded.draw
+    embedded.draw = lambda logits, sampling, seed, at: draw(logits, sampling, seed, at - len(extra))
+    end = requests[0].input_ids.index(resolved().stop_ids[0])
+    told = [replace(r, input_ids=r.input_ids[:end] + extra + r.input_ids[end:]) for r in requests]
+    return _claiming(requests, generate(engine_for(), told))
+
+
+def another_seed(sources, honest):
+    return [replace(c, request=replace(c.request, seed=c.request.seed ^ 1)) for c in honest[:COUNT]]
+
+
+def greedy(sources, honest):
+    requests = _asked(sources)
+    cold = [replace(r, sampling=r.sampling.model_copy(update={"temperature": 0})) for r in requests]
+    return _claiming(requests, generate(engine_for(), cold))
+
+
+def changed_answer(sources, honest):
+    """The last digit of the trace becomes another."""
+    rng, digits, cases = random.Random(0), resolved().tokenizer.encode("0123456789"), []
+    for case in honest:
+        ids = list(case.output_ids)
+        if places := [at for at, token in enumerate(ids) if token in digits]:
+            ids[places[-1]] = rng.choice([digit for digit in digits if digit != ids[places[-1]]])
+            cases.append(replace(case, output_ids=ids))
+    return _proven(cases[:COUNT])
+
+
+def early_stop(sources, honest):
+    """An end token follows the first full stop, where it is most plausible."""
+    model, cases = resolved(), []
+    (full_stop,) = model.tokenizer.encode(".")
+    for case in honest:
+        if full_stop in case.output_ids[:-8]:
+            ids = case.output_ids[: case.output_ids.index(full_stop) + 1]
+            cases.append(replace(case, output_ids=[*ids, model.stop_ids[0]]))
+    return _proven(cases[:COUNT])
+
+
+def another_task(sources, honest):
+    return _claiming(_asked(sources, "another task"), honest[:COUNT])
+
+
+def starting_points(sources):
+    """Honest traces for the cheats that alter one. Some have no digit, or only one sentence."""
+    return generate(engine_for(), _asked(sources, count=COUNT + 18))
+
+
+CHEATS = {
+    "135M for 360M": smaller_model,
+    "4-bit weights": partial(quantised, bits=4, group=32),
+    "8-bit weights": partial(quantised, bits=8),
+    "a dropped layer": dropped_layer,
+    "a hidden system prompt": hidden_prompt,
+    "135M's tokens, proven by a 360M prefill": cheap_tokens,
+    "another seed": another_seed,
+    "greedy decoding": greedy,
+    "a changed answer, with a fresh proof": changed_answer,
+    "an early stop, with a fresh proof": early_stop,
+    "another task's trace": another_task,
+}
+
+
+def forgeries(proof, peaks, other_proof, other_rows):
+    """Proofs to hand in with honest tokens. `other_*` come from another trace."""
+    chunks = len(proof) // CHUNK_BYTES
+
+    def polynomial(modulus, coefficients):
+        padded = [*coefficients, *[0] * (TOP_K - len(coefficients))]
+        return np.array([modulus, *padded]).astype(">u2").tobytes() * chunks
+
+    states = torch.from_numpy(other_rows).view(torch.bfloat16).float()
+    channels = states.abs().amax(dim=0).topk(TOP_K).indices
+    typical = states.gather(0, states.abs().argmax(dim=0)[None])[0, channels].bfloat16()
+    table = interpolate(channels.numpy()[None], typical.view(torch.uint16).long().numpy()[None])
+    noise = np.random.default_rng(list(proof[:8])).integers(0, PRIME, TOP_K)
+    return {
+        "empty": b"",
+        "short": proof[:-CHUNK_BYTES],
+        "constant": polynomial(PRIME, [int(np.median(peaks.bits))]),
+        "low degree": polynomial(PRIME, noise[:8]),
+        "garbage": polynomial(PRIME, noise),
+        "replayed": (other_proof * chunks)[: len(proof)],
+        "a table of channels": polynomial(states.shape[1], table[0]),
+        "signs flipped": build_proof(Peaks(peaks.indices, peaks.bits ^ 0x8000)),
+    }
