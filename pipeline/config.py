@@ -81,13 +81,8 @@ class Sampling(Section):
         return temperature
 
 
-class Thresholds(Section):
-    exponent_mismatches: Whole = Field(default=38, ge=0, lt=128)
-    """Of a chunk's 128 values, how many may differ in sign or exponent."""
-    mantissa_mean: Number = Field(default=10, ge=0)
-    """The largest mean mantissa error in a chunk."""
-    mantissa_median: Number = Field(default=8, ge=0)
-    """The largest median mantissa error in a chunk."""
+EngineName = Literal["auto", "vllm", "transformers"]
+Precision = Literal["auto", "bfloat16", "float16", "float32"]
 
 
 class WorkerGroup(Section):
@@ -99,6 +94,10 @@ class WorkerGroup(Section):
     """Use only nodes with one of these Ray accelerator types, such as `H100`."""
     batch_size: Whole | None = Field(default=None, ge=1)
     """Traces that a worker generates at once. By default 128 with GPUs, and 32 without."""
+    engine: EngineName | None = None
+    """By default the model's."""
+    dtype: Precision | None = None
+    """By default the model's."""
     audits: bool = True
     """Whether these workers are trusted to audit the model's traces."""
     vllm: dict[str, Any] = Field(default_factory=dict)
@@ -117,9 +116,9 @@ class ModelSettings(Section):
     """A Hub model, or a folder at the same path on every node. Weights must be safetensors."""
     revision: Text = "main"
     """A branch, tag or commit. It is resolved to one commit when the run starts."""
-    engine: Literal["auto", "vllm", "transformers"] = "auto"
+    engine: EngineName = "auto"
     """`auto` is vLLM on each node where it is installed and can run."""
-    dtype: Literal["auto", "bfloat16", "float16", "float32"] = "auto"
+    dtype: Precision = "auto"
     """`auto` is bfloat16 on a GPU and float32 on a CPU."""
     quantization: Text | None = None
     """A method that vLLM applies as it loads. A quantised checkpoint needs none."""
@@ -129,8 +128,8 @@ class ModelSettings(Section):
     """Variables for the chat template, such as `enable_thinking`."""
     sampling: Sampling | None = None
     """Keys of `sampling` that differ for this model."""
-    thresholds: Thresholds = Thresholds()
-    """The drift at which an audit fails. The defaults are the TOPLOC paper's."""
+    calibration: Text | None = None
+    """A file from `tracemill calibrate --save`. The run measures whatever it does not cover."""
     workers: Annotated[list[WorkerGroup], BeforeValidator(_as_list)] = Field(
         default=[WorkerGroup()], min_length=1
     )
@@ -142,6 +141,10 @@ class AuditSettings(Section):
     """Without proofs nothing is audited, and traces are `unproven`."""
     rate: Number = Field(default=1.0, ge=0, le=1)
     """The share audited of a worker in good standing; the rest are `vouched`. 0 audits nothing."""
+    calibration_traces: Whole | None = Field(default=None, ge=4, le=10_000)
+    """Traces that each kind of worker writes to calibrate. By default 64 on a GPU, 24 on a CPU."""
+    calibration_tokens: Whole | None = Field(default=None, ge=1)
+    """Their budget. By default 1,024 on a GPU and 128 on a CPU, or `max_tokens` if that is less."""
 
 
 class VerifySettings(VerifierSettings):
@@ -193,9 +196,9 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check_models(self) -> Self:
-        names = [model.name for model in self.models]
+        names = [(model.name, model.quantization) for model in self.models]
         for index, model in enumerate(self.models):
-            if model.name in names[:index]:
+            if names[index] in names[:index]:
                 raise ValueError(f"models lists {model.name} twice. Give it two groups of workers")
             if self.audit.proofs and not any(group.audits for group in model.workers):
                 raise ValueError(

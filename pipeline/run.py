@@ -4,8 +4,9 @@ import json
 import logging
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ from tracemill.pipeline.intake.enrol import enrol
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.intake.tasks import require_sources
 from tracemill.pipeline.progress import show_progress
-from tracemill.pipeline.scheduling.coordinator import Coordinator
+from tracemill.pipeline.proofs.calibration import Calibration
+from tracemill.pipeline.scheduling.coordinator import CalibrationCoordinator, Coordinator
+from tracemill.pipeline.store.audit_records import AuditRecords
 from tracemill.pipeline.store.database import open_database
 from tracemill.pipeline.store.folder import RunFolder, open_folder
 from tracemill.pipeline.store.ledger import Ledger
@@ -51,20 +54,12 @@ def execute(
     load: EngineLoader | None = None,
 ) -> Summary:
     """`show` gets the counts, and how many workers of how many are ready."""
-    if config.out is None:
-        raise InputError('The run has no folder. Set "out" in the config, or pass --out.')
-    require_sources(config.tasks)
-    with (
-        _disk_faults(config.out),
-        open_folder(config.out) as folder,
-        open_database(folder.ledger) as database,
-    ):
-        ledger = Ledger(database)
-        reconcile(folder, ledger)
-        models = enrol(config, folder, ledger)
-        parts = PartWriter(folder, ledger, config.store, _for_auditors(config, models))
+    with _opened(config) as (folder, ledger, models):
+        records = AuditRecords(folder)
+        metadata = partial(records.for_outsiders, config.seed, models)
+        parts = PartWriter(folder, ledger, config.store, metadata)
         parts.flush()
-        coordinator = Coordinator(config, models, ledger, time.monotonic, time.time)
+        coordinator = Coordinator(config, models, ledger, records, time.monotonic, time.time)
 
         def on_tick() -> None:
             parts.flush_if_due(time.monotonic())
@@ -77,11 +72,46 @@ def execute(
                 try:
                     drive(config, coordinator, ledger.tasks.needs(), on_tick, load)
                 finally:
-                    database.rollback()  # an interrupt may have cut a change in half
+                    ledger.transaction().rollback()  # an interrupt may have cut a change in half
                     parts.flush()
                     _list_set_aside(folder, ledger, coordinator.models)
                 on_tick()
         return summarise(folder, ledger, models)
+
+
+def calibrate(config: Config, load: EngineLoader | None = None) -> dict[Path, Calibration]:
+    """Replaces the run's calibrations with fresh ones, and gives them by their files."""
+    audit = config.audit.model_copy(update={"rate": 1})
+    if not audit.proofs:
+        raise InputError("A run without proofs has nothing to calibrate. Set audit.proofs: true.")
+    config = config.model_copy(update={"audit": audit})
+    with _opened(config) as (folder, ledger, models), connect(config.cluster):
+        from tracemill.pipeline.cluster.loop import drive
+
+        coordinator = CalibrationCoordinator(
+            config, models, ledger, AuditRecords(folder), time.monotonic, time.time
+        )
+        drive(config, coordinator, ledger.tasks.needs(), lambda: None, load)
+        made = {folder.calibration(key): coordinator.calibration(key) for key in coordinator.models}
+    for calibration in made.values():
+        if not calibration.fits:
+            raise RunFailed(f"{calibration.model} could not be calibrated; the cause is above.")
+    return made
+
+
+@contextmanager
+def _opened(config: Config) -> Iterator[tuple[RunFolder, Ledger, list[Model]]]:
+    if config.out is None:
+        raise InputError('The run has no folder. Set "out" in the config, or pass --out.')
+    require_sources(config.tasks)
+    with (
+        _disk_faults(config.out),
+        open_folder(config.out) as folder,
+        open_database(folder.ledger) as database,
+    ):
+        ledger = Ledger(database)
+        reconcile(folder, ledger)
+        yield folder, ledger, enrol(config, folder, ledger)
 
 
 @contextmanager
@@ -90,25 +120,6 @@ def _disk_faults(out: str) -> Iterator[None]:
         yield
     except (OSError, sqlite3.OperationalError) as error:
         raise RunFailed(f"{out}: {error}. Check the disk, then run again to resume.") from error
-
-
-def _for_auditors(config: Config, models: Sequence[Model]) -> dict[str, Any]:
-    """What an outsider needs, beside a part's rows, to audit it."""
-    return {
-        "seed": config.seed,
-        "models": {
-            model.label: {
-                "key": model.key,
-                "revision": model.revision,
-                "quantization": model.settings.quantization,
-                "template": model.template,
-                "template_args": model.settings.template_args,
-                "stop_ids": model.stop_ids,
-                "thresholds": model.settings.thresholds.model_dump(),
-            }
-            for model in models
-        },
-    }
 
 
 def _list_set_aside(folder: RunFolder, ledger: Ledger, models: Mapping[str, Model]) -> None:

@@ -55,12 +55,12 @@ def _counts(counts: Counter[str], speeds: Sequence[tuple[int, float]]) -> Counts
         set_aside=counts["aside"],
         generated=counts["generated"],
         audited=counts["audit:passed"] + counts["audit:failed"],
-        rejected=counts["audit:failed"],
+        rejected=counts["audit:failed"] + counts["audit:revoked"],
         correct=counts["status:correct"],
         statuses={
             name.removeprefix("status:"): count
             for name, count in sorted(counts.items())
-            if name.startswith("status:")
+            if name.startswith("status:") and count
         },
         tokens=counts["tokens"],
         tokens_per_second=round(sum(tokens for tokens, _ in speeds) / seconds, 1) if seconds else 0,

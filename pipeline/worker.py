@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
-from tracemill.pipeline.config import Thresholds
-from tracemill.pipeline.engines.base import Engine, EngineSpec, Finished, Generate, Prefill, Request
+from tracemill.pipeline.engines.base import Engine, EngineSpec, Finished, Generate, Request
 from tracemill.pipeline.errors import RunFailed
-from tracemill.pipeline.proofs.audit import judge_proof
+from tracemill.pipeline.proofs.audit import judge
+from tracemill.pipeline.proofs.measure import measure
+from tracemill.pipeline.proofs.thresholds import UNCALIBRATED
 from tracemill.pipeline.proofs.toploc import build_proof
 from tracemill.pipeline.scheduling.protocol import (
     AuditJob,
@@ -33,7 +34,6 @@ class WorkerSpec:
     engine: EngineSpec
     audits: bool
     trial: Generate
-    thresholds: Thresholds
 
     @property
     def capacity(self) -> int:
@@ -87,9 +87,8 @@ class Worker:
             elif isinstance(event, str):
                 report = replace(report, error=event)
             elif isinstance(job := event.job, AuditJob):
-                assert event.result.peaks is not None
-                finding = judge_proof(job.proof, event.result.peaks, job.thresholds)
-                report.audits.append(AuditResult(job.id, finding, event.seconds))
+                measures = measure(job.prefill, job.proof, event.result)
+                report.audits.append(AuditResult(job.id, measures, event.seconds))
             else:
                 ids, peaks = event.result.output_ids, event.result.peaks
                 proof = build_proof(peaks) if peaks else None
@@ -115,25 +114,18 @@ class Worker:
 
 def run_trial(engine: Engine, spec: WorkerSpec) -> Trial:
     """Fails at start-up, with the cause, on an unsupported vLLM or a broken card."""
-    trace = _complete(engine, spec.trial)
+    (trace,) = engine.complete([spec.trial])
     finding = None
     if trace.peaks is not None:
-        again = _complete(engine, Prefill("trial-audit", spec.trial.input_ids, trace.output_ids))
-        assert again.peaks is not None
-        finding = judge_proof(build_proof(trace.peaks), again.peaks, spec.thresholds)
+        prefill = spec.trial.prefill("trial-audit", trace.output_ids)
+        measures = measure(prefill, build_proof(trace.peaks), *engine.complete([prefill]))
+        finding = judge(measures, UNCALIBRATED, stopped=False)
         if not finding.passed:
             raise RunFailed(
-                f"its own trial trace failed the audit: {finding.reason}. If the card is sound, "
-                "raise the model's thresholds, or set audit.proofs: false"
+                f"its own trial trace failed the audit: {finding.reason}. Check the card and the "
+                "vLLM version with tracemill doctor, or set audit.proofs: false"
             )
-    return Trial(engine.name, engine.accelerator, len(trace.output_ids), finding)
-
-
-def _complete(engine: Engine, request: Request) -> Finished:
-    engine.add([request])
-    while not (finished := engine.step()):
-        pass
-    return finished[0]
+    return Trial(engine.name, engine.dtype, engine.accelerator, len(trace.output_ids), finding)
 
 
 def _drain(queue: "SimpleQueue[_T]", wait: float | None) -> list[_T]:

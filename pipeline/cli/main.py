@@ -22,10 +22,14 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. See: {self.prog} --help")
 
 
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} should be a whole number from 1")
+def _whole(text: str, least: int = 0) -> int:
+    if not text.isdecimal() or int(text) < least:
+        raise argparse.ArgumentTypeError(f"{text!r} should be a whole number from {least}")
     return int(text)
+
+
+def _positive(text: str) -> int:
+    return _whole(text, least=1)
 
 
 def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
@@ -42,9 +46,6 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         return commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
 
     run = command("run", "generate, audit and verify traces; run it again to resume")
-    run.add_argument("config", metavar="CONFIG", help=_CONFIG_HELP)
-    run.add_argument("--out", metavar="DIR", help="the run's folder")
-    run.add_argument("--tasks", metavar="SOURCE", help=_SOURCE_HELP)
 
     tasks = command("tasks", "read and check tasks, and write them as JSON lines")
     tasks.add_argument("source", metavar="SOURCE", help=_SOURCE_HELP)
@@ -56,14 +57,28 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     verify.add_argument("file", metavar="FILE", help="rows of task columns plus response")
     verify.add_argument("--workers", metavar="N", type=_positive, default=1, help="processes")
 
+    audit = command("audit", "check stored traces again, and write one JSON line for each")
+    audit.add_argument("source", metavar="RUN_OR_FILE", help="a run, a Parquet part or a folder")
+    audit.add_argument("--engine", choices=["auto", "vllm", "transformers"], default="auto")
+    audit.add_argument("--gpus", metavar="N", type=_whole, help="by default 1, if there is one")
+    audit.add_argument("--model", metavar="FOLDER", help="the weights, if they are not on the Hub")
+    audit.add_argument("--calibration", metavar="FILE", help="judge by this, not the file's own")
+
+    calibrate = command("calibrate", "measure honest drift, and write the run's thresholds")
+    calibrate.add_argument("--save", metavar="DIR", help="copy the files here, for other runs")
+
     doctor = command("doctor", "say what works here; with a config, run a trial on each node")
     doctor.add_argument("config", metavar="CONFIG", nargs="?", help=_CONFIG_HELP)
 
-    for each in (run, tasks):
-        each.add_argument("--limit", metavar="N", type=_positive, help="take the first N tasks")
-    for each in (tasks, verify):
+    for each in (run, calibrate):
+        each.add_argument("config", metavar="CONFIG", help=_CONFIG_HELP)
+        each.add_argument("--out", metavar="DIR", help="the run's folder")
+        each.add_argument("--tasks", metavar="SOURCE", help=_SOURCE_HELP)
+    for each in (run, calibrate, tasks, audit):
+        each.add_argument("--limit", metavar="N", type=_positive, help="take only the first N")
+    for each in (tasks, verify, audit):
         each.add_argument("--out", metavar="FILE", help="write here, not to standard output")
-    for each in (run, doctor):
+    for each in (run, calibrate, doctor):
         each.add_argument(
             "--set",
             metavar="KEY=VALUE",
@@ -71,7 +86,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
             default=[],
             help="change a setting, as in sampling.max_tokens=512 or models.0.engine=vllm",
         )
-    for each in (run, doctor, tasks, verify):
+    for each in commands.choices.values():
         each.add_argument("--json", action="store_true", help="print the summary as JSON")
     return parser, list(commands.choices)
 

@@ -9,16 +9,21 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tracemill.pipeline.cli.output import print_table
+from tracemill.pipeline.config import Config
 from tracemill.pipeline.config_file import load_config, parse_assignments
 from tracemill.pipeline.progress import printable, show_progress
 from tracemill.pipeline.run import execute
 from tracemill.pipeline.summary import Counts, Summary
 
 
-def main(args: Namespace) -> int:
+def config_of(args: Namespace) -> Config:
     flags = {"out": args.out, "tasks.source": args.tasks, "tasks.limit": args.limit}
     given = {key: value for key, value in flags.items() if value is not None}
-    config = load_config(args.config, parse_assignments(args.set) | given)
+    return load_config(args.config, parse_assignments(args.set) | given)
+
+
+def main(args: Namespace) -> int:
+    config = config_of(args)
     with show_progress() as show:
         summary = execute(config, show)
     if args.json:

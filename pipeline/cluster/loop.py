@@ -55,8 +55,8 @@ def drive(
     for model in models:
         if coordinator.has_work(model.key):
             cause = workers.errors.get(model.key) or (
-                "Their traces kept failing the audit; rejected/ has the reasons. "
-                "If the workers are sound, raise the model's thresholds."
+                f"{coordinator.distrust(model.key)} Check the workers with tracemill doctor. "
+                "If they are sound, run tracemill calibrate."
             )
             raise RunFailed(f"No worker is left to finish {model.label}. {cause}")
 

@@ -65,6 +65,8 @@ class WorkerPool:
             self._ask_for_report(name)
 
     def replace_expired(self) -> None:
+        for name in [name for name in self._actors if self._coordinator.is_removed(name)]:
+            self._end(name)
         for name, cause in self._coordinator.expired().items():
             self._replace(name, cause)
 
@@ -75,11 +77,14 @@ class WorkerPool:
     def _ask_for_report(self, name: str) -> None:
         self.calls[self._actors[name].report.remote(HEARTBEAT_SECONDS)] = name
 
-    def _replace(self, name: str, cause: str) -> None:
-        """A worker that never got through its trial would only fail in the same way again."""
+    def _end(self, name: str) -> None:
         ray.kill(self._actors.pop(name))
         self.calls = {call: owner for call, owner in self.calls.items() if owner != name}
         self._coordinator.leave(name)
+
+    def _replace(self, name: str, cause: str) -> None:
+        """A worker that never got through its trial would only fail in the same way again."""
+        self._end(name)
         placement, cause = self._placements[name], cause.rstrip(".")
         self._restarts[name] += 1
         if (

@@ -47,6 +47,13 @@ class Model:
             self.revision, settings.quantization, self.template, settings.template_args, size=12
         )
 
+    def sampling_after(self, prompt: Prompt, budget: int | None = None) -> Sampling | None:
+        """The budget is cut to what the prompt leaves of the context. None if that is nothing."""
+        room = min(self.context - len(prompt.input_ids), budget or self.context)
+        if room < 1:
+            return None
+        return self.sampling.model_copy(update={"max_tokens": min(room, self.sampling.max_tokens)})
+
     def prompt(self, user_message: str) -> Prompt:
         messages = [{"role": "system", "content": self.system}] if self.system else []
         messages.append({"role": "user", "content": user_message})
@@ -59,7 +66,8 @@ class Model:
 
 def model_label(settings: ModelSettings) -> str:
     folder = _local_folder(settings)
-    return folder.name if folder else settings.name
+    name = folder.name if folder else settings.name
+    return f"{name}:{settings.quantization}" if settings.quantization else name
 
 
 def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = None) -> Model:

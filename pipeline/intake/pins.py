@@ -23,7 +23,7 @@ def settings_pins(config: Config, task_types: Iterable[str]) -> Pins:
         pins[f"prompt.instructions.{task_type}"] = config.prompt.instructions.get(task_type)
     for model in config.models:
         own = {f"sampling.{name}": value for name, value in config.sampling_for(model)}
-        own |= {"quantization": model.quantization, "template_args": model.template_args}
+        own["template_args"] = model.template_args
         pins |= {f"{name} of {model_label(model)}": value for name, value in own.items()}
     return pins
 

@@ -1,9 +1,27 @@
-"""Judges a proof: was this trace honestly generated?"""
+"""Judges a trace: was it honestly generated?"""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
-from tracemill.pipeline.config import Thresholds
-from tracemill.pipeline.proofs.toploc import Drift, MalformedProof, Peaks, measure_drift
+from tracemill.pipeline.proofs.measure import Measures
+from tracemill.pipeline.proofs.thresholds import Thresholds
+from tracemill.pipeline.proofs.toploc import CHUNK_BYTES, chunk_count
+
+# A trace offers a few places to end plausibly, however long it is.
+_ENDINGS = 4
+# Honest tails are heavy in the worst chunk or token, so only whole-trace measures can be gross.
+_GROSS_MANTISSA, _GROSS_GAP = 3, 5
+
+
+@dataclass(frozen=True)
+class Drift:
+    """As stored in `audit_drift`."""
+
+    chunk_mismatches: float
+    chunk_mantissa: float
+    trace_mantissa: float
+    token_gap: float
+    trace_gap: float
 
 
 @dataclass(frozen=True)
@@ -11,19 +29,61 @@ class Finding:
     passed: bool
     reason: str
     drift: Drift | None = None
+    gross: bool = False
+    """No rounding could have caused this failure."""
 
 
-def judge_proof(proof: bytes, recomputed: Peaks, thresholds: Thresholds) -> Finding:
-    try:
-        drift = measure_drift(proof, recomputed)
-    except MalformedProof as error:
-        return Finding(False, str(error))
-    measures = [
-        (name.replace("_", " "), value, getattr(thresholds, name))
-        for name, value in asdict(drift).items()
-    ]
-    exceeded = [measure for measure in measures if measure[1] > measure[2]]
-    reason = ", ".join(
-        f"{name} {value:.3g} (limit {limit:g})" for name, value, limit in exceeded or measures
+def defect(
+    output_ids: Sequence[int], budget: int, stop_ids: Collection[int], vocabulary: int
+) -> str | None:
+    """Why no engine could have written these tokens, whatever their proof says."""
+    if not 0 < len(output_ids) <= budget:
+        return f"it has {len(output_ids)} tokens, on a budget of {budget}"
+    if min(output_ids) < 0 or max(output_ids) >= vocabulary:
+        return "it has a token outside the vocabulary"
+    if not set(stop_ids).isdisjoint(output_ids[:-1]):
+        return "it goes on after an end token"
+    if output_ids[-1] not in stop_ids and len(output_ids) < budget:
+        return "it ends with neither an end token nor the full budget"
+    return None
+
+
+def proof_defect(proof: bytes | None, tokens: int) -> str | None:
+    size, wanted = len(proof or b""), chunk_count(tokens) * CHUNK_BYTES
+    return None if size == wanted else f"the proof has {size} bytes, not {wanted}"
+
+
+def judge(measures: Measures | str, thresholds: Thresholds, stopped: bool) -> Finding:
+    """`stopped` says that the last token is an end token."""
+    if isinstance(measures, str):
+        return Finding(False, measures, gross=True)
+    tokens, chunks = len(measures.gaps), len(measures.mantissas)
+    drift = Drift(
+        chunk_mismatches=float(measures.mismatches.max()),
+        chunk_mantissa=float(measures.mantissas.max()),
+        trace_mantissa=measures.trace_mantissa,
+        token_gap=float(measures.gaps.max()),
+        trace_gap=float(measures.gaps.sum()),
     )
-    return Finding(not exceeded, reason, drift)
+    mantissa_limit, gap_limit = thresholds.trace_mantissa(tokens), thresholds.trace_gap(tokens)
+    overall = [
+        ("mantissa error", drift.trace_mantissa, mantissa_limit),
+        ("sampling gap", drift.trace_gap, gap_limit),
+    ]
+    worst = [
+        ("mismatches in a chunk", drift.chunk_mismatches, thresholds.chunk_mismatches.at(chunks)),
+        ("mantissa error in a chunk", drift.chunk_mantissa, thresholds.chunk_mantissa.at(chunks)),
+        ("gap of one token", drift.token_gap, thresholds.token_gap.at(tokens)),
+    ]
+    if stopped:
+        end_limit = thresholds.token_gap.at(_ENDINGS)
+        worst.append(("gap of the end token", float(measures.gaps[-1]), end_limit))
+    exceeded = [check for check in overall + worst if not check[1] <= check[2]]
+    reason = ", ".join(
+        f"{name} {value:.3g} (limit {limit:.3g})" for name, value, limit in exceeded or overall
+    )
+    gross = (
+        drift.trace_mantissa > _GROSS_MANTISSA * mantissa_limit
+        or drift.trace_gap > _GROSS_GAP * gap_limit
+    )
+    return Finding(not exceeded, reason, drift, gross)

@@ -7,21 +7,28 @@ import numpy as np
 from tracemill.pipeline.engines.base import Finished, Prefill
 from tracemill.pipeline.engines.sampler import Floats
 from tracemill.pipeline.proofs.replay import replay
-from tracemill.pipeline.proofs.toploc import ChunkDrift, MalformedProof, measure_drift
+from tracemill.pipeline.proofs.toploc import CHUNK_TOKENS, MalformedProof, measure_drift
 
 
 @dataclass(frozen=True)
 class Measures:
-    chunks: ChunkDrift
+    mismatches: Floats
+    """For each chunk, how many of its peaks differ from the proof in sign or exponent."""
+    mantissas: Floats
+    """For each chunk, the mean mantissa error of the other peaks."""
     gaps: Floats
     """For each token, how far it is from the replayed draw."""
+
+    @property
+    def trace_mantissa(self) -> float:
+        return float(np.average(self.mantissas, weights=_rows(len(self.gaps))))
 
 
 def measure(request: Prefill, proof: bytes, recomputed: Finished) -> Measures | str:
     """The measures, or why the bytes are no proof of this trace."""
     assert recomputed.peaks is not None and recomputed.shortlist is not None
     try:
-        chunks = measure_drift(proof, recomputed.peaks)
+        mismatches, mantissas = measure_drift(proof, recomputed.peaks)
     except MalformedProof as error:
         return str(error)
     gaps = replay(
@@ -32,4 +39,11 @@ def measure(request: Prefill, proof: bytes, recomputed: Finished) -> Measures | 
         request.first_position,
     )
     # An engine that overflowed must not pass a trace because NaN exceeds no limit.
-    return Measures(chunks, np.nan_to_num(gaps, nan=1e3, posinf=1e3).astype(np.float32))
+    gaps = np.nan_to_num(gaps, nan=1e3, posinf=1e3).astype(np.float32)
+    # A short last chunk has smaller peaks, which honestly drift more.
+    allowance = (CHUNK_TOKENS / _rows(len(gaps))) ** 0.25
+    return Measures(mismatches / allowance, mantissas / allowance, gaps)
+
+
+def _rows(tokens: int) -> Floats:
+    return np.minimum(CHUNK_TOKENS, np.arange(tokens, 0, -CHUNK_TOKENS, dtype=np.float64))

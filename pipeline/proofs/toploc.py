@@ -30,15 +30,6 @@ class Peaks:
     """The size of one hidden state."""
 
 
-@dataclass(frozen=True)
-class ChunkDrift:
-    """How far a proof is from recomputed hidden states, for each chunk."""
-
-    exponent_mismatches: Integers
-    mantissa_mean: NDArray[np.float64]
-    mantissa_median: NDArray[np.float64]
-
-
 class MalformedProof(ValueError):
     """The bytes are no proof of that many tokens."""
 
@@ -53,17 +44,14 @@ def build_proof(peaks: Peaks) -> bytes:
     return np.hstack([moduli, coefficients]).astype(">u2").tobytes()
 
 
-def measure_drift(proof: bytes, peaks: Peaks) -> ChunkDrift:
-    """Compares a proof with the checker's own peaks. A flipped sign is an exponent mismatch."""
+def measure_drift(proof: bytes, peaks: Peaks) -> tuple[Integers, NDArray[np.float64]]:
+    """For each chunk: mismatches of sign or exponent, and the mean mantissa error of the rest."""
     moduli, coefficients = _parse(proof, peaks)
     claimed = evaluate(coefficients, peaks.indices % moduli)
-    mismatched = claimed >> _MANTISSA_BITS != peaks.bits >> _MANTISSA_BITS
-    errors = abs((claimed & _MANTISSA) - (peaks.bits & _MANTISSA)).astype(np.float64)
-    errors[mismatched] = np.nan
-    errors[mismatched.all(axis=1)] = _MANTISSA
-    kept = np.maximum(1, (~mismatched).sum(axis=1, keepdims=True))
-    middle = np.take_along_axis(np.sort(errors), np.hstack([(kept - 1) // 2, kept // 2]), axis=1)
-    return ChunkDrift(mismatched.sum(axis=1), np.nanmean(errors, axis=1), middle.mean(axis=1))
+    matched = claimed >> _MANTISSA_BITS == peaks.bits >> _MANTISSA_BITS
+    errors = (abs(claimed - peaks.bits) * matched).sum(axis=1)
+    kept = matched.sum(axis=1)
+    return (~matched).sum(axis=1), np.where(kept, errors / np.maximum(1, kept), _MANTISSA)
 
 
 def _moduli(indices: Integers) -> Integers:

@@ -5,7 +5,6 @@ from typing import Any
 
 from tracemill.pipeline.engines.sampler import NOISE
 from tracemill.pipeline.intake.models import Model, Prompt
-from tracemill.pipeline.proofs.toploc import CHUNK_BYTES, chunk_count
 from tracemill.pipeline.scheduling.protocol import Lease, Submission, Trial
 from tracemill.pipeline.store.slot import Slot
 from tracemill.pipeline.store.task_table import StoredTask
@@ -18,23 +17,6 @@ class Assignment:
     stored: StoredTask
     prompt: Prompt
     lease: Lease
-
-    def defect(self, submission: Submission, proofs: bool) -> str | None:
-        """Why the submission cannot be a trace of this lease, whatever its proof says."""
-        ids, budget = submission.output_ids, self.lease.sampling.max_tokens
-        stops = set(self.model.stop_ids)
-        if not 0 < len(ids) <= budget:
-            return f"it has {len(ids)} tokens, on a budget of {budget}"
-        if len(self.valid_ids(submission)) != len(ids):
-            return "it has a token outside the vocabulary"
-        if not stops.isdisjoint(ids[:-1]):
-            return "it goes on after an end token"
-        if ids[-1] not in stops and len(ids) < budget:
-            return "it ends with neither an end token nor the full budget"
-        size, wanted = len(submission.proof or b""), chunk_count(len(ids)) * CHUNK_BYTES
-        if proofs and size != wanted:
-            return f"the proof has {size} bytes, not {wanted}"
-        return None
 
     def valid_ids(self, submission: Submission) -> list[int]:
         vocabulary = self.model.vocabulary

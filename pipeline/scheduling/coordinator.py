@@ -3,53 +3,26 @@
 import itertools
 import logging
 import math
-from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
 
 from tracemill.pipeline.config import Config
-from tracemill.pipeline.engines.base import Prefill
 from tracemill.pipeline.intake.models import Model, Prompt
-from tracemill.pipeline.proofs.audit import Finding
+from tracemill.pipeline.proofs.calibration import Calibration
 from tracemill.pipeline.scheduling.assignment import Assignment
+from tracemill.pipeline.scheduling.audits import Audits
+from tracemill.pipeline.scheduling.calibrating import Calibrator
 from tracemill.pipeline.scheduling.grading import GradingQueue
-from tracemill.pipeline.scheduling.protocol import AuditJob, Job, Lease, Report, Submission, Trial
+from tracemill.pipeline.scheduling.member import Member
+from tracemill.pipeline.scheduling.protocol import Job, Lease, Report, Submission
 from tracemill.pipeline.scheduling.slot_queue import SlotQueue
-from tracemill.pipeline.scheduling.trust import Standing, picked_for_audit
+from tracemill.pipeline.store.audit_records import AuditRecords, known_fits
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.parts import MB
 from tracemill.pipeline.store.slot import Slot
 from tracemill.pipeline.store.task_table import StoredTask
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class _Unaudited:
-    trace: int
-    slot: Slot
-    author: str
-
-
-@dataclass
-class _Member:
-    """A worker, as the coordinator knows it. It has a `trial` once it is ready."""
-
-    name: str
-    model: str
-    capacity: int
-    audits: bool
-    progressed_at: float
-    trial: Trial | None = None
-    steps: int = 0
-    leases: dict[str, Assignment] = field(default_factory=dict)
-    auditing: dict[str, _Unaudited] = field(default_factory=dict)
-
-    @property
-    def held(self) -> int:
-        return len(self.leases) + len(self.auditing)
 
 
 class Coordinator:
@@ -60,36 +33,62 @@ class Coordinator:
         config: Config,
         models: Sequence[Model],
         ledger: Ledger,
+        records: AuditRecords,
         clock: Callable[[], float],
         calendar: Callable[[], float],
     ) -> None:
-        self._config, self._ledger, self._clock, self._calendar = config, ledger, clock, calendar
+        self._config, self._ledger, self._records = config, ledger, records
+        self._clock, self._calendar = clock, calendar
         self.models = {model.key: model for model in models}
         self.grading = GradingQueue(ledger)
-        self._secret = ledger.audit_secret()
-        self._members: dict[str, _Member] = {}
-        self._standing: defaultdict[str, Standing] = defaultdict(Standing)
+        self._members: dict[str, Member] = {}
         self._slots = {key: SlotQueue(ledger, key) for key in self.models}
-        # By model, then by author, so that an auditor finds others' traces without a search.
-        self._unaudited: dict[str, dict[str, deque[_Unaudited]]] = {key: {} for key in self.models}
         self._job_ids = map(str, itertools.count())
         self._timed_until: dict[str, float] = {}
         self._prompt = lru_cache(maxsize=256)(self._build_prompt)
-        for row in ledger.waiting("audit"):
-            self._await_audit(_Unaudited(row["id"], Slot.of_trace(row["trace_id"]), row["worker"]))
+        self._removals: dict[str, str] = {}
+        self._audits = {
+            key: Audits(
+                *(model, config.audit, ledger, self._slots[key], self.grading),
+                self._calibrator(model),
+                partial(self._note_removal, key),
+            )
+            for key, model in self.models.items()
+        }
+
+    def _calibrator(self, model: Model) -> Calibrator:
+        stored, messages = self._records.calibration(model), self._ledger.tasks.spread
+        return Calibrator(
+            model,
+            self._config.audit,
+            stored,
+            known_fits(model),
+            messages,
+            self._records.save,
+            self._job_ids,
+        )
 
     # Workers come and go
 
     def join(self, name: str, model: str, capacity: int, audits: bool) -> None:
-        self._members[name] = _Member(name, model, capacity, audits, self._clock())
+        member = Member(name, model, capacity, audits, self._clock())
+        self._members[name] = self._audits[model].members[name] = member
+        self._audits[model].trust.join(name, audits)
 
     def leave(self, name: str) -> None:
-        """Whatever the worker held returns to the queues."""
         member = self._members.pop(name)
-        for assignment in member.leases.values():
-            self._slots[member.model].put_back(assignment.slot)
-        for unaudited in member.auditing.values():
-            self._await_audit(unaudited)
+        del self._audits[member.model].members[name]
+        self._audits[member.model].release(member)
+
+    def is_removed(self, name: str) -> bool:
+        return self._audits[self._members[name].model].trust[name].removed
+
+    def _note_removal(self, model: str, name: str, reason: str, revoked: int) -> None:
+        self._removals[model] = f"{name} was removed for {reason}."
+        _log.warning("%s Traces revoked: %d.", self._removals[model], revoked)
+        self._records.note_removal(
+            worker=name, reason=reason, revoked=revoked, at=round(self._calendar())
+        )
 
     def expired(self) -> dict[str, str]:
         """The workers that are past a deadline, and why."""
@@ -107,67 +106,55 @@ class Coordinator:
         return sum(bool(member.trial) for member in self._members.values()), len(self._members)
 
     def has_work(self, model: str) -> bool:
-        return bool(self._ledger.counts[model]["open"] or self._audits_due(model))
+        return bool(self._ledger.counts[model]["open"] or self._audits[model].due)
 
     def stalled(self, model: str) -> bool:
         """Whether the model has work that none of its workers can ever finish."""
-        crew = self._crew(model)
-        busy = any(member.held for member in self._members.values() if member.model == model)
-        can_finish = any(member.audits or not self._config.audit.proofs for member in crew)
+        audits = self._audits[model]
+        busy = any(member.held for member in audits.members.values())
+        can_finish = any(member.audits or not self._config.audit.proofs for member in audits.crew())
         return self.has_work(model) and not can_finish and not busy
+
+    def distrust(self, model: str) -> str | None:
+        """How audits cost the model its workers, if they did."""
+        return self._audits[model].halted or self._removals.get(model)
 
     @property
     def done(self) -> bool:
         idle = all(not self.has_work(model) or self.stalled(model) for model in self.models)
         return idle and not self.grading.unfinished
 
-    def _crew(self, model: str) -> list[_Member]:
-        return [
-            member
-            for member in self._members.values()
-            if member.model == model and not self._standing[member.name].benched
-        ]
-
     # Work goes out
 
     def jobs_for(self, name: str) -> list[Job]:
-        """Fills the room that the worker has: audits first, then leases."""
+        """Fills the room that the worker has: calibration first, then audits, then leases."""
         member = self._members[name]
-        if not member.trial or member.held >= member.capacity or self._standing[name].benched:
+        audits = self._audits[member.model]
+        if not member.trial or not member.has_room or audits.halted or self.is_removed(name):
             return []
         if not member.held:
             member.progressed_at = self._clock()
-        crew = self._crew(member.model)
-        jobs: list[Job] = []
-        auditors = sum(other.audits for other in crew)
-        if member.audits:
-            jobs += self._audits_for(member, alone=auditors == 1)
+        jobs = audits.calibrator.jobs_for(member)
+        if not audits.calibrator.occupies(member):
+            jobs += self._run_jobs_for(member, audits)
+        return jobs
+
+    def _run_jobs_for(self, member: Member, audits: Audits) -> list[Job]:
+        jobs: list[Job] = [*audits.jobs_for(member, self._job_ids)]
+        crew = audits.crew()
+        auditable = any(other.audits for other in crew) or not self._config.audit.proofs
         backlogged = self._ledger.bytes_at.total() >= self._config.store.backlog_mb * MB
-        if not backlogged and (auditors or not self._config.audit.proofs):
+        if auditable and not backlogged and not audits.trust[member.name].accused:
             jobs += self._leases_for(member, crew)
         return jobs
 
-    def _audits_for(self, member: _Member, alone: bool) -> list[AuditJob]:
-        jobs, queues = [], self._unaudited[member.model]
-        thresholds = self.models[member.model].settings.thresholds
-        for author in [author for author in queues if alone or author != member.name]:
-            while queues[author] and member.held < member.capacity:
-                unaudited, job_id = queues[author].popleft(), next(self._job_ids)
-                row = self._ledger.row(unaudited.trace)
-                prefill = Prefill(job_id, row["input_ids"].tolist(), row["output_ids"].tolist())
-                jobs.append(AuditJob(prefill, row["proof"], thresholds))
-                member.auditing[job_id] = unaudited
-            if not queues[author]:
-                del queues[author]
-        return jobs
-
-    def _leases_for(self, member: _Member, crew: list[_Member]) -> list[Lease]:
+    def _leases_for(self, member: Member, crew: list[Member]) -> list[Lease]:
         # The last slots are shared out by capacity, or the first worker to ask would take them all.
         unfilled = self._ledger.counts[member.model]["open"]
         share = math.ceil(unfilled * member.capacity / sum(other.capacity for other in crew))
         names, leases = {other.name for other in crew}, []
         with self._ledger.transaction():
-            while member.held < member.capacity and len(member.leases) < share:
+            while member.has_room and len(member.leases) < share:
                 if (slot := self._slots[member.model].take(member.name, names)) is None:
                     break
                 if assignment := self._assign(slot):
@@ -179,16 +166,13 @@ class Coordinator:
     def _assign(self, slot: Slot) -> Assignment | None:
         model = self.models[slot.model]
         stored, prompt = self._prompt(slot.task, slot.model)
-        room = model.context - len(prompt.input_ids)
-        if room < 1:
+        if (sampling := model.sampling_after(prompt)) is None:
             self._ledger.set_aside(
                 slot,
                 f"its prompt has {len(prompt.input_ids)} tokens, and the context is "
                 f"{model.context}. Raise the model's context, or shorten the prompt.",
             )
             return None
-        budget = min(room, model.sampling.max_tokens)
-        sampling = model.sampling.model_copy(update={"max_tokens": budget})
         lease = Lease(next(self._job_ids), prompt.input_ids, sampling, slot.seed(self._config.seed))
         return Assignment(slot, model, stored, prompt, lease)
 
@@ -201,9 +185,13 @@ class Coordinator:
     def receive(self, name: str, report: Report) -> None:
         """When this returns, the report's traces are durable: they are acknowledged."""
         member, now = self._members[name], self._clock()
+        audits = self._audits[member.model]
         if report.trial or report.steps != member.steps:
             member.steps, member.progressed_at = report.steps, now
-        member.trial = report.trial or member.trial
+        if report.trial:
+            member.trial = report.trial
+            audits.review_setups()
+        audits.calibrator.receive(member, report)
         with self._ledger.transaction():
             for submission in report.submissions:
                 # Without a lease, the slot has gone to someone else or is already filled.
@@ -213,67 +201,37 @@ class Coordinator:
                     self._timed_until[member.model] = now
                     self._ledger.add_speed(member.model, len(submission.output_ids), seconds)
             for result in report.audits:
-                if unaudited := member.auditing.pop(result.job, None):
-                    self._settle(
-                        unaudited, result.finding, auditor=name, audit_seconds=result.seconds
-                    )
+                audits.receive(member, result)
 
-    def _accept(self, member: _Member, assignment: Assignment, submission: Submission) -> None:
+    def _accept(self, member: Member, assignment: Assignment, submission: Submission) -> None:
         assert member.trial is not None
-        slot, audit = assignment.slot, self._config.audit
         trace = self._ledger.add_trace(
-            slot,
+            assignment.slot,
             assignment.lease.input_ids,
             assignment.valid_ids(submission),
             submission.proof,
             assignment.columns(submission, member.name, member.trial, self._calendar()),
         )
-        unaudited = _Unaudited(trace, slot, member.name)
-        trusted = self._standing[member.name].good and not slot.attempt
-        if defect := assignment.defect(submission, audit.proofs):
-            self._settle(unaudited, Finding(False, defect))
-        elif not audit.proofs:
-            self._pass_on(trace, audit="unproven", audit_reason="proofs are off")
-        elif audit.rate == 0 or (
-            trusted and not picked_for_audit(self._secret, slot.trace_id, audit.rate)
-        ):
-            self._pass_on(trace, audit="vouched", audit_reason="not picked for an audit")
-        else:
-            self._await_audit(unaudited)
+        self._audits[member.model].admit(trace, member.name, assignment, submission)
 
-    def _await_audit(self, unaudited: _Unaudited) -> None:
-        queues = self._unaudited[unaudited.slot.model]
-        queues.setdefault(unaudited.author, deque()).append(unaudited)
 
-    def _audits_due(self, model: str) -> bool:
-        return bool(self._unaudited[model]) or any(
-            member.auditing for member in self._members.values() if member.model == model
+class CalibrationCoordinator(Coordinator):
+    """Measures every pair of setups afresh, and leases nothing."""
+
+    def _calibrator(self, model: Model) -> Calibrator:
+        empty, messages = Calibration(model=model.label, key=model.key), self._ledger.tasks.spread
+        return Calibrator(
+            model, self._config.audit, empty, [], messages, self._records.save, self._job_ids
         )
 
-    def _settle(self, unaudited: _Unaudited, finding: Finding, **columns: Any) -> None:
-        self._pass_on(
-            unaudited.trace,
-            audit="passed" if finding.passed else "failed",
-            audit_reason=finding.reason,
-            audit_drift=finding.drift and asdict(finding.drift),
-            **columns,
-        )
-        standing = self._standing[unaudited.author]
-        was_benched = standing.benched
-        standing.note(finding.passed)
-        if standing.benched and not was_benched:
-            _log.warning(
-                "%s gets no more work: its traces keep failing their audits (%s).",
-                unaudited.author,
-                finding.reason,
-            )
-        if not finding.passed:
-            slot = replace(unaudited.slot, attempt=unaudited.slot.attempt + 1)
-            self._ledger.reopen(slot)
-            names = {member.name for member in self._crew(slot.model)}
-            if not self._slots[slot.model].retry(slot, unaudited.author, names):
-                self._ledger.set_aside(slot, f"every try failed its audit: {finding.reason}.")
+    def calibration(self, model: str) -> Calibration:
+        return self._audits[model].calibrator.calibration
 
-    def _pass_on(self, trace: int, **columns: Any) -> None:
-        self._ledger.advance(trace, "verify", columns)
-        self.grading.add(trace)
+    def has_work(self, model: str) -> bool:
+        audits = self._audits[model]
+        auditors = [member for member in audits.members.values() if member.audits]
+        loading = not all(member.trial for member in audits.members.values())
+        return loading or audits.calibrator.active or not auditors
+
+    def _run_jobs_for(self, member: Member, audits: Audits) -> list[Job]:
+        return []

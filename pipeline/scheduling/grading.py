@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 
 from tracemill.pipeline.scheduling.protocol import VerifyJob, VerifyResult
-from tracemill.pipeline.store.ledger import Ledger
+from tracemill.pipeline.store.ledger import REJECTED, Ledger
 from tracemill.pipeline.store.slot import Slot
 from tracemill.verifiers.verdict import Verdict
 
@@ -58,8 +58,8 @@ class GradingQueue:
     def _job(self, trace: int) -> VerifyJob:
         row = self._ledger.row(trace)
         slot, verdict = Slot.of_trace(row["trace_id"]), None
-        if row["audit"] == "failed":
-            verdict = Verdict(None, "unverified", "the trace failed its audit")
+        if row["audit"] in REJECTED:
+            verdict = Verdict(None, "unverified", "the trace was rejected")
         elif self._faults[trace] >= _TRIES:
             verdict = Verdict(None, "error", "its verifier died on every try")
         return VerifyJob(

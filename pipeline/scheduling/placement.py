@@ -103,7 +103,7 @@ def _does_not_fit(group: _Group, nodes: Sequence[Node]) -> InputError:
 def _worker_spec(name: str, group: _Group, threads: int, proofs: bool) -> WorkerSpec:
     model, settings = group.model, group.model.settings
     engine = EngineSpec(
-        engine=settings.engine,
+        engine=group.settings.engine or settings.engine,
         name=model.location,
         revision=model.revision,
         stop_ids=model.stop_ids,
@@ -112,11 +112,11 @@ def _worker_spec(name: str, group: _Group, threads: int, proofs: bool) -> Worker
         gpus=group.gpus,
         threads=threads,
         proofs=proofs,
-        dtype=settings.dtype,
+        dtype=group.settings.dtype or settings.dtype,
         quantization=settings.quantization,
         vllm_args=group.settings.vllm,
     )
     budget = min(_TRIAL_TOKENS, model.sampling.max_tokens)
     prompt = model.prompt(_TRIAL_PROMPT).input_ids[budget - model.context :]
     trial = Generate("trial", prompt, model.sampling.model_copy(update={"max_tokens": budget}), 0)
-    return WorkerSpec(name, model.key, engine, group.settings.audits, trial, settings.thresholds)
+    return WorkerSpec(name, model.key, engine, group.settings.audits, trial)

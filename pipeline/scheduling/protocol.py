@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from tracemill.pipeline.config import Thresholds
 from tracemill.pipeline.engines.base import Generate, Prefill
-from tracemill.pipeline.proofs.audit import Finding
+from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.proofs.audit import Finding, defect, proof_defect
+from tracemill.pipeline.proofs.calibration import Setup
+from tracemill.pipeline.proofs.measure import Measures
 from tracemill.tasks.task import Task
 from tracemill.verifiers.verdict import Verdict
 
@@ -16,7 +18,6 @@ Lease = Generate
 class AuditJob:
     prefill: Prefill
     proof: bytes
-    thresholds: Thresholds
 
     @property
     def id(self) -> str:
@@ -33,11 +34,16 @@ class Submission:
     proof: bytes | None
     seconds: float
 
+    def defect(self, lease: Lease, model: Model, proofs: bool) -> str | None:
+        ids = self.output_ids
+        found = defect(ids, lease.sampling.max_tokens, model.stop_ids, model.vocabulary)
+        return found or (proof_defect(self.proof, len(ids)) if proofs else None)
+
 
 @dataclass(frozen=True)
 class AuditResult:
     job: str
-    finding: Finding
+    measures: Measures | str
     seconds: float
 
 
@@ -46,9 +52,14 @@ class Trial:
     """A worker's first act: a short trace, audited on the spot if proofs are on."""
 
     engine: str
+    dtype: str
     accelerator: str
     tokens: int
     finding: Finding | None
+
+    @property
+    def setup(self) -> Setup:
+        return Setup.of(self.engine, self.dtype, self.accelerator)
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,139 @@
-"""How far a worker is trusted, from its audits so far."""
+"""How far each of a model's workers is trusted, and when one is accused.
+
+Among millions of honest traces a few will fail. So one marginal failure accuses nobody.
+"""
 
 import hmac
-from dataclasses import dataclass
+import statistics
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Literal
 
-_PASSES_FOR_GOOD_STANDING = 4
-_FAILURES_TO_BENCH = 8
+from tracemill.pipeline.proofs.audit import Finding
+from tracemill.pipeline.proofs.steady import SteadyDrift, usual_drift
+from tracemill.pipeline.proofs.thresholds import Thresholds
+
+Charge = Literal["a gross failure", "repeated failures", "steady drift"]
+
+_PASSES_FOR_GOOD_STANDING = 10
+_STRIKES_TO_ACCUSE, _FORGIVEN_BY_A_PASS = 4, 0.1
+_PEER_AUDITS, _FEWEST_PEER_AUDITS = 256, 4
+_PEER_FAILURES = 0.05
 
 
 @dataclass
 class Standing:
-    passed: int = 0
-    failed: int = 0
+    audits: bool
+    clean_passes: deque[int]
+    """The last few traces that passed while nothing stood against the worker."""
     streak: int = 0
-    """Passes in a row, or failures in a row as a negative number."""
-    benched: bool = False
-    """It gets no more work. Thresholds that are merely tight fail too few traces to cause this."""
-
-    def note(self, passed: bool) -> None:
-        self.passed += passed
-        self.failed += not passed
-        self.streak = max(self.streak, 0) + 1 if passed else min(self.streak, 0) - 1
-        self.benched |= self.streak <= -_FAILURES_TO_BENCH and self.failed > self.passed
+    strikes: float = 0
+    steady: SteadyDrift = field(default_factory=SteadyDrift)
+    drifting_since: int | None = None
+    """The first of the traces that `steady` holds against the worker."""
+    accused: bool = False
+    removed: bool = False
 
     @property
     def good(self) -> bool:
-        return self.streak >= _PASSES_FOR_GOOD_STANDING
+        return self.streak >= _PASSES_FOR_GOOD_STANDING and not (self.steady.excess or self.accused)
+
+    def acquit(self) -> None:
+        self.accused, self.strikes = False, 0
+        self.steady, self.drifting_since = SteadyDrift(), None
+
+    def doubts(self, trace: int, audit: str | None) -> bool:
+        """Whether a trace is revoked when its worker is removed."""
+        if audit == "passed":
+            return self.drifting_since is not None and trace >= self.drifting_since
+        if audit == "vouched" and self.audits:
+            # The owner's own card can break, but it does not plan. What it did before is sound.
+            return trace > self.clean_passes[0]
+        return audit != "unproven"
+
+
+@dataclass(frozen=True)
+class _PeerAudit:
+    author: str
+    auditor: str | None
+    finding: Finding
+
+
+class Trust:
+    """Traces up to `last_trace` precede these workers, whose names others may have had."""
+
+    def __init__(self, last_trace: int) -> None:
+        self._last_trace = last_trace
+        self._standings: dict[str, Standing] = {}
+        self._peers: deque[_PeerAudit] = deque(maxlen=_PEER_AUDITS)
+
+    def __getitem__(self, worker: str) -> Standing:
+        return self._standings[worker]
+
+    def join(self, worker: str, audits: bool) -> None:
+        passes = deque([self._last_trace], maxlen=_PASSES_FOR_GOOD_STANDING + 1)
+        self._standings.setdefault(worker, Standing(audits, passes))
+
+    def weigh(
+        self,
+        trace: int,
+        tokens: int,
+        author: str,
+        auditor: str | None,
+        finding: Finding,
+        thresholds: Thresholds,
+    ) -> Charge | None:
+        """Takes a first audit into account. A charge stands until `acquit` or a removal."""
+        if trace <= self._last_trace:
+            return None
+        standing = self[author]
+        standing.streak = standing.streak + 1 if finding.passed else 0
+        if finding.passed:
+            standing.strikes = max(0, standing.strikes - _FORGIVEN_BY_A_PASS)
+        elif not finding.drift or not self._peers_fail_too(author):
+            standing.strikes += 1
+        drifts = False
+        # A worker's wrong weights would agree with themselves.
+        if finding.drift and auditor != author:
+            above = finding.drift.trace_mantissa - self.usual_drift(author, thresholds)
+            standing.steady.add(above, tokens, thresholds)
+            since = min(trace, standing.drifting_since or trace)
+            standing.drifting_since, drifts = since if standing.steady.excess else None, above > 0
+        if finding.passed and not (standing.strikes or standing.steady.excess):
+            standing.clean_passes.append(trace)
+        if standing.audits and finding.drift and not finding.gross:
+            self._peers.append(_PeerAudit(author, auditor, finding))
+        charge = None if standing.accused else _charge(standing, finding, drifts)
+        standing.accused |= charge is not None
+        return charge
+
+    def confirms(self, charge: Charge, author: str, second: Finding, limits: Thresholds) -> bool:
+        if charge == "steady drift" and second.drift:
+            return second.drift.trace_mantissa > self.usual_drift(author, limits)
+        return second.gross if charge == "a gross failure" else not second.passed
+
+    def usual_drift(self, author: str, thresholds: Thresholds) -> float:
+        """If the trusted workers drift more on the tasks at hand, this one may too."""
+        drifts = [
+            audit.finding.drift.trace_mantissa
+            for audit in self._peers
+            if audit.finding.drift and author not in (audit.author, audit.auditor)
+        ]
+        level = statistics.median(drifts) if len(drifts) >= _FEWEST_PEER_AUDITS else 0
+        return usual_drift(thresholds) * max(1, level / thresholds.mantissa_mean)
+
+    def _peers_fail_too(self, author: str) -> bool:
+        """Then the thresholds are too tight for these tasks, which is no one's fault."""
+        failed = [not audit.finding.passed for audit in self._peers if audit.author != author]
+        return sum(failed) > max(1, _PEER_FAILURES * len(failed))
+
+
+def _charge(standing: Standing, finding: Finding, drifts: bool) -> Charge | None:
+    if finding.gross:
+        return "a gross failure"
+    if not finding.passed and standing.strikes >= _STRIKES_TO_ACCUSE:
+        return "repeated failures"
+    return "steady drift" if drifts and standing.steady.suspect else None
 
 
 def picked_for_audit(secret: bytes, trace_id: str, rate: float) -> bool:

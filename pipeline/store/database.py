@@ -22,7 +22,7 @@ CREATE TABLE IF NOT EXISTS slots (
 CREATE INDEX IF NOT EXISTS open_slots ON slots (model) WHERE state = 'open';
 CREATE INDEX IF NOT EXISTS slots_aside ON slots (model) WHERE state = 'aside';
 
--- stage: audit, verify, ready, flushing, stored
+-- stage: audit, verify, ready, flushing, stored, revoking (stored, and due to move to rejected/)
 CREATE TABLE IF NOT EXISTS traces (
     id INTEGER PRIMARY KEY, trace_id TEXT NOT NULL UNIQUE, model TEXT NOT NULL,
     worker TEXT NOT NULL, stage TEXT NOT NULL, audit TEXT, status TEXT, tokens INTEGER NOT NULL,
@@ -35,7 +35,8 @@ CREATE TABLE IF NOT EXISTS payloads (
 CREATE TABLE IF NOT EXISTS columns (trace INTEGER NOT NULL, json TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS columns_by_trace ON columns (trace);
 
-CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, written INTEGER NOT NULL);
+-- state: begun, written, or stale (it still holds rows that have moved to rejected/)
+CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, state TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS speeds (model TEXT PRIMARY KEY, tokens INTEGER, seconds REAL);
 """
 

@@ -23,6 +23,10 @@ class RunFolder:
         self.rejected = path / "rejected"
         self.tasks = path / "tasks.parquet"
         self.ledger = path / "ledger.sqlite"
+        self.removed = path / "removed.jsonl"
+
+    def calibration(self, model_key: str) -> Path:
+        return self.path / "calibrations" / f"{model_key}.json"
 
     def manifest(self) -> dict[str, Any]:
         path = self.path / _MANIFEST
@@ -41,7 +45,7 @@ class RunFolder:
     def write_manifest(self, **entries: Any) -> None:
         self.write_text(_MANIFEST, json.dumps({"format": FORMAT, **entries}, indent=2) + "\n")
 
-    def write_text(self, name: str, text: str) -> None:
+    def write_text(self, name: str | Path, text: str) -> None:
         with self.replacing(self.path / name) as draft:
             draft.write_text(text, encoding="utf-8")
 
@@ -49,6 +53,7 @@ class RunFolder:
     def replacing(self, target: Path) -> Iterator[Path]:
         """Gives a path to write, which then takes the place of `target`, durably and at once."""
         draft = self.path / _SCRATCH / f"{target.name}.draft"
+        target.parent.mkdir(exist_ok=True)
         try:
             yield draft
             _sync(draft)

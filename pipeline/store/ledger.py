@@ -15,6 +15,9 @@ import numpy as np
 from tracemill.pipeline.store.slot import Slot
 from tracemill.pipeline.store.task_table import TaskTable
 
+REJECTED = ("failed", "revoked")
+"""The audits whose traces go to `rejected/`."""
+
 _SLOT = "task = ? AND model = ? AND sample = ?"
 # SQLite uses the index of unstored traces only if a query repeats its condition.
 _AT_STAGE = "stage != 'stored' AND stage = ?"
@@ -44,11 +47,14 @@ class Ledger:
             "SELECT model, audit, status, count(*), sum(tokens) FROM traces GROUP BY 1, 2, 3"
         ):
             self.counts[model].update({"generated": count, "tokens": tokens})
-            if audit:
-                self.counts[model][f"audit:{audit}"] += count
-            if status and audit != "failed":
-                self.counts[model][f"status:{status}"] += count
+            self._count(model, audit, status, count)
         self._recount_bytes()
+
+    def _count(self, model: str, audit: str | None, status: str | None, count: int) -> None:
+        if audit:
+            self.counts[model][f"audit:{audit}"] += count
+        if status and audit not in REJECTED:
+            self.counts[model][f"status:{status}"] += count
 
     def _recount_bytes(self) -> None:
         query = "SELECT stage, sum(bytes) FROM traces WHERE stage != 'stored' GROUP BY 1"
@@ -144,32 +150,47 @@ class Ledger:
         """Adds a stage's columns to the trace, and moves it on to `stage`."""
         text = json.dumps(columns)
         old = self._db.execute("SELECT * FROM traces WHERE id = ?", (trace,)).fetchone()
-        audit, status = columns.get("audit", old["audit"]), columns.get("status")
+        audit, status = (columns.get(name, old[name]) for name in ("audit", "status"))
+        size = old["bytes"] + len(text)
         self._db.execute("INSERT INTO columns VALUES (?, ?)", (trace, text))
         self._db.execute(
-            "UPDATE traces SET stage = ?, audit = ?, status = ?, bytes = bytes + ? WHERE id = ?",
-            (stage, audit, status, len(text), trace),
+            "UPDATE traces SET stage = ?, audit = ?, status = ?, bytes = ? WHERE id = ?",
+            (stage, audit, status, size, trace),
         )
         self.bytes_at[old["stage"]] -= old["bytes"]
-        self.bytes_at[stage] += old["bytes"] + len(text)
-        if "audit" in columns:
-            self.counts[old["model"]][f"audit:{audit}"] += 1
-        if status and audit != "failed":
-            self.counts[old["model"]][f"status:{status}"] += 1
+        self.bytes_at[stage] += size
+        self._count(old["model"], old["audit"], old["status"], -1)
+        self._count(old["model"], audit, status, 1)
+
+    def last_trace(self) -> int:
+        return int(self._db.execute("SELECT coalesce(max(id), 0) FROM traces").fetchone()[0])
+
+    def written_by(self, worker: str) -> list[sqlite3.Row]:
+        """The worker's traces that have not been rejected."""
+        query = "SELECT * FROM traces WHERE worker = ? AND coalesce(audit, '') NOT IN (?, ?)"
+        return self._db.execute(query, (worker, *REJECTED)).fetchall()
+
+    def is_revoked(self, trace_id: str) -> bool:
+        query = "SELECT 1 FROM traces WHERE trace_id = ? AND audit = 'revoked'"
+        return self._db.execute(query, (trace_id,)).fetchone() is not None
 
     def waiting(self, stage: str) -> list[sqlite3.Row]:
         query = f"SELECT * FROM traces WHERE {_AT_STAGE} ORDER BY id"
         return self._db.execute(query, (stage,)).fetchall()
 
-    def row(self, trace: int) -> dict[str, Any]:
-        """The columns that a trace has so far. Its ids are numpy arrays."""
-        row: dict[str, Any] = {}
+    def columns(self, trace: int) -> dict[str, Any]:
+        """Those that are not yet in a part."""
+        columns: dict[str, Any] = {}
         query = "SELECT json FROM columns WHERE trace = ? ORDER BY rowid"
         for (text,) in self._db.execute(query, (trace,)):
-            row |= json.loads(text)
+            columns |= json.loads(text)
+        return columns
+
+    def row(self, trace: int) -> dict[str, Any]:
+        """All that a trace has so far. Its ids are numpy arrays."""
         payload = self._db.execute("SELECT * FROM payloads WHERE trace = ?", (trace,)).fetchone()
         ids = {name: np.frombuffer(payload[name], _ID_TYPE) for name in ("input_ids", "output_ids")}
-        return row | ids | {"proof": payload["proof"]}
+        return self.columns(trace) | ids | {"proof": payload["proof"]}
 
     def add_speed(self, model: str, tokens: int, seconds: float) -> None:
         self._db.execute(
@@ -184,12 +205,18 @@ class Ledger:
 
     # Parts
 
-    def parts(self) -> dict[str, bool]:
-        """Each part's path within the run, and whether it has been written."""
-        return {row[0]: bool(row[1]) for row in self._db.execute("SELECT * FROM parts")}
+    def parts(self) -> dict[str, str]:
+        """Each part's path within the run, and its state."""
+        return dict(map(tuple, self._db.execute("SELECT * FROM parts")))
+
+    def set_part(self, name: str, state: str) -> None:
+        self._db.execute("INSERT OR REPLACE INTO parts VALUES (?, ?)", (name, state))
+
+    def forget_part(self, name: str) -> None:
+        self._db.execute("DELETE FROM parts WHERE name = ?", (name,))
 
     def begin_part(self, name: str, traces: Iterable[int]) -> None:
-        self._db.execute("INSERT INTO parts VALUES (?, 0)", (name,))
+        self.set_part(name, "begun")
         self._db.executemany(
             "UPDATE traces SET stage = 'flushing', part = ? WHERE id = ?",
             [(name, trace) for trace in traces],
@@ -200,15 +227,21 @@ class Ledger:
         ids = [(trace,) for trace in traces]
         self._db.executemany("DELETE FROM payloads WHERE trace = ?", ids)
         self._db.executemany("DELETE FROM columns WHERE trace = ?", ids)
-        self._db.executemany("UPDATE traces SET stage = 'stored' WHERE id = ?", ids)
-        self._db.execute("UPDATE parts SET written = 1 WHERE name = ?", (name,))
+        self._db.executemany(
+            "UPDATE traces SET stage = 'stored', bytes = 0, part = ? WHERE id = ?",
+            [(name, trace) for (trace,) in ids],
+        )
+        self.set_part(name, "written")
         self._recount_bytes()
 
     def restore_part(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
         """Takes in a part that is already on disk, when the ledger is rebuilt."""
-        self._db.execute("INSERT INTO parts VALUES (?, 1)", (name,))
+        self.set_part(name, "written")
         for row in rows:
-            slot, failed = Slot.of_trace(row["trace_id"]), row["audit"] == "failed"
+            if self.is_revoked(row["trace_id"]):
+                self.set_part(name, "stale")  # a crash left the row in rejected/ and here
+                continue
+            slot, failed = Slot.of_trace(row["trace_id"]), row["audit"] in REJECTED
             self._db.execute(
                 "INSERT INTO slots (task, model, sample, attempt, state) VALUES (?, ?, ?, ?, ?) "
                 "ON CONFLICT DO UPDATE SET attempt = max(attempt, excluded.attempt), "

@@ -6,7 +6,7 @@ then are the payloads dropped. Every step can be taken again.
 
 import json
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,9 @@ import pyarrow.parquet as pq
 from tracemill.pipeline.config import StoreSettings
 from tracemill.pipeline.store.database import rebuild_advice
 from tracemill.pipeline.store.folder import FORMAT, RunFolder
-from tracemill.pipeline.store.ledger import Ledger
+from tracemill.pipeline.store.ledger import REJECTED, Ledger
+from tracemill.pipeline.store.part_file import new_part_names, writing_part
+from tracemill.pipeline.store.revocation import move_revoked
 from tracemill.pipeline.store.schema import TRACE_SCHEMA
 from tracemill.tasks.errors import InputError, first_line
 
@@ -31,15 +33,17 @@ class PartWriter:
         folder: RunFolder,
         ledger: Ledger,
         settings: StoreSettings,
-        metadata: Mapping[str, Any],
+        metadata: Callable[[], Mapping[str, Any]],
     ) -> None:
         self._folder, self._ledger, self._settings = folder, ledger, settings
-        self._schema = TRACE_SCHEMA.with_metadata(
-            {"tracemill": json.dumps({"format": FORMAT, **metadata})}
-        )
+        self._metadata = metadata
         self._waiting_since: float | None = None
 
     def flush_if_due(self, now: float) -> None:
+        if self._ledger.bytes_at["revoking"]:
+            # One part at a time, so that workers are served in between.
+            move_revoked(self._folder, self._ledger)
+            return
         ready = self._ledger.bytes_at["ready"]
         if not ready:
             return
@@ -52,16 +56,16 @@ class PartWriter:
 
     def flush(self) -> None:
         """Writes every finished trace, and any part that a crash left unwritten."""
-        ready = self._ledger.waiting("ready")
-        numbers = (int(Path(name).stem.removeprefix("part-")) for name in self._ledger.parts())
-        number = max(numbers, default=-1)
+        # Revoked rows leave first, or a slot would have two rows in traces/.
+        while move_revoked(self._folder, self._ledger):
+            pass
+        ready, names = self._ledger.waiting("ready"), new_part_names(self._ledger.parts())
         with self._ledger.transaction():
             for place, rejected in ((self._folder.traces, False), (self._folder.rejected, True)):
-                traces = [trace for trace in ready if (trace["audit"] == "failed") == rejected]
+                traces = [trace for trace in ready if (trace["audit"] in REJECTED) == rejected]
                 # A part is due once it is full, so a little more than that must still fit.
                 for part in _split(traces, 1.25 * self._settings.part_mb * MB):
-                    number += 1
-                    name = f"{place.name}/part-{number:06}.parquet"
+                    name = f"{place.name}/{next(names)}"
                     self._ledger.begin_part(name, [trace["id"] for trace in part])
         pending: dict[str, list[sqlite3.Row]] = {}
         for trace in self._ledger.waiting("flushing"):
@@ -73,17 +77,14 @@ class PartWriter:
         self._waiting_since = None
 
     def _write(self, name: str, traces: Sequence[sqlite3.Row]) -> None:
-        with (
-            self._folder.replacing(self._folder.path / name) as draft,
-            pq.ParquetWriter(
-                draft, self._schema, compression="zstd", write_page_index=True
-            ) as writer,
-        ):
+        metadata = json.dumps({"format": FORMAT, **self._metadata()})
+        schema = TRACE_SCHEMA.with_metadata({"tracemill": metadata})
+        with writing_part(self._folder, name, schema) as writer:
             for group in _split(traces, _ROW_GROUP_BYTES):
                 rows = [self._ledger.row(trace["id"]) for trace in group]
                 for row in rows:
                     row["messages"].append({"role": "assistant", "content": row["response"]})
-                writer.write_table(pa.Table.from_pylist(rows, self._schema))
+                writer.write_table(pa.Table.from_pylist(rows, schema))
 
 
 def _split(traces: Sequence[sqlite3.Row], most_bytes: float) -> Iterator[list[sqlite3.Row]]:
@@ -111,8 +112,8 @@ def reconcile(folder: RunFolder, ledger: Ledger) -> None:
     known, advice = ledger.parts(), rebuild_advice(folder.ledger)
     for name in sorted(found - known.keys()):
         raise InputError(f"{folder.ledger} does not know {name}. {advice}")
-    for name, written in known.items():
-        if written and name not in found:
+    for name, state in known.items():
+        if state == "written" and name not in found:
             raise InputError(
                 f"{folder.path / name} is missing. Put it back. Or, to generate it again: {advice}"
             )

@@ -24,11 +24,10 @@ _SEGMENT = pa.struct(
     }
 )
 _DRIFT = pa.struct(
-    {
-        "exponent_mismatches": pa.int32(),
-        "mantissa_mean": pa.float64(),
-        "mantissa_median": pa.float64(),
-    }
+    dict.fromkeys(
+        ["chunk_mismatches", "chunk_mantissa", "trace_mantissa", "token_gap", "trace_gap"],
+        pa.float64(),
+    )
 )
 
 TRACE_SCHEMA = pa.schema(

@@ -64,6 +64,11 @@ class TaskTable:
     def count(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM tasks").fetchone()[0])
 
+    def spread(self, count: int) -> list[str]:
+        """The messages of up to `count` tasks, taken evenly from all."""
+        query = "SELECT message FROM tasks WHERE rowid % ? = 0 ORDER BY rowid LIMIT ?"
+        return [row[0] for row in self._db.execute(query, (max(1, self.count() // count), count))]
+
     def needs(self) -> list[tuple[str, str | None]]:
         """Each task type in the run, with what its verifier needs of a machine."""
         return [

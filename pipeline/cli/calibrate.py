@@ -1,0 +1,55 @@
+"""`tracemill calibrate`."""
+
+import json
+import shutil
+from argparse import Namespace
+from pathlib import Path
+
+from tracemill.pipeline.cli.output import print_table
+from tracemill.pipeline.cli.run import config_of
+from tracemill.pipeline.progress import printable, show_messages
+from tracemill.pipeline.proofs.calibration import Calibration
+from tracemill.pipeline.run import calibrate
+from tracemill.tasks.errors import InputError
+
+
+def main(args: Namespace) -> int:
+    config, copies = config_of(args), args.save and _folder(args.save)
+    with show_messages():
+        made = calibrate(config)
+    if copies:
+        made = {_copy(path, copies): calibration for path, calibration in made.items()}
+    if args.json:
+        models = [{"file": str(path), **each.model_dump()} for path, each in made.items()]
+        print(json.dumps({"models": models}))
+    else:
+        for path, calibration in made.items():
+            _print(path, calibration)
+    return 0
+
+
+def _folder(name: str) -> Path:
+    path = Path(name).expanduser()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"--save {name}: {error.strerror}. Name a folder.") from None
+    return path
+
+
+def _copy(path: Path, folder: Path) -> Path:
+    try:
+        return path if folder.samefile(path.parent) else Path(shutil.copy(path, folder))
+    except OSError as error:
+        raise InputError(f"--save {folder}: {error.strerror}. Copy {path} by hand.") from None
+
+
+def _print(path: Path, calibration: Calibration) -> None:
+    print(printable(calibration.model))
+    table = [["author", "auditor", "tokens", "mantissa error", "tokens off the draw"]]
+    for fit in calibration.fits:
+        limits = fit.thresholds
+        figures = f"{fit.tokens:,}", f"{limits.mantissa_mean:.2f}", f"{limits.gap_share:.1%}"
+        table.append([*map(str, fit.pair), *figures])
+    print_table(table, text_columns=2)
+    print(printable(f"Thresholds: {path}") + "\n")

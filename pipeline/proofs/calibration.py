@@ -1,0 +1,86 @@
+"""A model's honest drift, measured for each pair of an author's and an auditor's setup."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from tracemill.pipeline.proofs.thresholds import UNCALIBRATED, Thresholds, loosest
+from tracemill.tasks.errors import InputError
+from tracemill.tasks.text import as_text
+
+SHIPPED = Path(__file__).absolute().parent.parent.parent / "configs" / "calibrations"
+_MAX_CHARACTERS = 2**24
+
+
+class Setup(BaseModel):
+    """What decides how an engine rounds."""
+
+    model_config = ConfigDict(frozen=True)
+
+    engine: str
+    dtype: str
+    accelerator: str
+
+    @classmethod
+    def of(cls, engine_name: str, dtype: str, accelerator: str) -> "Setup":
+        return cls(engine=engine_name.split()[0], dtype=dtype, accelerator=accelerator)
+
+    def __str__(self) -> str:
+        return f"{self.engine} {self.dtype} on {self.accelerator}"
+
+
+Pair = tuple[Setup, Setup]
+
+
+class PairFit(BaseModel):
+    author: Setup
+    auditor: Setup
+    traces: int
+    tokens: int
+    thresholds: Thresholds
+
+    @property
+    def pair(self) -> Pair:
+        return self.author, self.auditor
+
+
+class Calibration(BaseModel):
+    model: str
+    key: str
+    fits: list[PairFit] = []
+
+    def thresholds(self) -> Thresholds:
+        """One set for all of a run's workers, since a trace cannot prove what it ran on."""
+        return loosest(fit.thresholds for fit in self.fits) if self.fits else UNCALIBRATED
+
+    def setups(self) -> set[Setup]:
+        return {setup for fit in self.fits for setup in fit.pair}
+
+    def with_fits(self, fits: Iterable[PairFit]) -> "Calibration":
+        return self.model_copy(update={"fits": list(fits)})
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=1) + "\n"
+
+
+def read_calibration(path: Path, key: str) -> Calibration:
+    cure = "Write it again with: tracemill calibrate CONFIG"
+    try:
+        with path.open("rb") as file:
+            calibration = Calibration.model_validate_json(as_text(file).read(_MAX_CHARACTERS))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. {cure}") from None
+    except (ValidationError, UnicodeError):
+        raise InputError(f"{path} is not a whole calibration. {cure}") from None
+    if calibration.key != key:
+        raise InputError(
+            f"{path} is for {calibration.model} with the key {calibration.key}, and this model's "
+            f"is {key}: the weights, quantisation or template differ. {cure}"
+        )
+    return calibration
+
+
+def shipped_calibration(key: str) -> Calibration | None:
+    path = SHIPPED / f"{key}.json"
+    return read_calibration(path, key) if key.isalnum() and path.exists() else None

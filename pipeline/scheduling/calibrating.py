@@ -1,0 +1,200 @@
+"""Measures one model's honest drift on the run's own workers.
+
+One worker of each setup writes a sample of traces, at several batch sizes. Each setup that audits
+then measures each sample. These traces are not stored.
+"""
+
+import itertools
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from tracemill.pipeline.config import AuditSettings
+from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.proofs.audit import judge
+from tracemill.pipeline.proofs.calibration import Calibration, Pair, PairFit, Setup
+from tracemill.pipeline.proofs.measure import Measures
+from tracemill.pipeline.proofs.thresholds import UNCALIBRATED, fit
+from tracemill.pipeline.scheduling.member import Member
+from tracemill.pipeline.scheduling.protocol import AuditJob, Job, Lease, Report, Submission
+from tracemill.tasks.task import digest
+
+_log = logging.getLogger(__name__)
+_ON_CPU, _ON_GPU = (24, 128), (64, 1024)
+# Kernels, and so their rounding, change with the batch. The last wave has all other traces.
+_FIRST_WAVES = (1, 3)
+
+_Trace = tuple[Lease, Submission]
+
+
+@dataclass
+class _Sample:
+    author: str
+    size: int
+    waves: deque[deque[Lease]]
+    out: dict[str, Lease] = field(default_factory=dict)
+    traces: list[_Trace] = field(default_factory=list)
+
+
+@dataclass
+class _Study:
+    unsent: deque[_Trace] | None = None
+    out: dict[str, _Trace] = field(default_factory=dict)
+    measures: list[Measures] = field(default_factory=list)
+
+
+class Calibrator:
+    """`known` are fits from before the run, and `messages` gives prompts from its tasks."""
+
+    def __init__(
+        self,
+        model: Model,
+        settings: AuditSettings,
+        stored: Calibration,
+        known: Sequence[PairFit],
+        messages: Callable[[int], list[str]],
+        save: Callable[[Calibration], None],
+        job_ids: Iterator[str],
+    ) -> None:
+        self._model, self._settings, self._messages = model, settings, messages
+        self._save, self._job_ids = save, job_ids
+        self._known = {each.pair: each for each in known}
+        self._samples: dict[Setup, _Sample] = {}
+        self._studies: dict[Pair, _Study] = {}
+        self._settled = {each.pair for each in stored.fits}
+        self.calibration, self.thresholds = stored, stored.thresholds()
+
+    @property
+    def active(self) -> bool:
+        """Audits wait meanwhile, since their thresholds are not yet known."""
+        return bool(self._studies)
+
+    def occupies(self, member: Member) -> bool:
+        """An author takes no leases, which would change its batch."""
+        return any(each.author == member.name and each.waves for each in self._samples.values())
+
+    def review(self, crew: Sequence[Member]) -> None:
+        """Called when a worker is ready, or has left."""
+        # Where there is a choice, a trusted worker writes the sample.
+        ordered = sorted(crew, key=lambda member: member.audits)
+        authors = {member.trial.setup: member for member in ordered if member.trial}
+        auditors = [setup for setup, member in authors.items() if member.audits]
+        pairs = [pair for pair in itertools.product(authors, auditors) if pair not in self._settled]
+        for pair in pairs:
+            if pair in self._known:
+                self._add(self._known[pair])
+        self._studies = {p: self._studies.get(p, _Study()) for p in pairs if p not in self._settled}
+        for setup, _ in self._studies:
+            if setup not in self._samples:
+                _log.info("Calibrating %s for %s.", self._model.label, setup)
+                self._samples[setup] = self._new_sample(setup, authors[setup].name)
+        self._advance()
+
+    def release(self, member: Member) -> None:
+        self._samples = {
+            setup: sample
+            for setup, sample in self._samples.items()
+            if sample.author != member.name or not sample.waves
+        }
+        for study in self._studies.values():
+            if study.unsent is not None:
+                study.unsent += [study.out.pop(job) for job in member.calibrating & set(study.out)]
+        member.calibrating.clear()
+
+    def jobs_for(self, member: Member) -> list[Job]:
+        assert member.trial is not None
+        jobs: list[Job] = []
+        for sample in self._samples.values():
+            while sample.author == member.name and sample.waves and sample.waves[0]:
+                if not member.has_room:
+                    break
+                lease = sample.waves[0].popleft()
+                sample.out[lease.id] = lease
+                member.calibrating.add(lease.id)
+                jobs.append(lease)
+        for (_, auditor), study in self._studies.items():
+            while study.unsent and member.has_room and member.audits:
+                if member.trial.setup != auditor:
+                    break
+                name, (lease, trace) = next(self._job_ids), study.unsent.popleft()
+                study.out[name] = lease, trace
+                member.calibrating.add(name)
+                jobs.append(AuditJob(lease.prefill(name, trace.output_ids), trace.proof or b""))
+        return jobs
+
+    def receive(self, member: Member, report: Report) -> None:
+        if not member.calibrating:
+            return
+        for submission in report.submissions:
+            for sample in self._samples.values():
+                if submission.lease in member.calibrating & sample.out.keys():
+                    lease = sample.out.pop(submission.lease)
+                    if not submission.defect(lease, self._model, proofs=True):
+                        sample.traces.append((lease, submission))
+            member.calibrating.discard(submission.lease)
+        for result in report.audits:
+            for study in self._studies.values():
+                if result.job in member.calibrating & study.out.keys():
+                    del study.out[result.job]
+                    measures = result.measures
+                    # A broken card must not be taken for the norm.
+                    if judge(measures, UNCALIBRATED, stopped=False).passed:
+                        assert isinstance(measures, Measures)
+                        study.measures.append(measures)
+            member.calibrating.discard(result.job)
+        self._advance()
+
+    def _new_sample(self, setup: Setup, author: str) -> _Sample:
+        traces, tokens = _ON_CPU if setup.accelerator == "CPU" else _ON_GPU
+        traces = self._settings.calibration_traces or traces
+        tokens = self._settings.calibration_tokens or tokens
+        prompts = map(self._model.prompt, self._messages(traces))
+        fitting = [(p, s) for p in prompts if (s := self._model.sampling_after(p, tokens))]
+        leases = (
+            Lease(
+                next(self._job_ids),
+                prompt.input_ids,
+                sampling,
+                int(digest(setup.dtype, n), 16) >> 1,
+            )
+            for n, (prompt, sampling) in zip(range(traces), itertools.cycle(fitting))
+        )
+        waves = [deque(itertools.islice(leases, size)) for size in (*_FIRST_WAVES, None)]
+        return _Sample(author, traces, deque(filter(None, waves)))
+
+    def _advance(self) -> None:
+        for sample in self._samples.values():
+            if sample.waves and not (sample.waves[0] or sample.out):
+                sample.waves.popleft()
+        for pair, study in list(self._studies.items()):
+            sample = self._samples[pair[0]]
+            if study.unsent is None and not sample.waves:
+                study.unsent = deque(sample.traces)
+            if study.unsent is not None and not (study.unsent or study.out):
+                del self._studies[pair]
+                self._conclude(pair, study.measures, sample.size)
+
+    def _conclude(self, pair: Pair, honest: list[Measures], tried: int) -> None:
+        (author, auditor), count = pair, len(honest)
+        if 2 * count <= tried:
+            self._settled.add(pair)
+            _log.warning(
+                "%s cannot be calibrated for %s, audited by %s: only %d of %d traces are sound. "
+                "Check those workers with tracemill doctor.",
+                *(self._model.label, author, auditor, count, tried),
+            )
+            return
+        tokens, thresholds = sum(len(each.gaps) for each in honest), fit(honest)
+        self._add(
+            PairFit(
+                author=author, auditor=auditor, traces=count, tokens=tokens, thresholds=thresholds
+            )
+        )
+        _log.info("Calibrated %s for %s, audited by %s.", self._model.label, author, auditor)
+
+    def _add(self, pair_fit: PairFit) -> None:
+        self._settled.add(pair_fit.pair)
+        self.calibration = self.calibration.with_fits([*self.calibration.fits, pair_fit])
+        self.thresholds = self.calibration.thresholds()
+        self._save(self.calibration)

@@ -1,0 +1,61 @@
+"""The files beside the parts that say how a run was audited: calibrations and removals."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.proofs.calibration import (
+    Calibration,
+    PairFit,
+    read_calibration,
+    shipped_calibration,
+)
+from tracemill.pipeline.store.folder import RunFolder
+
+
+class AuditRecords:
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+
+    def calibration(self, model: Model) -> Calibration:
+        path = self._folder.calibration(model.key)
+        if path.exists():
+            return read_calibration(path, model.key)
+        return Calibration(model=model.label, key=model.key)
+
+    def save(self, calibration: Calibration) -> None:
+        self._folder.write_text(self._folder.calibration(calibration.key), calibration.to_json())
+
+    def note_removal(self, **facts: Any) -> None:
+        path = self._folder.removed
+        earlier = path.read_text(encoding="utf-8") if path.exists() else ""
+        self._folder.write_text(path, earlier + json.dumps(facts) + "\n")
+
+    def for_outsiders(self, seed: int, models: Sequence[Model]) -> dict[str, Any]:
+        """What is needed, beside a part's rows, to audit it."""
+        return {
+            "seed": seed,
+            "models": {
+                model.label: {
+                    "key": model.key,
+                    "revision": model.revision,
+                    "quantization": model.settings.quantization,
+                    "template": model.template,
+                    "template_args": model.settings.template_args,
+                    "context": model.context,
+                    "sampling": model.sampling.model_dump(),
+                    "calibration": self.calibration(model).model_dump(),
+                }
+                for model in models
+            },
+        }
+
+
+def known_fits(model: Model) -> list[PairFit]:
+    """What was measured before this run: the config's file, or else what ships with tracemill."""
+    if model.settings.calibration:
+        return read_calibration(Path(model.settings.calibration).expanduser(), model.key).fits
+    shipped = shipped_calibration(model.key)
+    return shipped.fits if shipped else []
