@@ -12,6 +12,12 @@ from tracemill.verifiers.response import Response
 from tracemill.verifiers.settings import VerifierSettings
 
 
+def response_text(tokenizer: Tokenizer, output_ids: list[int], finish_reason: str) -> str:
+    ids = output_ids[:-1] if finish_reason == "stop" else output_ids
+    # Some tokenizers mark <think> as special, and it must stay.
+    return str(tokenizer.decode(ids, skip_special_tokens=False))
+
+
 class Grader:
     def __init__(self, settings: VerifierSettings, tokenizers: Mapping[str, str]) -> None:
         """`tokenizers` has each model's as JSON, which spares importing transformers and torch."""
@@ -34,9 +40,7 @@ class Grader:
 
     def _grade(self, job: VerifyJob) -> VerifyResult:
         started = time.monotonic()
-        ids = job.output_ids[:-1] if job.finish_reason == "stop" else job.output_ids
-        # Some tokenizers mark <think> as special, and it must stay.
-        text = self._tokenizers[job.model].decode(ids, skip_special_tokens=False)
+        text = response_text(self._tokenizers[job.model], job.output_ids, job.finish_reason)
         verdict, version = job.verdict, None
         if verdict is None:
             response = Response(text, job.finish_reason, job.reasoning_open)

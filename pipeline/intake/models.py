@@ -57,8 +57,14 @@ class Model:
     def prompt(self, user_message: str) -> Prompt:
         messages = [{"role": "system", "content": self.system}] if self.system else []
         messages.append({"role": "user", "content": user_message})
+        return self.render(messages)
+
+    def render(self, messages: Messages, **variables: Any) -> Prompt:
         text = self.tokenizer.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=True, **self.settings.template_args
+            messages,
+            tokenize=False,
+            add_generation_prompt=True,
+            **variables | self.settings.template_args,
         )
         input_ids = self.tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids
         return Prompt(messages, input_ids, text.rstrip().endswith("<think>"))

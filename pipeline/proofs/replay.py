@@ -84,7 +84,8 @@ def _scaled_gaps(block: Shortlist, luck: Floats, sampling: Sampling) -> Floats:
         fall = scaled[rows, rivals, None] - scaled[rows]
         dropping = np.maximum(fall, -_past(others, sampling.top_p)).min(axis=1)
         lead[rows, rivals] = np.minimum(lead[rows, rivals], dropping)
-    return np.maximum(gaps, lead.max(axis=1))
+    worst: Floats = np.maximum(gaps, lead.max(axis=1))
+    return worst
 
 
 def _past(mass: Floats, top_p: float) -> Floats:

@@ -43,6 +43,7 @@ class Audits:
         self._slots, self._grading, self._on_removal = slots, grading, on_removal
         self._secret, self._queue = ledger.audit_secret(), AuditQueue()
         self._disputes: defaultdict[str, float] = defaultdict(float)
+        self._doubted: set[tuple[str, str]] = set()
         self.calibrator, self.trust = calibrator, Trust(ledger.last_trace())
         self.members: dict[str, Member] = {}
         self.halted: str | None = None
@@ -147,9 +148,9 @@ class Audits:
             self._remove(author, f"{charge}, confirmed by {auditor} ({second.reason})")
             return
         self.trust[author].acquit()
-        _log.warning(
-            "%s found %s in %s, which %s did not confirm.", first.accuser, charge, author, auditor
-        )
+        if (first.accuser, author) not in self._doubted:
+            self._doubted.add((first.accuser, author))
+            _log.warning("%s found %s in %s; %s did not.", first.accuser, charge, author, auditor)
         if own_word and not first.finding.passed:
             self._disputes[author] += 1
             if self._disputes[author] >= _DISPUTES_TO_HALT:

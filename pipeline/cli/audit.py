@@ -1,0 +1,56 @@
+"""`tracemill audit`."""
+
+import multiprocessing
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from tracemill.pipeline.cli.output import json_lines, report_counts
+from tracemill.pipeline.config_file import load_config
+from tracemill.pipeline.intake.models import model_label
+from tracemill.pipeline.progress import say, show_messages
+from tracemill.pipeline.recheck.auditor import Auditor, Options, Outcome
+from tracemill.pipeline.recheck.source import ModelName, Part, find_files, survey
+from tracemill.tasks.errors import InputError
+
+
+def main(args: Namespace) -> int:
+    files = find_files(args.source)
+    parts = survey(files, args.limit)
+    if any(part.metadata.seed is None for part in parts):
+        say("A file has lost its tracemill metadata, so seeds cannot be tied to their slots.")
+    folders = {None: args.model} if args.model else _folders_in_run(files[0])
+    options = Options(args.engine, args.gpus, args.calibration, folders)
+    counts = Counter(passed=0, failed=0, unproven=0)
+    with show_messages(), json_lines(args.out, files) as write:
+        for outcome in _outcomes(parts, options):
+            counts[outcome.audit] += 1
+            write(asdict(outcome))
+    report_counts({"traces": counts.total(), **counts}, args.json, args.out in (None, "-"))
+    return 1 if counts["failed"] else 0
+
+
+def _folders_in_run(part: Path) -> dict[str | None, str]:
+    """Rows hold no paths, but the config of the run around a part does."""
+    with suppress(InputError):
+        models = load_config(part.absolute().parent.parent / "config.yaml").models
+        return {model_label(model): model.name for model in models}
+    return {}
+
+
+def _outcomes(parts: Sequence[Part], options: Options) -> Iterator[Outcome]:
+    names = list(dict.fromkeys(name for part in parts for name in part.longest))
+    for name in names[:-1]:
+        # vLLM gives a GPU's memory back only when its process ends.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            yield from fresh.submit(_all_outcomes, name, parts, options).result()
+    yield from Auditor(names[-1], parts, options).outcomes()
+
+
+def _all_outcomes(name: ModelName, parts: Sequence[Part], options: Options) -> list[Outcome]:
+    with show_messages():
+        return list(Auditor(name, parts, options).outcomes())

@@ -1,0 +1,1 @@
+"""`tracemill audit`: checks stored traces again, without the ledger of their run."""

@@ -1,0 +1,194 @@
+"""Loads one model, and audits its rows in batches."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from tracemill.pipeline.config import Config, EngineName
+from tracemill.pipeline.engines.base import Engine, EngineSpec, Prefill
+from tracemill.pipeline.engines.load import load_engine
+from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.intake.models import Model, resolve_model
+from tracemill.pipeline.proofs.audit import judge
+from tracemill.pipeline.proofs.calibration import (
+    Calibration,
+    Setup,
+    read_calibration,
+    shipped_calibration,
+)
+from tracemill.pipeline.proofs.measure import measure
+from tracemill.pipeline.proofs.steady import SteadyDrift, usual_drift
+from tracemill.pipeline.proofs.thresholds import Thresholds
+from tracemill.pipeline.recheck.claims import Claims, contradiction
+from tracemill.pipeline.recheck.source import ModelName, Part
+from tracemill.tasks.errors import InputError, first_line
+
+_log = logging.getLogger(__name__)
+_BATCH = 32
+_LINE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Options:
+    engine: EngineName
+    gpus: int | None
+    calibration: str | None
+    folders: Mapping[str | None, str]
+    """Where local weights are, by label. The entry under None serves any other label."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    trace_id: str | None
+    audit: Literal["passed", "failed", "unproven"]
+    audit_reason: str
+
+
+class Auditor:
+    def __init__(self, name: ModelName, parts: Sequence[Part], options: Options) -> None:
+        self._name, self._options = name, options
+        self._parts = [part for part in parts if name in part.longest]
+        self._longest = max(part.longest[name] for part in self._parts)
+        self._model = self._resolve()
+        self._calibration = self._choose_calibration()
+        self._engine: Engine | None = None
+        self._covered = False
+        self._steady: defaultdict[str | None, SteadyDrift] = defaultdict(SteadyDrift)
+
+    def outcomes(self) -> Iterator[Outcome]:
+        """In the order of the rows."""
+        count, shown = 0, time.monotonic()
+        thresholds = self._calibration.thresholds()
+        for part in self._parts:
+            rows = part.rows_of(self._name)
+            while batch := [self._read(row, part) for row in islice(rows, _BATCH)]:
+                yield from self._audit(batch, thresholds)
+                count += len(batch)
+                if time.monotonic() - shown >= _LINE_SECONDS:
+                    shown = time.monotonic()
+                    _log.info("%s: %d traces checked.", self._name[0], count)
+
+    def _resolve(self) -> Model:
+        (label, revision), folders = self._name, self._options.folders
+        name, _, quantization = label.partition(":")
+        folder = folders.get(label) or folders.get(None)
+        if revision.startswith("sha256:") and not folder:
+            raise InputError(f"{label} is not a Hub model. Give its folder with --model.")
+        settings = {
+            "name": folder or name,
+            "revision": revision,
+            "quantization": quantization or None,
+            "template_args": self._parts[0].facts(label).template_args,
+            "sampling": {"max_tokens": min(max(1, self._longest), 2**23)},
+        }
+        try:
+            config = Config.model_validate({"tasks": {"source": "starter"}, "models": [settings]})
+        except ValidationError:
+            raise InputError(
+                f"{self._parts[0].path} has rows without a model. Remove them."
+            ) from None
+        model = resolve_model(config, config.models[0])
+        if model.revision == revision:
+            return model
+        if revision.startswith("sha256:"):
+            raise InputError(f"{folder} holds other weights than {label} had. Check --model.")
+        # A folder does not know its commit. Other weights would fail every proof.
+        return replace(model, revision=revision)
+
+    def _choose_calibration(self) -> Calibration:
+        label, key = self._name[0], self._model.key
+        if self._options.calibration:
+            return read_calibration(Path(self._options.calibration).expanduser(), key)
+        stored = (part.facts(label).calibration for part in self._parts)
+        fits = [fit for each in stored if each for fit in each.fits]
+        empty = Calibration(model=label, key=key)
+        return empty.with_fits(fits) if fits else shipped_calibration(key) or empty
+
+    def _read(self, row: dict[str, Any], part: Part) -> Claims | Outcome:
+        name = None if row["trace_id"] is None else str(row["trace_id"])
+        try:
+            claims = Claims.model_validate(row)
+        except ValidationError as error:
+            column = error.errors()[0]["loc"][0]
+            return Outcome(name, "failed", f"its {column} is missing or malformed")
+        facts = part.facts(self._name[0])
+        if found := contradiction(claims, self._model, facts, part.metadata.seed):
+            return Outcome(name, "failed", found)
+        if claims.proof is not None:
+            return claims
+        if facts.calibration and facts.calibration.fits:
+            return Outcome(name, "failed", "it has no proof, although its run made proofs")
+        return Outcome(name, "unproven", "it has no proof; its text matches its token ids")
+
+    def _audit(self, batch: list[Claims | Outcome], thresholds: Thresholds) -> Iterator[Outcome]:
+        prefills = {
+            at: Prefill(str(at), row.input_ids, row.output_ids, row.sampling, row.seed)
+            for at, row in enumerate(batch)
+            if isinstance(row, Claims)
+        }
+        results = iter(self._loaded().complete(list(prefills.values())) if prefills else ())
+        for at, row in enumerate(batch):
+            if isinstance(row, Outcome):
+                yield row
+                continue
+            measures = measure(prefills[at], row.proof or b"", next(results))
+            finding = judge(measures, thresholds, row.finish_reason == "stop")
+            passed, reason = finding.passed, finding.reason
+            # On an engine that the calibration lacks, honest work may drift steadily too.
+            if passed and finding.drift and self._covered:
+                above = finding.drift.trace_mantissa - usual_drift(thresholds)
+                steady = self._steady[row.worker]
+                steady.add(above, len(row.output_ids), thresholds)
+                if above > 0 and steady.suspect:
+                    passed, reason = False, f"its worker's traces drift steadily: {reason}"
+            yield Outcome(row.trace_id, "passed" if passed else "failed", reason)
+
+    def _loaded(self) -> Engine:
+        if self._engine is None:
+            spec = self._spec()
+            _log.info("Loading %s.", self._name[0])
+            try:
+                self._engine = load_engine(spec)
+            except InputError:
+                raise
+            except Exception as error:  # an engine may raise anything
+                raise RunFailed(
+                    f"{self._name[0]} did not load: {first_line(error)}. Check --engine and --gpus."
+                ) from None
+            setup = Setup.of(self._engine.name, self._engine.dtype, self._engine.accelerator)
+            self._covered = setup in self._calibration.setups()
+            if not self._calibration.fits:
+                _log.warning("No calibration is at hand, so only gross cheats can fail.")
+            elif not self._covered:
+                _log.warning(
+                    "The calibration lacks %s, so a marginal failure may be honest.", setup
+                )
+        return self._engine
+
+    def _spec(self) -> EngineSpec:
+        import torch
+
+        model, options, setups = self._model, self._options, self._calibration.setups()
+        gpus = min(1, torch.cuda.device_count()) if options.gpus is None else options.gpus
+        # Thresholds from fp32 engines alone are too tight for bf16.
+        only_fp32 = {setup.dtype for setup in setups} == {"float32"}
+        embedded = {setup.engine for setup in setups} == {"transformers"} and gpus < 2
+        return EngineSpec(
+            engine="transformers" if options.engine == "auto" and embedded else options.engine,
+            name=model.location,
+            revision=model.revision,
+            stop_ids=model.stop_ids,
+            context=min(model.context, max(256, self._longest + 1)),
+            batch_size=_BATCH,
+            gpus=gpus,
+            threads=torch.get_num_threads(),
+            dtype="float32" if only_fp32 else "auto",
+            quantization=model.settings.quantization,
+        )

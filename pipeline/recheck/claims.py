@@ -1,0 +1,109 @@
+"""Checks that a row's text, names and seed agree with its token ids. No engine is needed."""
+
+from datetime import datetime, timedelta
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, model_validator
+
+from tracemill.pipeline.config import Sampling
+from tracemill.pipeline.engines.sampler import NOISE
+from tracemill.pipeline.grader import response_text
+from tracemill.pipeline.intake.models import Messages, Model
+from tracemill.pipeline.proofs.audit import defect
+from tracemill.pipeline.recheck.source import ModelFacts
+from tracemill.pipeline.store.slot import Slot
+from tracemill.tasks.task import Task
+
+
+class Claims(BaseModel):
+    """A row, of which nothing is believed yet."""
+
+    trace_id: Annotated[str, Field(pattern=r"^[0-9a-f]+-[0-9a-f]+-[0-9]{1,9}-[0-9]{1,9}$")]
+    problem_id: str
+    source: str | None
+    prompt: str
+    response: str
+    messages: Annotated[Messages, Field(min_length=2)]
+    sample: int
+    seed: Annotated[int, Field(ge=0, lt=2**63)]
+    sampling: Sampling
+    noise: str | None
+    input_ids: Annotated[list[int], Field(min_length=1)]
+    output_ids: list[int]
+    finish_reason: str
+    proof: bytes | None
+    worker: str | None = None
+    created_at: datetime | None = None
+    reasoning_open: bool | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lift_noise(cls, row: dict[str, Any]) -> dict[str, Any]:
+        sampling = dict(row["sampling"]) if isinstance(row["sampling"], dict) else None
+        return row | {"noise": sampling and sampling.pop("noise", None), "sampling": sampling}
+
+
+def contradiction(row: Claims, model: Model, facts: ModelFacts, run_seed: int | None) -> str | None:
+    return (
+        _in_tokens(row, model)
+        or _in_prompt(row, model)
+        or _in_slot(row, model, run_seed)
+        or _in_sampling(row, facts)
+    )
+
+
+def _in_tokens(row: Claims, model: Model) -> str | None:
+    ids = row.output_ids
+    if found := defect(ids, row.sampling.max_tokens, model.stop_ids, model.vocabulary):
+        return found
+    if len(row.input_ids) + len(ids) > model.context:
+        return f"it is longer than the model's context of {model.context}"
+    if row.finish_reason != ("stop" if ids[-1] in model.stop_ids else "length"):
+        return "its finish_reason does not match its last token"
+    if row.response != response_text(model.tokenizer.backend_tokenizer, ids, row.finish_reason):
+        return "its response does not match its output_ids"
+    if row.messages[-1] != {"role": "assistant", "content": row.response}:
+        return "its last message is not its response"
+    return None
+
+
+def _in_prompt(row: Claims, model: Model) -> str | None:
+    *asked, _ = row.messages
+    if not f"{asked[-1].get('content')}\n\n".startswith(f"{row.prompt}\n\n"):
+        return "its prompt is not the one in its messages"
+    # Some templates print the date, in the time zone of the run's head.
+    for days in (0, -1, 1) if row.created_at and "strftime_now" in model.template else (0,):
+        date = (row.created_at or datetime.now()) + timedelta(days=days)
+        try:
+            prompt = model.render(asked, strftime_now=date.strftime)
+        except Exception:  # a template may raise anything
+            return "the chat template refuses its messages"
+        if prompt.input_ids == row.input_ids:
+            agrees = row.reasoning_open in (None, prompt.reasoning_open)
+            return None if agrees else "its reasoning_open does not match the chat template"
+    return "its messages do not match its input_ids"
+
+
+def _in_slot(row: Claims, model: Model, run_seed: int | None) -> str | None:
+    slot = Slot.of_trace(row.trace_id)
+    # A task that named no source has its file's name in that column.
+    keys = {Task(row.problem_id, "", row.prompt, {}, source).key for source in (row.source, None)}
+    if slot.task not in keys or slot.sample != row.sample:
+        return "its trace_id is that of another task or sample"
+    if slot.model != model.key:
+        return "its trace_id is that of another model or chat template"
+    if run_seed is not None and row.seed != slot.seed(run_seed):
+        return "its seed is not that of its slot"
+    return None
+
+
+def _in_sampling(row: Claims, facts: ModelFacts) -> str | None:
+    if row.noise != NOISE:
+        return f"its sampling noise is not {NOISE}, which is the one that can be replayed"
+    if facts.sampling and facts.context:
+        room = facts.context - len(row.input_ids)
+        budget = row.sampling.max_tokens
+        same = facts.sampling.model_copy(update={"max_tokens": budget}).model_dump()
+        if same != row.sampling.model_dump() or budget != min(room, facts.sampling.max_tokens):
+            return "its sampling is not that of its run"
+    return None

@@ -1,0 +1,137 @@
+"""Finds the Parquet files to check, and what they say about the models behind their rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pydantic import BaseModel, JsonValue, ValidationError
+
+from tracemill.pipeline.config import Sampling
+from tracemill.pipeline.proofs.calibration import Calibration
+from tracemill.pipeline.store.folder import FORMAT, RunFolder
+from tracemill.tasks.errors import InputError, first_line
+from tracemill.tasks.sources import local_files, missing_file
+
+_NEEDED = (
+    *("trace_id", "problem_id", "source", "prompt", "response", "messages", "model"),
+    *("model_revision", "sample", "seed", "sampling", "input_ids", "output_ids"),
+    *("finish_reason", "proof"),
+)
+_OPTIONAL = ("worker", "created_at", "reasoning_open")
+
+ModelName = tuple[str, str]
+"""A label and a revision."""
+
+
+class ModelFacts(BaseModel):
+    template_args: dict[str, JsonValue] = {}
+    context: int | None = None
+    sampling: Sampling | None = None
+    calibration: Calibration | None = None
+
+
+class Metadata(BaseModel):
+    """Tools that rewrite a file often drop it."""
+
+    format: int = FORMAT
+    seed: int | None = None
+    models: dict[str, ModelFacts] = {}
+
+
+@dataclass(frozen=True)
+class Part:
+    path: Path
+    metadata: Metadata
+    rows: int
+    """How many of its rows are to be checked."""
+    longest: dict[ModelName, int]
+    """For each model, the most tokens in a prompt and its trace."""
+
+    def facts(self, label: str) -> ModelFacts:
+        return self.metadata.models.get(label, ModelFacts())
+
+    def rows_of(self, model: ModelName) -> Iterator[dict[str, Any]]:
+        try:
+            with pq.ParquetFile(self.path) as file:
+                columns = [name for name in _NEEDED + _OPTIONAL if name in file.schema_arrow.names]
+                batches = (batch.to_pylist() for batch in file.iter_batches(64, columns=columns))
+                rows = islice(chain.from_iterable(batches), self.rows)
+                yield from (row for row in rows if _name(row) == model)
+        except (OSError, pa.ArrowException, UnicodeError) as error:
+            raise _unreadable(self.path, error) from None
+
+
+def find_files(source: str) -> list[Path]:
+    path = Path(source).expanduser()
+    if (path / "run.json").is_file():
+        RunFolder(path).manifest()
+        path = RunFolder(path).traces
+    if not path.is_dir():
+        if files := local_files(str(path)):
+            return files
+        raise missing_file(source)
+    if files := sorted(file for file in path.rglob("*.parquet") if file.name[0] != "."):
+        return files
+    raise InputError(f"{path} holds no Parquet files. Name a run that has traces, or a part.")
+
+
+def survey(files: Sequence[Path], limit: int | None) -> list[Part]:
+    """Refuses a bad file before any model loads."""
+    parts: list[Part] = []
+    for path in files:
+        left = None if limit is None else limit - sum(part.rows for part in parts)
+        if left == 0:
+            break
+        try:
+            with pq.ParquetFile(path) as file:
+                parts.append(_survey(path, file, left))
+        except (OSError, pa.ArrowException, UnicodeError) as error:
+            raise _unreadable(path, error) from None
+    if not any(part.rows for part in parts):
+        raise InputError(f"{files[0]} holds no traces. Name a run's part.")
+    return parts
+
+
+def _survey(path: Path, file: pq.ParquetFile, limit: int | None) -> Part:
+    if missing := [name for name in _NEEDED if name not in file.schema_arrow.names]:
+        raise InputError(
+            f"{path} lacks columns that an audit needs: {', '.join(missing)}. "
+            "Name a run's part, or a copy with all its columns."
+        )
+    try:
+        metadata = Metadata.model_validate_json(
+            (file.metadata.metadata or {}).get(b"tracemill", "{}")
+        )
+    except ValidationError:
+        raise InputError(f"{path} has damaged tracemill metadata. Copy it again.") from None
+    if metadata.format > FORMAT:
+        raise InputError(f"{path} has format {metadata.format}. Upgrade tracemill.")
+    longest: dict[ModelName, int] = {}
+    rows = list(islice(_lengths(file), limit))
+    for name, length in rows:
+        longest[name] = max(length, longest.get(name, 0))
+    return Part(path, metadata, len(rows), longest)
+
+
+def _lengths(file: pq.ParquetFile) -> Iterator[tuple[ModelName, int]]:
+    names, ids = ["model", "model_revision"], ["input_ids", "output_ids"]
+    for batch in file.iter_batches(256, columns=names + ids):
+        lengths = pc.add(*(pc.list_value_length(batch[name]).fill_null(0) for name in ids))
+        yield from zip(
+            map(_name, batch.select(names).to_pylist()), lengths.to_pylist(), strict=True
+        )
+
+
+def _name(row: dict[str, Any]) -> ModelName:
+    return str(row["model"]), str(row["model_revision"])
+
+
+def _unreadable(path: Path, error: Exception) -> InputError:
+    return InputError(
+        f"{path} is not a whole Parquet file of traces: {first_line(error)}. Copy it again."
+    )
