@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import torch
 
+from tests.support.doubles import certain_shortlist
 from tracemill.pipeline.engines.base import Engine, Finished, Generate
 from tracemill.pipeline.proofs.recorder import Recorder
 
@@ -30,7 +31,7 @@ class Paced:
 
 
 class PacedEngine(Engine):
-    name, accelerator = "paced", "none"
+    name, dtype, accelerator = "paced", "bfloat16", "none"
 
     def __init__(self, pace, spec):
         torch.set_num_threads(1)
@@ -68,5 +69,8 @@ class PacedEngine(Engine):
             if state[0] == state[1]:
                 ids = self.running.pop(name)[2]
                 peaks = self.recorder.finish(name, len(ids)) if self.spec.proofs else None
-                finished.append(Finished(name, ids, peaks))
+                audited = name == "trial-audit"
+                finished.append(
+                    Finished(name, ids, peaks, certain_shortlist(ids) if audited else None)
+                )
         return finished

@@ -23,7 +23,9 @@ def main(args: Namespace) -> int:
     parts = survey(files, args.limit)
     if any(part.metadata.seed is None for part in parts):
         say("A file has lost its tracemill metadata, so seeds cannot be tied to their slots.")
-    folders = {None: args.model} if args.model else _folders_in_run(files[0])
+    folders = _folders_in_run(files[0])
+    if args.model:
+        folders = {None: args.model}
     options = Options(args.engine, args.gpus, args.calibration, folders)
     counts = Counter(passed=0, failed=0, unproven=0)
     with show_messages(), json_lines(args.out, files) as write:

@@ -1,15 +1,20 @@
 """A real coordinator, ledger and grader, driven by hand with no Ray and a clock that is set."""
 
+from collections import defaultdict
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 
-from tests.support.doubles import scripted_output, scripted_peaks
+from tests.support.doubles import certain_shortlist, drifted, scripted_output, scripted_peaks
+from tests.support.thresholds import BF16
+from tracemill.pipeline.engines.base import Finished
 from tracemill.pipeline.grader import Grader
 from tracemill.pipeline.intake.enrol import enrol
-from tracemill.pipeline.proofs.audit import judge_proof
+from tracemill.pipeline.proofs.calibration import Calibration, PairFit, Setup
+from tracemill.pipeline.proofs.measure import measure
 from tracemill.pipeline.proofs.toploc import build_proof
 from tracemill.pipeline.scheduling.coordinator import Coordinator
 from tracemill.pipeline.scheduling.protocol import AuditJob, AuditResult, Report, Submission, Trial
+from tracemill.pipeline.store.audit_records import AuditRecords
 from tracemill.pipeline.store.database import open_database
 from tracemill.pipeline.store.folder import open_folder
 from tracemill.pipeline.store.ledger import Ledger
@@ -23,39 +28,51 @@ def _grader(key, tokenizer):
     return Grader(VerifierSettings(), {key: tokenizer.backend_tokenizer.to_str()})
 
 
+SETUP = Setup(engine="scripted", dtype="float32", accelerator="CPU")
+
+
 class Bench(ExitStack):
-    def __init__(self, config):
+    """`weights` and `drifts` say, by worker, what its engine computes."""
+
+    def __init__(self, config, calibrated=True, digits=None):
         super().__init__()
-        self.config, self.now, self.cheats, self.names = config, 0.0, set(), []
+        self.config, self.now, self.names, self.digits = config, 0.0, [], digits
+        self.weights, self.drifts = defaultdict(int), defaultdict(float)
         with ExitStack() as stack:
             self.folder = stack.enter_context(open_folder(config.out))
             self.ledger = Ledger(stack.enter_context(open_database(self.folder.ledger)))
             reconcile(self.folder, self.ledger)
             self.models = enrol(config, self.folder, self.ledger)
+            self.key, self.records = self.models[0].key, AuditRecords(self.folder)
+            if calibrated:
+                fit = PairFit(author=SETUP, auditor=SETUP, traces=1, tokens=1, thresholds=BF16)
+                self.records.save(Calibration(model="test", key=self.key, fits=[fit]))
+            metadata = partial(self.records.for_outsiders, config.seed, self.models)
+            self.parts = PartWriter(self.folder, self.ledger, config.store, metadata)
+            self.parts.flush()
+            self.coordinator = Coordinator(
+                config, self.models, self.ledger, self.records, lambda: self.now, lambda: 1e9
+            )
             self.push(stack.pop_all())
-        self.key = self.models[0].key
-        self.parts = PartWriter(self.folder, self.ledger, config.store, {})
-        self.coordinator = Coordinator(
-            config, self.models, self.ledger, lambda: self.now, lambda: 1e9
-        )
 
-    def join(self, name, capacity=4, audits=True, cheats=False):
+    def join(self, name, capacity=4, audits=True, cheats=False, drift=0, dtype="float32"):
         self.coordinator.join(name, self.key, capacity, audits)
-        self.coordinator.receive(name, Report(trial=Trial("scripted", "none", 3, None)))
+        self.coordinator.receive(name, Report(trial=Trial("scripted", dtype, "CPU", 3, None)))
         self.names.append(name)
-        if cheats:
-            self.cheats.add(name)
+        self.weights[name], self.drifts[name] = int(cheats), drift
 
     def answer(self, name, jobs):
         report = Report()
         for job in jobs:
             if isinstance(job, AuditJob):
-                peaks = scripted_peaks(job.prefill.input_ids, job.prefill.output_ids)
-                finding = judge_proof(job.proof, peaks, job.thresholds)
-                report.audits.append(AuditResult(job.id, finding, 0.1))
+                ids = job.prefill.output_ids
+                peaks = scripted_peaks(job.prefill.input_ids, ids, self.weights[name])
+                again = Finished(job.id, ids, peaks, certain_shortlist(ids))
+                report.audits.append(AuditResult(job.id, measure(job.prefill, job.proof, again), 1))
             else:
-                ids = scripted_output(job)
-                proof = build_proof(scripted_peaks(job.input_ids, ids, int(name in self.cheats)))
+                ids = scripted_output(job, self.digits)
+                peaks = scripted_peaks(job.input_ids, ids, self.weights[name])
+                proof = build_proof(drifted(peaks, self.drifts[name]))
                 proof = proof if self.config.audit.proofs else None
                 report.submissions.append(Submission(job.id, ids, proof, 0.1))
         self.coordinator.receive(name, report)

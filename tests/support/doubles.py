@@ -12,16 +12,17 @@ import numpy as np
 from tests.support.models import SMALL
 from tracemill.pipeline.engines.base import Engine, Finished, Generate
 from tracemill.pipeline.engines.load import load_engine
+from tracemill.pipeline.proofs.replay import Shortlist
 from tracemill.pipeline.proofs.toploc import TOP_K, Peaks, chunk_count
 
 # SmolLM2's tokens for the digits.
 DIGITS = range(32, 42)
 
 
-def scripted_output(request, stop_id=2):
+def scripted_output(request, digits=None, stop_id=2):
     """A digit or two that depend on the seed alone, then the end token."""
     rng = np.random.default_rng(request.seed)
-    ids = [*rng.choice(DIGITS[1:3], size=rng.integers(1, 3)).tolist(), stop_id]
+    ids = [*rng.choice(DIGITS[1:3], size=digits or rng.integers(1, 3)).tolist(), stop_id]
     return ids[: request.sampling.max_tokens]
 
 
@@ -29,11 +30,25 @@ def scripted_peaks(input_ids, output_ids, weights=0):
     rng = np.random.default_rng([weights, zlib.crc32(repr((input_ids, output_ids)).encode())])
     chunks = chunk_count(len(output_ids))
     indices = np.stack([rng.choice(576, TOP_K, replace=False) for _ in range(chunks)])
-    return Peaks(indices, rng.integers(0x4000, 0x4300, indices.shape))
+    return Peaks(indices, rng.integers(0x4000, 0x4300, indices.shape) & ~0x40)
+
+
+def drifted(peaks, drift):
+    """The peaks, with a mean mantissa error of `drift` in every chunk."""
+    steps = np.diff(np.floor(np.arange(TOP_K + 1) * drift)).astype(np.int64)
+    return Peaks(peaks.indices, peaks.bits + steps)
+
+
+def certain_shortlist(output_ids):
+    """That of a model that would write nothing else."""
+    ids = np.array(output_ids)
+    zeros = np.zeros(len(ids))
+    logits = np.column_stack([zeros, zeros - 50])
+    return Shortlist(np.column_stack([ids, ids + 1]), logits, zeros, zeros + 1, zeros)
 
 
 class ScriptedEngine(Engine):
-    name, accelerator = "scripted", "none"
+    name, dtype, accelerator = "scripted", "float32", "CPU"
 
     def __init__(self, proofs=True, seconds=0.0, weights=0, on_step=None):
         self.proofs, self.seconds, self.weights, self.on_step = proofs, seconds, weights, on_step
@@ -50,7 +65,7 @@ class ScriptedEngine(Engine):
         request = self.queue.pop(0)
         ids = scripted_output(request) if isinstance(request, Generate) else request.output_ids
         peaks = scripted_peaks(request.input_ids, ids, self.weights) if self.proofs else None
-        return [Finished(request.id, ids, peaks)]
+        return [Finished(request.id, ids, peaks, certain_shortlist(ids))]
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,9 @@ receive = Coordinator.receive
 
 def receive_and_tell(self, name, report):
     leases = self._members[name].leases
-    traces = [leases[each.lease].slot.trace_id for each in report.submissions]
+    traces = [
+        leases[each.lease].slot.trace_id for each in report.submissions if each.lease in leases
+    ]
     receive(self, name, report)
     for trace in traces:
         print(f"acknowledged {trace} {self._calendar()}", flush=True)

@@ -2,9 +2,13 @@
 
 from functools import cache
 
+from tests.support.thresholds import FP32
 from tracemill.pipeline.config_file import load_config
 from tracemill.pipeline.engines.base import EngineSpec
 from tracemill.pipeline.intake.models import resolve_model
+from tracemill.pipeline.proofs.audit import judge
+from tracemill.pipeline.proofs.measure import measure
+from tracemill.pipeline.proofs.toploc import build_proof
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LARGE = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -22,13 +26,10 @@ def engine_spec(name=SMALL, **changes):
     return EngineSpec(name=name, revision=model.revision, **{"stop_ids": model.stop_ids} | spec)
 
 
-def complete(engine, requests):
-    """Each request's result, in the order of the requests."""
-    engine.add(requests)
-    results = {}
-    while len(results) < len(requests):
-        results |= {result.id: result for result in engine.step()}
-    return [results[request.id] for request in requests]
+def audit(request, trace, recomputed, thresholds=FP32):
+    prefill = request.prefill(recomputed.id, trace.output_ids)
+    stopped = trace.output_ids[-1] in resolved().stop_ids
+    return judge(measure(prefill, build_proof(trace.peaks), recomputed), thresholds, stopped)
 
 
 if __name__ == "__main__":

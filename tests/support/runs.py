@@ -31,6 +31,7 @@ def small_config(folder, tasks=4, **overrides):
         "models": [{"name": SMALL, "engine": "transformers"}],
         "samples": 2,
         "sampling": {"max_tokens": 40},
+        "audit": {"calibration_traces": 8},
     }
     return load_config(values, {key.replace("__", "."): value for key, value in overrides.items()})
 

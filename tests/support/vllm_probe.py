@@ -10,8 +10,6 @@ from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
-from tests.support.models import complete
-from tracemill.pipeline.engines.base import Prefill
 from tracemill.pipeline.engines.load import load_engine
 
 
@@ -53,12 +51,11 @@ if __name__ == "__main__":
     spec, requests, foreign = pickle.loads(Path(given).read_bytes())
     engine = load_engine(spec)
     events = count_events(engine)
-    traces = complete(engine, requests)
+    traces = engine.complete(requests)
     seen = +events
-    audits = complete(
-        engine,
+    audits = engine.complete(
         [
-            Prefill(f"audit-{request.id}", request.input_ids, output_ids)
+            request.prefill(f"audit-{request.id}", output_ids)
             for request, output_ids in zip(requests, foreign, strict=True)
         ],
     )

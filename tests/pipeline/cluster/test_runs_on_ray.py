@@ -75,12 +75,14 @@ def test_a_worker_that_runs_a_smaller_model_gets_every_trace_rejected(tmp_path, 
     config = small_config(
         tmp_path, models__0__name=LARGE, models__0__workers=workers, sampling__max_tokens=12
     )
-    summary, _ = run(config, smaller_model_unless_auditor, cluster)
+    summary, messages = run(config, smaller_model_unless_auditor, cluster)
     kept, rejected = stored_rows(config.out), stored_rows(config.out, "rejected")
     assert slots_of(kept) == all_slots(4)
     assert {(row["worker"], row["audit"]) for row in kept} == {(f"{LARGE}#0", "passed")}
-    assert {(row["worker"], row["audit"]) for row in rejected} == {(f"{LARGE}#1", "failed")}
-    assert all(row["audit_drift"]["exponent_mismatches"] > 100 for row in rejected)
+    assert {row["worker"] for row in rejected} == {f"{LARGE}#1"}
+    drifts = [row["audit_drift"] for row in rejected if row["audit"] == "failed"]
+    assert min(drift["chunk_mismatches"] for drift in drifts) > 60
+    assert f"{LARGE}#1 was removed for a gross failure" in messages
     assert summary["rejected"] == len(rejected)
 
 
@@ -104,6 +106,19 @@ def test_a_model_that_fits_no_node_is_refused_and_does_not_hang(tmp_path, cluste
     config = small_config(tmp_path, models__0__workers={"gpus": 8, "accelerators": "H200"})
     _, messages = run(config, Scripted(), cluster, status=2)
     assert "needs a node with 8 free H200" in messages
+
+
+def test_calibrate_writes_thresholds_and_no_trace(tmp_path, cluster):
+    config = small_config(tmp_path, audit__calibration_traces=4, audit__calibration_tokens=6)
+    result = tracemill("calibrate", saved(config), "--save", tmp_path, "--json", env=cluster)
+    assert result.returncode == 0, result.stderr
+    (made,) = json.loads(result.stdout)["models"]
+    (fit,) = made["fits"]
+    assert (fit["author"]["engine"], fit["traces"]) == ("transformers", 4)
+    assert fit["thresholds"]["mantissa_mean"] < 0.5
+    assert stored_rows(config.out) == []
+    stored = Path(config.out, "calibrations", f"{made['key']}.json")
+    assert stored.read_text() == Path(made["file"]).read_text()
 
 
 def test_doctor_runs_and_audits_a_trial_and_writes_nothing(tmp_path, cluster):

@@ -3,13 +3,12 @@ import pytest
 import torch
 import transformers
 
-from tests.support.models import complete, engine_spec, resolved
-from tracemill.pipeline.config import Sampling, Thresholds
-from tracemill.pipeline.engines.base import EngineSpec, Generate, Prefill
+from tests.support.models import engine_spec, resolved
+from tracemill.pipeline.config import Sampling
+from tracemill.pipeline.engines.base import EngineSpec, Generate
 from tracemill.pipeline.engines.load import load_engine
 from tracemill.pipeline.engines.machine import weights_folder
 from tracemill.pipeline.engines.sampler import draw
-from tracemill.pipeline.proofs.audit import judge_proof
 from tracemill.pipeline.proofs.toploc import Peaks, build_proof, measure_drift
 from tracemill.tasks.errors import InputError
 
@@ -39,9 +38,10 @@ def assert_as_plain_transformers(folder, requests, results):
         chunks = [c.flatten() for c in output.hidden_states[-1][0, first:].bfloat16().split(32)]
         indices = [chunk.abs().sort(descending=True, stable=True).indices[:128] for chunk in chunks]
         bits = [c[at].view(torch.uint16).tolist() for c, at in zip(chunks, indices, strict=True)]
-        drift = measure_drift(build_proof(result.peaks), Peaks(np.array(indices), np.array(bits)))
-        assert drift.exponent_mismatches <= 2
-        assert drift.mantissa_mean < 0.1
+        peaks = Peaks(np.array(indices), np.array(bits))
+        mismatches, mantissas = measure_drift(build_proof(result.peaks), peaks)
+        assert mismatches.max() <= 2
+        assert mantissas.max() < 0.1
 
 
 def test_requests_that_join_and_leave_a_batch_match_a_plain_pass(engine):
@@ -51,25 +51,11 @@ def test_requests_that_join_and_leave_a_batch_match_a_plain_pass(engine):
         ask("long prompt", "Tell a long story about a mill. " * 70, max_tokens=5),
         ask("late", "Tell a long story about a mill.", max_tokens=33, seed=2),
     ]
-    results = complete(engine, requests)
+    results = engine.complete(requests)
     assert results[0].output_ids[-1] == 2
     assert [len(result.output_ids) for result in results[1:]] == [70, 5, 33]
     assert results[1].output_ids[:33] != results[3].output_ids
     assert_as_plain_transformers(weights_folder(engine_spec()), requests, results)
-
-
-def test_audit_accepts_a_trace_and_rejects_it_with_other_tokens(engine):
-    request = ask("trace", "Tell a long story about a mill.")
-    (trace,) = complete(engine, [request])
-    honest, other = complete(
-        engine,
-        [
-            Prefill("honest", request.input_ids, trace.output_ids),
-            Prefill("other", request.input_ids, trace.output_ids[::-1]),
-        ],
-    )
-    assert judge_proof(build_proof(trace.peaks), honest.peaks, Thresholds()).passed
-    assert not judge_proof(build_proof(trace.peaks), other.peaks, Thresholds()).passed
 
 
 def tiny(folder, family, **settings):
@@ -88,13 +74,13 @@ def test_other_architectures_match_a_plain_pass(tmp_path, family, settings):
     requests = [
         Generate(str(n), list(range(5, 30 + n)), Sampling(max_tokens=90), n) for n in (0, 9)
     ]
-    results = complete(load_engine(tiny(tmp_path, family, **settings)), requests)
+    results = load_engine(tiny(tmp_path, family, **settings)).complete(requests)
     assert_as_plain_transformers(tmp_path, requests, results)
 
 
 def test_attention_that_it_lacks_is_refused_and_not_approximated(tmp_path):
     with pytest.raises(InputError, match="Set engine: vllm"):
-        complete(load_engine(tiny(tmp_path, "gemma2")), [Generate("a", [1, 2], Sampling(), 0)])
+        load_engine(tiny(tmp_path, "gemma2")).complete([Generate("a", [1, 2], Sampling(), 0)])
 
 
 def test_quantisation_is_refused_without_vllm():

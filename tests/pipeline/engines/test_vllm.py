@@ -6,13 +6,11 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.support.models import complete, engine_spec, resolved
+from tests.support.models import audit, engine_spec, resolved
 from tests.support.runs import ROOT
-from tracemill.pipeline.config import Sampling, Thresholds
-from tracemill.pipeline.engines.base import Generate, Prefill
+from tracemill.pipeline.config import Sampling
+from tracemill.pipeline.engines.base import Generate
 from tracemill.pipeline.engines.load import load_engine
-from tracemill.pipeline.proofs.audit import judge_proof
-from tracemill.pipeline.proofs.toploc import build_proof
 
 pytestmark = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
 
@@ -41,7 +39,7 @@ def requests():
 
 @pytest.fixture(scope="module")
 def expected(embedded, requests):
-    return complete(embedded, requests)
+    return embedded.complete(requests)
 
 
 @pytest.fixture(
@@ -71,11 +69,12 @@ def test_proofs_made_under_pressure_pass_the_transformers_audit(outcome, embedde
     events, traces, _ = outcome
     assert set(events) == {"chunked", "cached", "preempted"}
     for request, trace in zip(requests, traces, strict=True):
-        (audit,) = complete(embedded, [Prefill("audit", request.input_ids, trace.output_ids)])
-        finding = judge_proof(build_proof(trace.peaks), audit.peaks, Thresholds())
+        finding = audit(
+            request, trace, *embedded.complete([request.prefill("a", trace.output_ids)])
+        )
         assert finding.passed, finding.reason
         # Both compute in fp32, so a single misplaced row would show.
-        assert finding.drift.mantissa_mean < 0.2
+        assert finding.drift.chunk_mantissa < 0.2
 
 
 def test_both_engines_draw_the_same_tokens_from_a_seed(outcome, expected):
@@ -84,8 +83,12 @@ def test_both_engines_draw_the_same_tokens_from_a_seed(outcome, expected):
     assert traces[-1].output_ids[-1] == 2
 
 
-def test_vllm_audits_the_traces_of_the_transformers_engine(outcome, expected):
-    _, _, audits = outcome
-    for audit, trace in zip(audits, expected, strict=True):
-        assert judge_proof(build_proof(trace.peaks), audit.peaks, Thresholds()).passed
-    assert not judge_proof(build_proof(expected[0].peaks), audits[1].peaks, Thresholds()).passed
+def test_vllm_audits_the_traces_of_the_transformers_engine(outcome, requests, expected):
+    _, _, recomputed = outcome
+    for request, trace, again in zip(requests, expected, recomputed, strict=True):
+        finding = audit(request, trace, again)
+        assert finding.passed, finding.reason
+    assert not audit(replace(requests[0], seed=9), expected[0], recomputed[0]).passed
+    assert not audit(
+        requests[0], replace(expected[0], peaks=expected[1].peaks), recomputed[0]
+    ).passed

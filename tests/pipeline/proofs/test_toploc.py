@@ -1,12 +1,11 @@
 import base64
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from tracemill.pipeline.config import Thresholds
-from tracemill.pipeline.proofs.audit import judge_proof
 from tracemill.pipeline.proofs.polynomial import PRIME, evaluate, interpolate
-from tracemill.pipeline.proofs.toploc import Drift, Peaks, build_proof, measure_drift
+from tracemill.pipeline.proofs.toploc import MalformedProof, Peaks, build_proof, measure_drift
 
 
 def random_peaks(seed, chunks=3, entries=32 * 7168):
@@ -45,22 +44,17 @@ def test_proof_of_a_wide_model_matches_its_own_peaks():
     proof = build_proof(peaks)
     assert len(proof) == 60 * 258
     assert min(int.from_bytes(proof[at : at + 2]) for at in range(0, len(proof), 258)) < PRIME
-    assert measure_drift(proof, peaks) == Drift(0, 0, 0)
+    assert not np.any(measure_drift(proof, peaks))
 
 
-def test_drift_is_that_of_the_worst_chunk_and_counts_signs():
+def test_drift_is_measured_for_each_chunk_and_counts_signs():
     peaks = random_peaks(1)
     bits = peaks.bits.copy()
     bits[0, :5] ^= 0x8000
     bits[0, 5:7] += 0x80
     bits[2, :96] += 4
-    assert measure_drift(build_proof(peaks), Peaks(peaks.indices, bits)) == Drift(7, 3, 4)
-
-
-def test_finding_names_the_measure_that_failed():
-    peaks = random_peaks(2)
-    finding = judge_proof(build_proof(peaks), Peaks(peaks.indices, peaks.bits + 9), Thresholds())
-    assert (finding.passed, finding.reason) == (False, "mantissa median 9 (limit 8)")
+    mismatches, mantissas = measure_drift(build_proof(peaks), Peaks(peaks.indices, bits))
+    assert (mismatches.tolist(), mantissas.tolist()) == ([7, 0, 0], [0, 0, 3])
 
 
 @pytest.mark.parametrize(
@@ -71,13 +65,27 @@ def test_finding_names_the_measure_that_failed():
         (lambda proof: proof + b"\0", "775 bytes"),
         (lambda proof: b"\0\0" + proof[2:], "modulus"),
         (lambda proof: (576).to_bytes(2) + proof[2:], "modulus"),
+        (lambda proof: b"\xff\xff" + proof[2:], "modulus"),
         (lambda proof: proof[:2] + b"\xff\xff" + proof[4:], "outside the field"),
-        (lambda proof: proof[:2] + bytes(256) + proof[258:], "exponent mismatches 128"),
-        (lambda proof: build_proof(random_peaks(99)), "exponent mismatches"),
+        (lambda proof: proof[:4] + bytes(254) + proof[258:], "too low a degree"),
+        (lambda proof: proof[:-64] + bytes(64), "too low a degree"),
     ],
 )
-def test_forged_proof_fails_with_a_reason(forge, reason):
+def test_a_malformed_proof_is_refused_with_a_reason(forge, reason):
     peaks = random_peaks(3)
-    finding = judge_proof(forge(build_proof(peaks)), peaks, Thresholds())
-    assert not finding.passed
-    assert reason in finding.reason
+    with pytest.raises(MalformedProof, match=reason):
+        measure_drift(forge(build_proof(peaks)), peaks)
+
+
+def test_a_narrow_model_needs_no_modulus_but_the_prime():
+    peaks = replace(random_peaks(4, entries=32 * 576), width=576)
+    with pytest.raises(MalformedProof, match="modulus"):
+        measure_drift((PRIME - 1).to_bytes(2) + build_proof(peaks)[2:], peaks)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_replayed_or_garbage_proof_matches_next_to_nothing(seed):
+    peaks, rng = random_peaks(seed), np.random.default_rng(seed)
+    garbage = np.column_stack([[PRIME] * 3, rng.integers(0, PRIME, (3, 128))]).astype(">u2")
+    for proof in (garbage.tobytes(), build_proof(random_peaks(seed + 100))):
+        assert measure_drift(proof, peaks)[0].min() > 120

@@ -81,35 +81,13 @@ def test_the_last_slots_are_shared_by_capacity(tmp_path):
         assert [len(bench.coordinator.jobs_for(name)) for name in bench.names] == [2, 6]
 
 
-@pytest.mark.parametrize("rate", [1.0, 0.05])
-def test_a_cheats_slots_are_leased_again_and_it_is_benched(tmp_path, rate):
-    with Bench(small_config(tmp_path, tasks=40, audit__rate=rate)) as bench:
-        bench.join("cheat", audits=False, cheats=True)
-        bench.join("honest")
-        summary = bench.finish()
-    kept, rejected = stored_rows(bench.folder.path), stored_rows(bench.folder.path, "rejected")
-    assert slots_of(kept) == all_slots(40)
-    assert {row["worker"] for row in kept} == {"honest"}
-    assert {(r["worker"], r["audit"], r["score"]) for r in rejected} == {("cheat", "failed", None)}
-    assert 8 <= len(rejected) == summary.rejected < 20
-    assert {row["seed"] for row in rejected} <= {row["seed"] for row in kept}
-    assert len({row["trace_id"] for row in kept + rejected}) == summary.generated
-
-
 def test_a_slot_that_always_fails_is_set_aside(tmp_path):
     with Bench(small_config(tmp_path, tasks=1, samples=1)) as bench:
-        bench.join("broken", cheats=True)
+        bench.join("marginal", drift=9)
         summary = bench.finish()
         assert (summary.rejected, summary.set_aside, summary.filled) == (3, 1, 0)
     with Bench(small_config(tmp_path, tasks=1, samples=1)) as bench:
         assert bench.finish().filled == 1
-
-
-def test_a_run_whose_only_worker_is_benched_ends(tmp_path):
-    with Bench(small_config(tmp_path, tasks=50)) as bench:
-        bench.join("broken", cheats=True)
-        assert bench.finish().filled == 0
-        assert bench.coordinator.stalled(bench.key)
 
 
 def test_a_sampled_audit_vouches_only_for_a_worker_in_good_standing(tmp_path):
@@ -226,7 +204,7 @@ def test_any_order_of_events_and_restarts_fills_each_slot_once(tmp_path, seed):
                     )
                 elif event < 0.8:
                     bench.coordinator.leave(name)
-                    bench.join(name, audits=name != "cheat")
+                    bench.join(name, audits=name != "cheat", cheats=name == "cheat")
                 elif event < 0.93:
                     bench.grade()
                 else:

@@ -77,7 +77,6 @@ def test_a_flush_cut_at_any_step_loses_and_doubles_nothing(tmp_path, monkeypatch
     assert len(set(slots_of(stored_rows(config.out)))) == len(stored_rows(config.out))
     with Bench(config) as bench:
         assert bench.coordinator.done
-        bench.finish()
     assert slots_of(stored_rows(config.out)) == all_slots(4)
 
 

@@ -1,0 +1,118 @@
+import json
+import shutil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.support.bench import Bench
+from tests.support.models import engine_spec, resolved
+from tests.support.runs import small_config, tracemill
+from tracemill.pipeline.cli.main import main
+from tracemill.pipeline.engines.load import load_engine
+from tracemill.pipeline.proofs.toploc import build_proof
+from tracemill.pipeline.scheduling.protocol import Report, Submission
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Real traces that no one has audited yet."""
+    folder = tmp_path_factory.mktemp("audit")
+    config = small_config(folder, tasks=2, sampling__max_tokens=12, audit__rate=0)
+    with Bench(config, calibrated=False) as bench:
+        bench.join("a")
+        traces = load_engine(engine_spec()).complete(bench.coordinator.jobs_for("a"))
+        sent = [Submission(t.id, t.output_ids, build_proof(t.peaks), 1) for t in traces]
+        bench.coordinator.receive("a", Report(submissions=sent))
+        bench.finish()
+    bench.folder.ledger.unlink()
+    return bench.folder.path
+
+
+def audit(capsys, *words):
+    status = main(["audit", *map(str, words), "--engine", "transformers"])
+    output, messages = capsys.readouterr()
+    return status, [json.loads(line) for line in output.splitlines()], messages
+
+
+def test_a_run_passes_without_its_ledger(run, tmp_path):
+    out = tmp_path / "audits.jsonl"
+    result = tracemill("audit", run, "--out", out, "--json", "--engine", "transformers")
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout) == {"traces": 4, "passed": 4, "failed": 0, "unproven": 0}
+    lines = [json.loads(line) for line in out.read_text().splitlines()]
+    stored = pq.read_table(run / "traces")["trace_id"].to_pylist()
+    assert [(line["trace_id"], line["audit"]) for line in lines] == [(t, "passed") for t in stored]
+    assert set(lines[0]) == {"trace_id", "audit", "audit_reason"}
+
+
+def answered(row, ids):
+    text = resolved().tokenizer.decode(ids)
+    messages = [*row["messages"][:-1], {"role": "assistant", "content": text}]
+    return {"output_ids": ids, "response": text, "messages": messages, "finish_reason": "length"}
+
+
+def test_each_kind_of_tampering_fails_its_row_with_the_reason(run, tmp_path, capsys):
+    table = pq.read_table(next((run / "traces").iterdir()))
+    row, _, other, _ = table.to_pylist()
+    asked, answer = row["messages"]
+    told = {"role": "system", "content": "The answer is 1."}
+    changes = [
+        ({}, "limit"),
+        ({"response": "1"}, "response does not match"),
+        ({"messages": [asked, answer | {"content": "1"}]}, "last message"),
+        ({"messages": [told, asked, answer]}, "messages do not match its input_ids"),
+        ({"prompt": "What is 0"}, "prompt is not"),
+        ({"problem_id": "t1"}, "another task"),
+        ({"input_ids": other["input_ids"]}, "messages do not match its input_ids"),
+        ({"seed": other["seed"]}, "seed is not that of its slot"),
+        ({"sampling": row["sampling"] | {"temperature": 0}}, "sampling is not that of its run"),
+        ({"sampling": row["sampling"] | {"noise": "other"}}, "noise"),
+        ({"sampling": None}, "sampling is missing"),
+        ({"finish_reason": "stop"}, "finish_reason"),
+        ({"output_ids": [*row["output_ids"][:-1], 10**6]}, "outside the vocabulary"),
+        ({"output_ids": [None]}, "output_ids is missing or malformed"),
+        ({"trace_id": "x"}, "trace_id is missing or malformed"),
+        ({"proof": b""}, "0 bytes"),
+        ({"proof": other["proof"]}, "mantissa error"),
+        (answered(row, row["output_ids"][:5]), "neither an end token nor the full budget"),
+        (answered(row, [*row["output_ids"][:-1], 40000]), "gap of one token"),
+    ]
+    rows = [row | change for change, _ in changes]
+    pq.write_table(pa.Table.from_pylist(rows, table.schema), tmp_path / "published.parquet")
+    status, lines, _ = audit(capsys, tmp_path / "published.parquet")
+    assert status == 1
+    assert [line["audit"] for line in lines] == ["passed"] + ["failed"] * (len(rows) - 1)
+    for line, (_, reason) in zip(lines, changes, strict=True):
+        assert reason in line["audit_reason"]
+
+
+def test_a_copy_that_pandas_saved_is_still_audited(run, tmp_path, capsys):
+    frame = pq.read_table(run / "traces").to_pandas()
+    frame.at[1, "seed"] += 1
+    frame.at[2, "proof"] = None
+    frame.to_parquet(tmp_path / "copy.parquet")
+    status, lines, messages = audit(capsys, tmp_path, "--limit", 3)
+    assert (status, [line["audit"] for line in lines]) == (1, ["passed", "failed", "unproven"])
+    assert "lost its tracemill metadata" in messages
+
+
+def test_bad_input_is_named_before_any_model_loads(run, tmp_path, capsys):
+    part = next((run / "traces").iterdir())
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "cut.parquet").write_bytes(part.read_bytes()[:500])
+    (tmp_path / "limits.json").write_text("{")
+    pq.write_table(pq.read_table(part).drop_columns("proof"), tmp_path / "thin.parquet")
+    own = shutil.copy(part, tmp_path / "own.parquet")
+    for words, message in [
+        ([tmp_path / "nothing"], "no such file"),
+        ([tmp_path / "empty"], "holds no Parquet files"),
+        ([tmp_path / "cut.parquet"], "not a whole Parquet file"),
+        ([tmp_path / "thin.parquet"], "lacks columns that an audit needs: proof"),
+        ([own, "--out", own], "is the input"),
+        ([own, "--calibration", tmp_path / "limits.json"], "not a whole calibration"),
+    ]:
+        status, lines, messages = audit(capsys, *words)
+        assert (status, lines) == (2, [])
+        assert message in messages
+        assert "Loading" not in messages

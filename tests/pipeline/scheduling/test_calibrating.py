@@ -1,0 +1,105 @@
+import json
+import shutil
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.support.bench import Bench
+from tests.support.models import LARGE, SMALL, resolved
+from tests.support.runs import all_slots, slots_of, small_config, stored_rows
+from tracemill.pipeline.proofs.calibration import shipped_calibration
+from tracemill.tasks.errors import InputError
+
+
+def uncalibrated(tmp_path, **settings):
+    return Bench(small_config(tmp_path, **settings), calibrated=False, digits=31)
+
+
+def fits(bench):
+    calibration = bench.records.calibration(bench.models[0])
+    return {(fit.author.dtype, fit.auditor.dtype): fit for fit in calibration.fits}
+
+
+def test_a_new_model_calibrates_at_several_batch_sizes_before_its_first_audit(tmp_path):
+    with uncalibrated(tmp_path) as bench:
+        bench.join("a", capacity=8, drift=5)
+        assert [len(bench.work("a")) for _ in range(3)] == [1, 3, 4]
+        summary = bench.finish()
+    assert (summary.generated, summary.audited, summary.rejected) == (8, 8, 0)
+    (fit,) = fits(bench).values()
+    assert (fit.traces, fit.thresholds.mantissa_mean) == (8, 5)
+    metadata = pq.read_schema(next(bench.folder.traces.iterdir())).metadata[b"tracemill"]
+    assert json.loads(metadata)["models"][SMALL]["calibration"]["fits"] == [fit.model_dump()]
+
+
+def test_every_setup_is_measured_by_every_setup_that_audits_and_only_once(tmp_path):
+    with uncalibrated(tmp_path, tasks=20) as bench:
+        bench.join("a", dtype="float32")
+        bench.join("b", dtype="float16", drift=3, audits=False)
+        assert bench.finish().rejected == 0
+    first = fits(bench)
+    assert set(first) == {("float32", "float32"), ("float16", "float32")}
+    with uncalibrated(tmp_path, tasks=40) as bench:
+        bench.join("a", dtype="float32", drift=1)
+        bench.join("c", dtype="bfloat16", drift=1)
+        assert bench.finish().rejected == 0
+    assert len(fits(bench)) == 5
+    assert all(fits(bench)[pair] == fit for pair, fit in first.items())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_cheat_cannot_make_its_drift_the_norm(tmp_path, dtype):
+    with uncalibrated(tmp_path, tasks=20) as bench:
+        bench.join("honest")
+        bench.join("cheat", audits=False, cheats=True, dtype=dtype)
+        bench.finish()
+    assert [fit.thresholds.mantissa_mean for fit in fits(bench).values()] == [0.15]
+    assert {row["worker"] for row in stored_rows(bench.folder.path)} == {"honest"}
+
+
+@pytest.mark.parametrize("steps", range(6))
+def test_calibration_goes_on_when_its_worker_leaves(tmp_path, steps):
+    with uncalibrated(tmp_path) as bench:
+        bench.join("stays")
+        bench.join("leaves")
+        for _ in range(steps):
+            bench.work("leaves")
+        bench.coordinator.jobs_for("leaves")
+        bench.coordinator.leave(bench.names.pop())
+        bench.finish()
+    assert [fit.traces for fit in fits(bench).values()] == [8]
+    assert slots_of(stored_rows(bench.folder.path)) == all_slots(4)
+
+
+def test_a_run_without_audits_spends_nothing_on_calibration(tmp_path):
+    with uncalibrated(tmp_path, audit__rate=0) as bench:
+        bench.join("a", capacity=8)
+        assert len(bench.work("a")) == 8
+    assert fits(bench) == {}
+
+
+def test_a_saved_calibration_spares_the_next_run_and_fits_no_other_model(tmp_path):
+    with uncalibrated(tmp_path) as bench:
+        bench.finish()
+    saved = shutil.copy(bench.folder.calibration(bench.key), tmp_path)
+    shutil.rmtree(bench.folder.path)
+    with uncalibrated(tmp_path, models__0__calibration=saved) as bench:
+        bench.join("a", capacity=8)
+        assert len(bench.work("a")) == 8
+    shutil.rmtree(bench.folder.path)
+    with pytest.raises(InputError, match="the weights, quantisation or template differ"):
+        uncalibrated(tmp_path, models__0__calibration=saved, models__0__quantization="fp8")
+
+
+def test_a_quantised_model_is_its_own_model(tmp_path):
+    models = [{"name": SMALL, "quantization": "fp8"}, {"name": SMALL}]
+    with uncalibrated(tmp_path, models=models) as bench:
+        assert [model.label for model in bench.models] == [f"{SMALL}:fp8", SMALL]
+        assert [bool(shipped_calibration(model.key)) for model in bench.models] == [False, True]
+
+
+@pytest.mark.parametrize("name", [SMALL, LARGE])
+def test_the_test_models_ship_calibrated_for_both_engines(name):
+    calibration = shipped_calibration(resolved(name).key)
+    assert {setup.engine for setup in calibration.setups()} == {"transformers", "vllm"}
+    assert len(calibration.fits) == len(calibration.setups()) ** 2
