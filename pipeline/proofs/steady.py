@@ -28,6 +28,5 @@ class SteadyDrift:
         step = min(above_usual / scale, 1 / _FEWEST_TRACES)
         self.excess = max(0, self.excess + step * min(1, tokens / _FULL_WEIGHT_TOKENS))
 
-    @property
-    def suspect(self) -> bool:
-        return round(self.excess, 6) >= 1
+    def reached(self, level: float = 1) -> bool:
+        return round(self.excess, 6) >= level

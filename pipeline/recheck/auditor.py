@@ -146,7 +146,7 @@ class Auditor:
                 above = finding.drift.trace_mantissa - usual_drift(thresholds)
                 steady = self._steady[row.worker]
                 steady.add(above, len(row.output_ids), thresholds)
-                if above > 0 and steady.suspect:
+                if above > 0 and steady.reached():
                     passed, reason = False, f"its worker's traces drift steadily: {reason}"
             yield Outcome(row.trace_id, "passed" if passed else "failed", reason)
 

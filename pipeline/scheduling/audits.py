@@ -131,6 +131,8 @@ class Audits:
             )
         else:
             self._settle(unaudited, finding, auditor=auditor.name, audit_seconds=result.seconds)
+        if not finding.passed and self.trust.miscalibrated:
+            self.halted = f"Most traces of the auditing workers fail marginally ({finding.reason})."
         if finding.passed and self._disputes[author] > 0:
             self._disputes[author] -= _FORGIVEN_BY_A_PASS
 

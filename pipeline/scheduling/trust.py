@@ -4,6 +4,7 @@ Among millions of honest traces a few will fail. So one marginal failure accuses
 """
 
 import hmac
+import math
 import statistics
 from collections import deque
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ Charge = Literal["a gross failure", "repeated failures", "steady drift"]
 
 _PASSES_FOR_GOOD_STANDING = 10
 _STRIKES_TO_ACCUSE, _FORGIVEN_BY_A_PASS = 4, 0.1
-_PEER_AUDITS, _FEWEST_PEER_AUDITS = 256, 4
+_PEER_AUDITS, _WITNESSES, _FAILURES_TO_HALT = 256, 3, 32
 _PEER_FAILURES = 0.05
 
 
@@ -95,7 +96,7 @@ class Trust:
         drifts = False
         # A worker's wrong weights would agree with themselves.
         if finding.drift and auditor != author:
-            above = finding.drift.trace_mantissa - self.usual_drift(author, thresholds)
+            above = finding.drift.trace_mantissa - self._usual_drift(author, thresholds)
             standing.steady.add(above, tokens, thresholds)
             since = min(trace, standing.drifting_since or trace)
             standing.drifting_since, drifts = since if standing.steady.excess else None, above > 0
@@ -103,37 +104,58 @@ class Trust:
             standing.clean_passes.append(trace)
         if standing.audits and finding.drift and not finding.gross:
             self._peers.append(_PeerAudit(author, auditor, finding))
-        charge = None if standing.accused else _charge(standing, finding, drifts)
+        charge = None if standing.accused else self._charge(author, finding, drifts)
         standing.accused |= charge is not None
         return charge
 
     def confirms(self, charge: Charge, author: str, second: Finding, limits: Thresholds) -> bool:
         if charge == "steady drift" and second.drift:
-            return second.drift.trace_mantissa > self.usual_drift(author, limits)
+            return second.drift.trace_mantissa > self._usual_drift(author, limits)
         return second.gross if charge == "a gross failure" else not second.passed
 
-    def usual_drift(self, author: str, thresholds: Thresholds) -> float:
+    @property
+    def miscalibrated(self) -> bool:
+        """Most of the trusted workers' recent traces fail, and only marginally."""
+        failed = sum(not audit.finding.passed for audit in self._peers)
+        return failed >= _FAILURES_TO_HALT and 2 * failed > len(self._peers)
+
+    def _charge(self, author: str, finding: Finding, drifts: bool) -> Charge | None:
+        standing = self[author]
+        if finding.gross:
+            return "a gross failure"
+        if not finding.passed:
+            witnessed = not finding.drift or len(self._peer_failures(author)) >= _WITNESSES
+            if standing.strikes >= _STRIKES_TO_ACCUSE * _patience(standing, witnessed):
+                return "repeated failures"
+        witnessed = len(self._peer_drifts(author)) >= _WITNESSES
+        if drifts and standing.steady.reached(_patience(standing, witnessed)):
+            return "steady drift"
+        return None
+
+    def _usual_drift(self, author: str, thresholds: Thresholds) -> float:
         """If the trusted workers drift more on the tasks at hand, this one may too."""
-        drifts = [
-            audit.finding.drift.trace_mantissa
-            for audit in self._peers
-            if audit.finding.drift and author not in (audit.author, audit.auditor)
-        ]
-        level = statistics.median(drifts) if len(drifts) >= _FEWEST_PEER_AUDITS else 0
+        level = statistics.median(self._peer_drifts(author) or [0])
         return usual_drift(thresholds) * max(1, level / thresholds.mantissa_mean)
 
     def _peers_fail_too(self, author: str) -> bool:
         """Then the thresholds are too tight for these tasks, which is no one's fault."""
-        failed = [not audit.finding.passed for audit in self._peers if audit.author != author]
-        return sum(failed) > max(1, _PEER_FAILURES * len(failed))
+        failures = self._peer_failures(author)
+        return sum(failures) > max(1, _PEER_FAILURES * len(failures))
+
+    def _peer_drifts(self, author: str) -> list[float]:
+        return [
+            audit.finding.drift.trace_mantissa
+            for audit in self._peers
+            if audit.finding.drift and author not in (audit.author, audit.auditor)
+        ]
+
+    def _peer_failures(self, author: str) -> list[bool]:
+        return [not audit.finding.passed for audit in self._peers if audit.author != author]
 
 
-def _charge(standing: Standing, finding: Finding, drifts: bool) -> Charge | None:
-    if finding.gross:
-        return "a gross failure"
-    if not finding.passed and standing.strikes >= _STRIKES_TO_ACCUSE:
-        return "repeated failures"
-    return "steady drift" if drifts and standing.steady.suspect else None
+def _patience(standing: Standing, witnessed: bool) -> float:
+    """Until peers show what is normal, a charge takes twice as much, or for an auditor waits."""
+    return 1 if witnessed else math.inf if standing.audits else 2
 
 
 def picked_for_audit(secret: bytes, trace_id: str, rate: float) -> bool:

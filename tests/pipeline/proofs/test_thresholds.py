@@ -68,5 +68,5 @@ def test_steady_drift_is_caught_soon_and_honest_drift_never(mean, traces, caught
     steady, suspected = SteadyDrift(), False
     for drift in np.random.default_rng(0).normal(mean, 0.2, traces):
         steady.add(drift - usual_drift(BF16), 500, BF16)
-        suspected |= steady.suspect
+        suspected |= steady.reached()
     assert suspected == caught

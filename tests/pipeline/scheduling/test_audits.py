@@ -67,7 +67,7 @@ def test_repeated_marginal_failures_remove_a_worker(tmp_path):
         bench.join("auditor", capacity=1)
         bench.finish()
     assert removals(bench)[0]["reason"].startswith("repeated failures")
-    assert len(rejected(bench)) == 4
+    assert 4 <= len(rejected(bench)) <= 8
 
 
 def test_steady_drift_removes_a_worker_within_ten_traces_and_revokes_those_that_passed(tmp_path):
@@ -88,12 +88,20 @@ def test_steady_drift_removes_a_worker_within_ten_traces_and_revokes_those_that_
 
 
 @pytest.mark.parametrize("drift", [1.9, MARGINAL])
-def test_nobody_is_accused_of_what_the_trusted_workers_do_too(tmp_path, drift):
+@pytest.mark.parametrize("names", ["ab", "ad", "abc", "dabc"])
+def test_nobody_is_accused_of_what_the_trusted_workers_do_too(tmp_path, names, drift):
     with long_traces(tmp_path, tasks=20) as bench:
-        for name in "abcd":
+        for name in names:
             bench.join(name, capacity=2, audits=name != "d", drift=drift)
         bench.finish()
     assert removals(bench) == []
+
+
+def test_thresholds_that_fail_everybody_stop_the_run_early(tmp_path):
+    with long_traces(tmp_path, tasks=200) as bench:
+        bench.join("a", drift=MARGINAL)
+        assert bench.finish().generated < 50
+        assert "fail marginally" in bench.coordinator.distrust(bench.key)
 
 
 def test_a_broken_auditor_is_removed_and_those_it_accused_are_not(tmp_path):
