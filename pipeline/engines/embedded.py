@@ -3,10 +3,12 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 import transformers
+from torch.nn.functional import linear
 
 from tracemill.pipeline.engines.base import Engine, EngineSpec, Finished, Generate, Prefill, Request
 from tracemill.pipeline.engines.machine import accelerator_name, compute_dtype, weights_folder
@@ -17,6 +19,7 @@ from tracemill.pipeline.proofs.shortlist import Shortlister
 from tracemill.tasks.errors import InputError
 
 _PREFILL_TOKENS_PER_STEP = 512
+_FEW_ROWS = 4
 _ATTENTION = "tracemill_packed"
 
 
@@ -147,7 +150,19 @@ def _load_model(spec: EngineSpec) -> Any:
     layers = set(getattr(model.config, "layer_types", None) or ())
     if not model.is_backend_compatible() or layers - {"full_attention", "sliding_attention"}:
         raise _unsupported(model)
+    if not spec.gpus and model.dtype != torch.float32:
+        for layer in model.modules():
+            if type(layer) is torch.nn.Linear:
+                layer.forward = partial(_linear_through_fp32, layer)  # type: ignore[method-assign,assignment]
     return model.eval()
+
+
+def _linear_through_fp32(layer: torch.nn.Linear, rows: torch.Tensor) -> torch.Tensor:
+    """Rounds as a 16-bit kernel does, which sums in fp32, and is far faster on most CPUs."""
+    if rows.numel() < _FEW_ROWS * layer.in_features:
+        return linear(rows, layer.weight, layer.bias)
+    bias = None if layer.bias is None else layer.bias.float()
+    return linear(rows.float(), layer.weight.float(), bias).to(rows.dtype)
 
 
 def _unsupported(model: Any) -> InputError:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -76,6 +78,16 @@ def test_other_architectures_match_a_plain_pass(tmp_path, family, settings):
     ]
     results = load_engine(tiny(tmp_path, family, **settings)).complete(requests)
     assert_as_plain_transformers(tmp_path, requests, results)
+
+
+def test_bf16_on_a_cpu_rounds_as_the_native_kernel_does(tmp_path):
+    engine = load_engine(replace(tiny(tmp_path, "qwen2"), dtype="bfloat16"))
+    layer, rows = (
+        engine.model.base_model.layers[0].self_attn.q_proj,
+        torch.randn(64, 128).bfloat16(),
+    )
+    native = torch.nn.functional.linear(rows, layer.weight, layer.bias)
+    assert (layer(rows) == native).float().mean() > 0.99
 
 
 def test_attention_that_it_lacks_is_refused_and_not_approximated(tmp_path):
