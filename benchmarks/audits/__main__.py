@@ -11,6 +11,7 @@ import random
 import statistics
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -153,10 +154,11 @@ class Benchmark:
             with_proof(a, p).finding("fp32").passed for a, p in zip(audits, theirs, strict=True)
         ]
         drifts = [measure_drift(p, a.again.peaks) for a, p in zip(audits, theirs, strict=True)]
+        mismatches, mantissa = (max(drift[at].max() for drift in drifts) for at in (0, 1))
         print(
             f"\nOf {len(audits)} traces, {sum(accepted)} of our proofs pass in the peer, and "
             f"{sum(passed)} of its proofs in ours. Its worst chunk has a mantissa error of "
-            f"{max(d[1].max() for d in drifts):.2f} and {max(d[0].max() for d in drifts)} mismatches."
+            f"{mantissa:.2f} and {mismatches} mismatches."
         )
 
     def print_cost(self, groups):
@@ -186,7 +188,7 @@ def with_proof(audited, proof):
 def forged(by_fleet):
     cheats = {}
     for fleet, audits in by_fleet.items():
-        for audited, other in zip(audits[:COUNT], audits[1:], strict=False):
+        for audited, other in pairwise(audits[: COUNT + 1]):
             proofs = forgeries(
                 audited.case.proof, audited.again.peaks, other.case.proof, other.rows
             )
