@@ -1,7 +1,8 @@
 """An engine with a GPU's pace and no model, so that slow CPUs cannot hide the pipeline's cost.
 
 A step takes the same time however full the batch is, so a batch that refills late costs tokens.
-The real recorder runs between steps, on the CPU, and none of its time overlaps with the step.
+The real recorder runs during the step, as the host does while a GPU computes. A finished trace's
+peaks are taken after it, since that waits for the GPU.
 """
 
 import random
@@ -59,9 +60,9 @@ class PacedEngine(Engine):
             self.running[name] = [position, position + len(ids), ids]
         names, positions = list(self.running), [each[0] for each in self.running.values()]
         hidden = self.rows[torch.tensor(positions) % _ROWS]
-        time.sleep(max(0, ends - time.perf_counter()))
         if self.spec.proofs:
             self.recorder.record(hidden, names, positions, [1] * len(names))
+        time.sleep(max(0, ends - time.perf_counter()))
         finished = []
         for name in names:
             state = self.running[name]
