@@ -33,6 +33,14 @@ _OWN_VLLM_ARGS = frozenset(
     }
 )
 
+# These would put text into a prompt that its messages do not show, or replace the template.
+_OWN_TEMPLATE_ARGS = frozenset(
+    {
+        *("chat_template", "conversation", "messages", "tools", "documents", "tokenize"),
+        *("add_generation_prompt", "continue_final_message", "strftime_now"),
+    }
+)
+
 
 class TaskSettings(Section):
     source: Texts = Field(min_length=1)
@@ -134,6 +142,14 @@ class ModelSettings(Section):
         default=[WorkerGroup()], min_length=1
     )
     """One group of like workers, or a list of groups."""
+
+    @field_validator("template_args")
+    @classmethod
+    def _only_variables(cls, args: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for name in args:
+            if name in _OWN_TEMPLATE_ARGS or name.endswith("_token"):
+                raise ValueError(f'cannot hold "{name}", which tracemill controls. Remove it')
+        return args
 
 
 class AuditSettings(Section):

@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 
 from tracemill.pipeline.config import Config
 from tracemill.tasks.errors import InputError, first_line, suggest
+from tracemill.tasks.paths import user_path
 from tracemill.tasks.sources import STARTER, local_files, missing_file
 from tracemill.tasks.text import as_text
 
@@ -74,7 +75,7 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
 
 
 def _find(source: str | Path) -> Path:
-    path = Path(source).expanduser()
+    path = user_path(source)
     if path.exists() and not path.is_dir():
         return path
     if re.fullmatch(r"[\w.-]+", str(source)) and not path.name.endswith((".yaml", ".yml")):

@@ -3,9 +3,10 @@
 import json
 import logging
 import sqlite3
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from tracemill.pipeline.cluster.connect import connect
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.config_file import load_config
 from tracemill.pipeline.errors import RunFailed
-from tracemill.pipeline.intake.enrol import enrol
+from tracemill.pipeline.intake.enrol import at_pinned_revision, enrol
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.intake.tasks import require_sources
 from tracemill.pipeline.progress import show_progress
@@ -81,11 +82,21 @@ def execute(
 
 def calibrate(config: Config, load: EngineLoader | None = None) -> dict[Path, Calibration]:
     """Replaces the run's calibrations with fresh ones, and gives them by their files."""
-    audit = config.audit.model_copy(update={"rate": 1})
-    if not audit.proofs:
+    if not config.audit.proofs:
         raise InputError("A run without proofs has nothing to calibrate. Set audit.proofs: true.")
-    config = config.model_copy(update={"audit": audit})
-    with _opened(config) as (folder, ledger, models), connect(config.cluster):
+    with ExitStack() as stack:
+        require_sources(config.tasks)
+        stack.enter_context(_disk_faults(_out(config)))
+        folder = stack.enter_context(open_folder(_out(config)))
+        # Tasks are taken into a scratch folder, so that nothing but the run's thresholds changes.
+        changes = {
+            "out": stack.enter_context(tempfile.TemporaryDirectory(prefix="tracemill-")),
+            "audit": config.audit.model_copy(update={"rate": 1}),
+            "models": [at_pinned_revision(each, folder.manifest()) for each in config.models],
+        }
+        config = config.model_copy(update=changes)
+        _, ledger, models = stack.enter_context(_opened(config))
+        stack.enter_context(connect(config.cluster))
         from tracemill.pipeline.cluster.loop import drive
 
         coordinator = CalibrationCoordinator(
@@ -99,14 +110,19 @@ def calibrate(config: Config, load: EngineLoader | None = None) -> dict[Path, Ca
     return made
 
 
-@contextmanager
-def _opened(config: Config) -> Iterator[tuple[RunFolder, Ledger, list[Model]]]:
+def _out(config: Config) -> str:
     if config.out is None:
         raise InputError('The run has no folder. Set "out" in the config, or pass --out.')
+    return config.out
+
+
+@contextmanager
+def _opened(config: Config) -> Iterator[tuple[RunFolder, Ledger, list[Model]]]:
+    out = _out(config)
     require_sources(config.tasks)
     with (
-        _disk_faults(config.out),
-        open_folder(config.out) as folder,
+        _disk_faults(out),
+        open_folder(out) as folder,
         open_database(folder.ledger) as database,
     ):
         ledger = Ledger(database)

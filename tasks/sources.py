@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tracemill.tasks.errors import InputError, suggest
 from tracemill.tasks.files import SPREADSHEETS, PlacedRow, file_rows
+from tracemill.tasks.paths import user_path
 
 STARTER = "starter"
 
@@ -36,7 +37,7 @@ def read_rows(source: str, hub: HubOptions | None = None) -> Iterator[PlacedRow]
 
 def local_files(source: str) -> list[Path]:
     """The files that a path, a folder or a glob stands for."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     if path.is_dir():
         return sorted(file for file in path.iterdir() if _has_rows(file))
     if path.exists():
@@ -46,7 +47,7 @@ def local_files(source: str) -> list[Path]:
 
 
 def missing_file(name: str) -> InputError:
-    path = Path(name).expanduser()
+    path = user_path(name)
     if path.is_dir():
         return InputError(f"{name} holds no JSON lines or Parquet files. Name a file.")
     siblings = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []

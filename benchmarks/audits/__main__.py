@@ -28,7 +28,7 @@ from tracemill.pipeline.proofs.audit import Finding, judge
 from tracemill.pipeline.proofs.calibration import shipped_calibration
 from tracemill.pipeline.proofs.measure import measure
 from tracemill.pipeline.proofs.toploc import build_proof, measure_drift
-from tracemill.pipeline.scheduling.trust import Trust
+from tracemill.pipeline.scheduling.trust import Evidence, Trust
 
 FLEETS = ("fp32", "bf16")
 _ORDERS = 200
@@ -200,13 +200,15 @@ def forged(by_fleet):
 
 def traces_to_charge(findings, peers, limits, seed):
     """An honest peer works alongside, since a charge needs witnesses."""
-    rng, trust = random.Random(seed), Trust(last_trace=0)
+    rng, trust = random.Random(seed), Trust()
     trust.join("worker", audits=False)
     trust.join("peer", audits=True)
     for count, (tokens, finding) in enumerate(rng.sample(findings, len(findings)), 1):
         peer_tokens, peer_finding = rng.choice(peers)
-        trust.weigh(2 * count, peer_tokens, "peer", "auditor", peer_finding, limits)
-        if trust.weigh(2 * count + 1, tokens, "worker", "auditor", finding, limits):
+        trust.weigh(
+            Evidence(count, str(count), peer_tokens, "peer", "auditor", peer_finding), limits
+        )
+        if trust.weigh(Evidence(count, str(count), tokens, "worker", "auditor", finding), limits):
             return count
     return None
 

@@ -46,11 +46,16 @@ def _folders_in_run(part: Path) -> dict[str | None, str]:
 
 def _outcomes(parts: Sequence[Part], options: Options) -> Iterator[Outcome]:
     names = list(dict.fromkeys(name for part in parts for name in part.longest))
+    for name in [name for name in names if not all(name)]:
+        names.remove(name)
+        for row in (row for part in parts for row in part.rows_of(name)):
+            yield Outcome(str(row["trace_id"]), "failed", "it names no model and revision")
     for name in names[:-1]:
         # vLLM gives a GPU's memory back only when its process ends.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             yield from fresh.submit(_all_outcomes, name, parts, options).result()
-    yield from Auditor(names[-1], parts, options).outcomes()
+    if names:
+        yield from Auditor(names[-1], parts, options).outcomes()
 
 
 def _all_outcomes(name: ModelName, parts: Sequence[Part], options: Options) -> list[Outcome]:

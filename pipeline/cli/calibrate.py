@@ -11,6 +11,7 @@ from tracemill.pipeline.progress import printable, show_messages
 from tracemill.pipeline.proofs.calibration import Calibration
 from tracemill.pipeline.run import calibrate
 from tracemill.tasks.errors import InputError
+from tracemill.tasks.paths import user_path
 
 
 def main(args: Namespace) -> int:
@@ -29,7 +30,7 @@ def main(args: Namespace) -> int:
 
 
 def _folder(name: str) -> Path:
-    path = Path(name).expanduser()
+    path = user_path(name)
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:

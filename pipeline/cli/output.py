@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 from tracemill.pipeline.progress import printable, say
 from tracemill.tasks.errors import InputError
+from tracemill.tasks.paths import user_path
 
 
 @contextmanager
@@ -23,7 +24,7 @@ def _opened(out: str | None, inputs: Sequence[Path]) -> Iterator[TextIO]:
     if out in (None, "-"):
         yield sys.stdout
         return
-    path = Path(str(out)).expanduser()
+    path = user_path(str(out))
     if path.exists() and any(path.samefile(other) for other in inputs):
         raise InputError(f"--out {out} is the input, which would be lost. Name another file.")
     # A device, a pipe or a link is written through, not replaced.

@@ -54,10 +54,8 @@ def drive(
                 ticked = time.monotonic()
     for model in models:
         if coordinator.has_work(model.key):
-            cause = workers.errors.get(model.key) or (
-                f"{coordinator.distrust(model.key)} Check the workers with tracemill doctor. "
-                "If they are sound, run tracemill calibrate."
-            )
+            causes = coordinator.removals.get(model.key), workers.errors.get(model.key)
+            cause = coordinator.distrust(model.key) or " ".join(filter(None, causes))
             raise RunFailed(f"No worker is left to finish {model.label}. {cause}")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from tracemill.pipeline.config import Config
+from tracemill.pipeline.config import Config, ModelSettings
 from tracemill.pipeline.intake import pins
 from tracemill.pipeline.intake.models import Model, model_label, resolve_model
 from tracemill.pipeline.intake.tasks import Admitted, admit_tasks
@@ -36,7 +36,7 @@ def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
             ledger.forget_tasks()
         tasks = admit_tasks(config.tasks, Verifiers(config.verify), skipped)
         outcomes = _take_in(tasks, config, ledger)
-        models = resolve_models(config, manifest.get("models", {}))
+        models = resolve_models(config, manifest)
         pins.require_same(folder, stored, pins.model_pins(models))
         folder.write_manifest(
             samples=config.samples,
@@ -53,13 +53,17 @@ def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
     return models
 
 
-def resolve_models(config: Config, known: Mapping[str, Any]) -> list[Model]:
+def at_pinned_revision(settings: ModelSettings, manifest: Mapping[str, Any]) -> ModelSettings:
     """A branch that has moved since the run began still means the commit it had then."""
+    was = manifest.get("models", {}).get(model_label(settings))
+    pinned = was and was["asked"] == settings.revision
+    return settings.model_copy(update={"revision": was["revision"]}) if pinned else settings
+
+
+def resolve_models(config: Config, manifest: Mapping[str, Any]) -> list[Model]:
     models: list[Model] = []
     for settings in config.models:
-        was = known.get(model_label(settings))
-        pinned = was["revision"] if was and was["asked"] == settings.revision else None
-        model = resolve_model(config, settings, pinned)
+        model = resolve_model(config, settings, at_pinned_revision(settings, manifest).revision)
         for other in models:
             if model.key == other.key or model.label == other.label:
                 raise InputError(

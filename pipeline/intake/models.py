@@ -9,6 +9,7 @@ from typing import Any
 
 from tracemill.pipeline.config import Config, ModelSettings, Sampling
 from tracemill.tasks.errors import InputError, first_line
+from tracemill.tasks.paths import user_path
 from tracemill.tasks.task import digest
 
 _PROMPT_ALLOWANCE = 4096
@@ -112,7 +113,7 @@ def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = 
 
 
 def _local_folder(settings: ModelSettings) -> Path | None:
-    path = Path(settings.name).expanduser()
+    path = user_path(settings.name)
     if (path / "config.json").is_file():
         return path.resolve()
     if settings.name.startswith(("/", ".", "~")):

@@ -24,7 +24,7 @@ class SteadyDrift:
 
     def add(self, above_usual: float, tokens: int, thresholds: Thresholds) -> None:
         scale = max(0.8 * thresholds.mantissa_mean, 6 * thresholds.mantissa_spread)
-        # Samples of one odd task come together, so a few traces must never be enough.
+        # Honest drift has a heavy tail, so a few traces must never be enough.
         step = min(above_usual / scale, 1 / _FEWEST_TRACES)
         self.excess = max(0, self.excess + step * min(1, tokens / _FULL_WEIGHT_TOKENS))
 

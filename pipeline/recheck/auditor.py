@@ -2,11 +2,9 @@
 
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import ValidationError
@@ -16,7 +14,7 @@ from tracemill.pipeline.engines.base import Engine, EngineSpec, Prefill
 from tracemill.pipeline.engines.load import load_engine
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.intake.models import Model, resolve_model
-from tracemill.pipeline.proofs.audit import judge
+from tracemill.pipeline.proofs.audit import Finding, judge
 from tracemill.pipeline.proofs.calibration import (
     Calibration,
     Setup,
@@ -24,11 +22,12 @@ from tracemill.pipeline.proofs.calibration import (
     shipped_calibration,
 )
 from tracemill.pipeline.proofs.measure import measure
-from tracemill.pipeline.proofs.steady import SteadyDrift, usual_drift
 from tracemill.pipeline.proofs.thresholds import Thresholds
 from tracemill.pipeline.recheck.claims import Claims, contradiction
 from tracemill.pipeline.recheck.source import ModelName, Part
+from tracemill.pipeline.scheduling.trust import Evidence, Trust
 from tracemill.tasks.errors import InputError, first_line
+from tracemill.tasks.paths import user_path
 
 _log = logging.getLogger(__name__)
 _BATCH = 32
@@ -60,7 +59,7 @@ class Auditor:
         self._calibration = self._choose_calibration()
         self._engine: Engine | None = None
         self._covered = False
-        self._steady: defaultdict[str | None, SteadyDrift] = defaultdict(SteadyDrift)
+        self._trust, self._seen, self._drifting = Trust(), set[str](), set[str]()
 
     def outcomes(self) -> Iterator[Outcome]:
         """In the order of the rows."""
@@ -90,10 +89,11 @@ class Auditor:
         }
         try:
             config = Config.model_validate({"tasks": {"source": "starter"}, "models": [settings]})
-        except ValidationError:
-            raise InputError(
-                f"{self._parts[0].path} has rows without a model. Remove them."
-            ) from None
+        except ValidationError as error:
+            cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise InputError(f"{self._parts[0].path}: its model's metadata {cause}.") from None
+        if template_args := config.models[0].template_args:
+            _log.warning("The prompts of %s were also given %s.", label, template_args)
         model = resolve_model(config, config.models[0])
         if model.revision == revision:
             return model
@@ -105,7 +105,7 @@ class Auditor:
     def _choose_calibration(self) -> Calibration:
         label, key = self._name[0], self._model.key
         if self._options.calibration:
-            return read_calibration(Path(self._options.calibration).expanduser(), key)
+            return read_calibration(user_path(self._options.calibration), key)
         stored = (part.facts(label).calibration for part in self._parts)
         fits = [fit for each in stored if each for fit in each.fits]
         empty = Calibration(model=label, key=key)
@@ -121,9 +121,12 @@ class Auditor:
         facts = part.facts(self._name[0])
         if found := contradiction(claims, self._model, facts, part.metadata.seed):
             return Outcome(name, "failed", found)
+        if claims.trace_id in self._seen:
+            return Outcome(name, "failed", "it repeats an earlier row")
+        self._seen.add(claims.trace_id)
         if claims.proof is not None:
             return claims
-        if facts.calibration and facts.calibration.fits:
+        if claims.audit not in (None, "unproven") or (facts.calibration and facts.calibration.fits):
             return Outcome(name, "failed", "it has no proof, although its run made proofs")
         return Outcome(name, "unproven", "it has no proof; its text matches its token ids")
 
@@ -140,15 +143,23 @@ class Auditor:
                 continue
             measures = measure(prefills[at], row.proof or b"", next(results))
             finding = judge(measures, thresholds, row.finish_reason == "stop")
-            passed, reason = finding.passed, finding.reason
             # On an engine that the calibration lacks, honest work may drift steadily too.
-            if passed and finding.drift and self._covered:
-                above = finding.drift.trace_mantissa - usual_drift(thresholds)
-                steady = self._steady[row.worker]
-                steady.add(above, len(row.output_ids), thresholds)
-                if above > 0 and steady.reached():
-                    passed, reason = False, f"its worker's traces drift steadily: {reason}"
-            yield Outcome(row.trace_id, "passed" if passed else "failed", reason)
+            if self._covered and self._drifts(row, finding, thresholds) and finding.passed:
+                finding = Finding(False, f"its worker's traces drift steadily: {finding.reason}")
+            yield Outcome(row.trace_id, "passed" if finding.passed else "failed", finding.reason)
+
+    def _drifts(self, row: Claims, finding: Finding, thresholds: Thresholds) -> bool:
+        """By the rules of a run in which every worker is trusted."""
+        worker = row.worker or ""
+        self._trust.join(worker, audits=True)
+        evidence = Evidence(1, row.prompt, len(row.output_ids), worker, None, finding)
+        charge = self._trust.weigh(evidence, thresholds)
+        standing = self._trust[worker]
+        standing.accused = False
+        if standing.steady.reached() and worker not in self._drifting:
+            self._drifting.add(worker)
+            _log.warning("The traces of %s drift steadily, as with 8-bit weights.", worker)
+        return charge == "steady drift"
 
     def _loaded(self) -> Engine:
         if self._engine is None:

@@ -33,6 +33,7 @@ class Claims(BaseModel):
     finish_reason: str
     proof: bytes | None
     worker: str | None = None
+    audit: str | None = None
     created_at: datetime | None = None
     reasoning_open: bool | None = None
 
@@ -100,10 +101,9 @@ def _in_slot(row: Claims, model: Model, run_seed: int | None) -> str | None:
 def _in_sampling(row: Claims, facts: ModelFacts) -> str | None:
     if row.noise != NOISE:
         return f"its sampling noise is not {NOISE}, which is the one that can be replayed"
-    if facts.sampling and facts.context:
-        room = facts.context - len(row.input_ids)
-        budget = row.sampling.max_tokens
-        same = facts.sampling.model_copy(update={"max_tokens": budget}).model_dump()
-        if same != row.sampling.model_dump() or budget != min(room, facts.sampling.max_tokens):
+    if run := facts.sampling:
+        # A long prompt leaves less than the run's budget.
+        budget = min(run.max_tokens, row.sampling.max_tokens)
+        if run.model_dump() | {"max_tokens": budget} != row.sampling.model_dump():
             return "its sampling is not that of its run"
     return None

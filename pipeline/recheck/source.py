@@ -15,6 +15,7 @@ from tracemill.pipeline.config import Sampling
 from tracemill.pipeline.proofs.calibration import Calibration
 from tracemill.pipeline.store.folder import FORMAT, RunFolder
 from tracemill.tasks.errors import InputError, first_line
+from tracemill.tasks.paths import user_path
 from tracemill.tasks.sources import local_files, missing_file
 
 _NEEDED = (
@@ -22,7 +23,7 @@ _NEEDED = (
     *("model_revision", "sample", "seed", "sampling", "input_ids", "output_ids"),
     *("finish_reason", "proof"),
 )
-_OPTIONAL = ("worker", "created_at", "reasoning_open")
+_OPTIONAL = ("worker", "created_at", "reasoning_open", "audit")
 
 ModelName = tuple[str, str]
 """A label and a revision."""
@@ -30,7 +31,6 @@ ModelName = tuple[str, str]
 
 class ModelFacts(BaseModel):
     template_args: dict[str, JsonValue] = {}
-    context: int | None = None
     sampling: Sampling | None = None
     calibration: Calibration | None = None
 
@@ -62,12 +62,12 @@ class Part:
                 batches = (batch.to_pylist() for batch in file.iter_batches(64, columns=columns))
                 rows = islice(chain.from_iterable(batches), self.rows)
                 yield from (row for row in rows if _name(row) == model)
-        except (OSError, pa.ArrowException, UnicodeError) as error:
+        except (OSError, pa.ArrowException, ValueError, OverflowError) as error:
             raise _unreadable(self.path, error) from None
 
 
 def find_files(source: str) -> list[Path]:
-    path = Path(source).expanduser()
+    path = user_path(source)
     if (path / "run.json").is_file():
         RunFolder(path).manifest()
         path = RunFolder(path).traces
@@ -103,6 +103,8 @@ def _survey(path: Path, file: pq.ParquetFile, limit: int | None) -> Part:
             f"{path} lacks columns that an audit needs: {', '.join(missing)}. "
             "Name a run's part, or a copy with all its columns."
         )
+    if len(set(file.schema_arrow.names)) < len(file.schema_arrow.names):
+        raise InputError(f"{path} has two columns of one name. Remove one.")
     try:
         metadata = Metadata.model_validate_json(
             (file.metadata.metadata or {}).get(b"tracemill", "{}")
@@ -128,7 +130,7 @@ def _lengths(file: pq.ParquetFile) -> Iterator[tuple[ModelName, int]]:
 
 
 def _name(row: dict[str, Any]) -> ModelName:
-    return str(row["model"]), str(row["model_revision"])
+    return str(row["model"] or ""), str(row["model_revision"] or "")
 
 
 def _unreadable(path: Path, error: Exception) -> InputError:

@@ -21,6 +21,7 @@ class Unaudited:
     trace: int
     slot: Slot
     author: str
+    tokens: int
     stopped: bool
     accusation: Accusation | None = None
     """If there is one, this is the trace's second audit."""
@@ -41,7 +42,7 @@ class AuditQueue:
         else:
             self._first.setdefault(unaudited.author, deque()).append(unaudited)
 
-    def take(self, auditor: str, auditors: Set[str]) -> Unaudited | None:
+    def take(self, auditor: str, auditors: Set[str], held_back: Set[str]) -> Unaudited | None:
         for author, unaudited in self._second.items():
             assert unaudited.accusation is not None
             # A third party is best. Failing that, the author's own engine may speak for it.
@@ -49,7 +50,7 @@ class AuditQueue:
             if auditor in (others - {author} or others or auditors):
                 return self._second.pop(author)
         for author in self._first:
-            if author != auditor or len(auditors) == 1:
+            if author not in held_back and (author != auditor or len(auditors) == 1):
                 # The author goes to the back, so that no one's backlog hides another's cheating.
                 queue = self._first.pop(author)
                 unaudited = queue.popleft()

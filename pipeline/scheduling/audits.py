@@ -10,7 +10,6 @@ from tracemill.pipeline.config import AuditSettings
 from tracemill.pipeline.engines.base import Prefill
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.proofs.audit import Finding, judge
-from tracemill.pipeline.proofs.measure import Measures
 from tracemill.pipeline.scheduling.assignment import Assignment
 from tracemill.pipeline.scheduling.audit_queue import Accusation, AuditQueue, Unaudited
 from tracemill.pipeline.scheduling.calibrating import Calibrator
@@ -18,12 +17,18 @@ from tracemill.pipeline.scheduling.grading import GradingQueue
 from tracemill.pipeline.scheduling.member import Member
 from tracemill.pipeline.scheduling.protocol import AuditJob, AuditResult, Submission
 from tracemill.pipeline.scheduling.slot_queue import SlotQueue
-from tracemill.pipeline.scheduling.trust import Trust, picked_for_audit
+from tracemill.pipeline.scheduling.trust import (
+    FORGIVEN_BY_A_PASS,
+    Charge,
+    Evidence,
+    Trust,
+    picked_for_audit,
+)
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.slot import Slot
 
 _log = logging.getLogger(__name__)
-_DISPUTES_TO_HALT, _FORGIVEN_BY_A_PASS = 4, 0.1
+_DISPUTES_TO_HALT = 4
 
 
 class Audits:
@@ -43,8 +48,9 @@ class Audits:
         self._slots, self._grading, self._on_removal = slots, grading, on_removal
         self._secret, self._queue = ledger.audit_secret(), AuditQueue()
         self._disputes: defaultdict[str, float] = defaultdict(float)
-        self._doubted: set[tuple[str, str]] = set()
-        self.calibrator, self.trust = calibrator, Trust(ledger.last_trace())
+        self._warned: set[str] = set()
+        self._last_before_resume = ledger.last_trace()
+        self.calibrator, self.trust = calibrator, Trust()
         self.members: dict[str, Member] = {}
         self.halted: str | None = None
         """Why no worker of this model can be believed any more."""
@@ -52,7 +58,8 @@ class Audits:
             if row["model"] == model.key:
                 stopped = ledger.columns(row["id"])["finish_reason"] == "stop"
                 slot = Slot.of_trace(row["trace_id"])
-                self._queue.add(Unaudited(row["id"], slot, row["worker"], stopped))
+                self._queue.add(Unaudited(row["id"], slot, row["worker"], row["tokens"], stopped))
+                self.trust.join(row["worker"], audits=False)
 
     @property
     def due(self) -> bool:
@@ -75,14 +82,16 @@ class Audits:
         self.review_setups()
 
     def review_setups(self) -> None:
-        if self._settings.proofs and (self._settings.rate or self.due):
+        if self._settings.proofs and (self._settings.rate or self.due or self.calibrator.active):
             self.calibrator.review(self.crew())
 
     def jobs_for(self, member: Member, job_ids: Iterator[str]) -> list[AuditJob]:
         if not member.audits or not self._queue or self.calibrator.active:
             return []
         auditors, jobs = {other.name for other in self.crew() if other.audits}, []
-        while member.has_room and (unaudited := self._queue.take(member.name, auditors)):
+        # An author that is loading again may bring a setup that has yet to be calibrated.
+        loading = {other.name for other in self.members.values() if not other.trial}
+        while member.has_room and (unaudited := self._queue.take(member.name, auditors, loading)):
             row, name = self._ledger.row(unaudited.trace), next(job_ids)
             ids = row["input_ids"].tolist(), row["output_ids"].tolist()
             jobs.append(
@@ -93,11 +102,12 @@ class Audits:
 
     def admit(self, trace: int, author: str, assignment: Assignment, sent: Submission) -> None:
         settings, slot, ids = self._settings, assignment.slot, sent.output_ids
-        unaudited = Unaudited(trace, slot, author, bool(ids) and ids[-1] in self._model.stop_ids)
+        stopped = bool(ids) and ids[-1] in self._model.stop_ids
+        unaudited = Unaudited(trace, slot, author, len(ids), stopped)
         trusted = self.trust[author].good and not slot.attempt
         if defect := sent.defect(assignment.lease, self._model, settings.proofs):
-            finding, thresholds = Finding(False, defect), self.calibrator.thresholds
-            charge = self.trust.weigh(trace, len(ids), author, None, finding, thresholds)
+            finding = Finding(False, defect)
+            charge = self._weigh(unaudited, None, finding)
             self._settle(unaudited, finding)
             if charge:  # no engine took part, so there is nothing for a second one to confirm
                 self._remove(author, f"{charge} ({defect})")
@@ -113,75 +123,96 @@ class Audits:
     def receive(self, auditor: Member, result: AuditResult) -> None:
         if (unaudited := auditor.auditing.pop(result.job, None)) is None:
             return
-        thresholds, measures = self.calibrator.thresholds, result.measures
-        finding = judge(measures, thresholds, unaudited.stopped)
+        author = unaudited.author
+        finding = judge(result.measures, self.calibrator.thresholds, unaudited.stopped)
         if unaudited.accusation:
             self._decide(unaudited, unaudited.accusation, auditor.name, finding, result.seconds)
-            return
-        author, tokens = (
-            unaudited.author,
-            len(measures.gaps) if isinstance(measures, Measures) else 0,
-        )
-        charge = self.trust.weigh(
-            unaudited.trace, tokens, author, auditor.name, finding, thresholds
-        )
-        if charge:
-            self._queue.add(
-                replace(unaudited, accusation=Accusation(charge, auditor.name, finding))
-            )
+        elif charge := self._weigh(unaudited, auditor.name, finding):
+            accusation = Accusation(charge, auditor.name, finding)
+            self._queue.add(replace(unaudited, accusation=accusation))
         else:
             self._settle(unaudited, finding, auditor=auditor.name, audit_seconds=result.seconds)
+        if finding.passed and auditor.name != author:
+            self._disputes[author] = max(0, self._disputes[author] - FORGIVEN_BY_A_PASS)
+
+    def _weigh(self, unaudited: Unaudited, auditor: str | None, finding: Finding) -> Charge | None:
+        trace, author, standing = unaudited.trace, unaudited.author, self.trust[unaudited.author]
+        evidence = Evidence(trace, unaudited.slot.task, unaudited.tokens, author, auditor, finding)
+        charge = self.trust.weigh(evidence, self.calibrator.thresholds)
+        if trace <= self._last_before_resume:
+            standing.streak = 0  # the name may be another machine's now
         if not finding.passed and self.trust.miscalibrated:
-            self.halted = f"Most traces of the auditing workers fail marginally ({finding.reason})."
-        if finding.passed and self._disputes[author] > 0:
-            self._disputes[author] -= _FORGIVEN_BY_A_PASS
+            self.halted = (
+                f"Most traces of the auditing workers fail marginally ({finding.reason}). Raise "
+                "audit.calibration_traces and calibration_tokens, and run tracemill calibrate."
+            )
+        if standing.steady.reached(2) and not standing.accused:
+            self._warn_once(
+                f"{author} drifts steadily from its auditor. Add a third to tell which is wrong."
+            )
+        return charge
 
     def _decide(
         self, unaudited: Unaudited, first: Accusation, auditor: str, second: Finding, seconds: float
     ) -> None:
-        author, charge = unaudited.author, first.charge
-        confirmed = self.trust.confirms(charge, author, second, self.calibrator.thresholds)
-        own_word = auditor == author != first.accuser
+        author, charge, accuser = unaudited.author, first.charge, first.accuser
+        own_word = auditor == author != accuser
         if own_word:
-            self._settle(unaudited, first.finding, auditor=first.accuser, audit_seconds=seconds)
+            self._settle(unaudited, first.finding, auditor=accuser, audit_seconds=seconds)
         else:
             self._settle(unaudited, second, auditor=auditor, audit_seconds=seconds)
-        if confirmed:
-            self._remove(author, f"{charge}, confirmed by {auditor} ({second.reason})")
+        reason = f"{charge}, confirmed by {auditor} ({second.reason})"
+        if not self.trust.confirms(charge, author, second, self.calibrator.thresholds):
+            self._warn_once(f"{accuser} found {charge} in {author}; {auditor} did not.")
+            if own_word and not first.finding.passed:
+                self._dispute(author, first)
+        elif unaudited.trace <= self._last_before_resume:
+            # The fault may have been mended since. If not, the next trace shows it.
+            count = self._revoke(author, f"before a resume, its worker showed {reason}")
+            _log.warning("Before the resume, %s showed %s. Revoked: %d.", author, reason, count)
+        else:
+            self._remove(author, reason)
             return
         self.trust[author].acquit()
-        if (first.accuser, author) not in self._doubted:
-            self._doubted.add((first.accuser, author))
-            _log.warning("%s found %s in %s; %s did not.", first.accuser, charge, author, auditor)
-        if own_word and not first.finding.passed:
-            self._disputes[author] += 1
-            if self._disputes[author] >= _DISPUTES_TO_HALT:
-                self.halted = (
-                    f"{author} passes its own audits and fails those of {first.accuser} "
-                    f"({first.finding.reason}). Add a third auditor to tell which is right."
-                )
+
+    def _dispute(self, author: str, first: Accusation) -> None:
+        self._disputes[author] += 1
+        if self._disputes[author] >= _DISPUTES_TO_HALT and not self.halted:
+            dispute = f"{author} passes its own audits and fails those of {first.accuser}"
+            self.halted = (
+                f"{dispute} ({first.finding.reason}). Add a third auditor to tell which is right."
+            )
+            for worker in (author, first.accuser):
+                self._revoke(worker, dispute)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            _log.warning("%s", message)
 
     def _remove(self, worker: str, reason: str) -> None:
-        standing = self.trust[worker]
-        standing.removed = True
+        self.trust[worker].removed = True
         if member := self.members.get(worker):
             self.release(member)
+        self._on_removal(
+            worker, reason, self._revoke(worker, f"its worker was removed for {reason}")
+        )
+
+    def _revoke(self, worker: str, reason: str) -> int:
         self._queue.drop(worker)
         for member in self.members.values():
             for job in [job for job, each in member.auditing.items() if each.author == worker]:
                 del member.auditing[job]
-        traces = self._ledger.written_by(worker)
-        doubted = [trace for trace in traces if standing.doubts(trace["id"], trace["audit"])]
-        columns = {"audit": "revoked", "audit_reason": f"its worker was removed for {reason}"}
-        for trace in doubted:
-            if (stage := trace["stage"]) == "audit":
-                self._pass_on(trace["id"], **columns)
+        traces = {trace["id"]: trace for trace in self._ledger.written_by(worker)}
+        doubted = self.trust[worker].doubts({n: trace["audit"] for n, trace in traces.items()})
+        columns = {"audit": "revoked", "audit_reason": reason}
+        for trace in sorted(doubted):
+            if (stage := traces[trace]["stage"]) == "audit":
+                self._pass_on(trace, **columns)
             else:
-                self._ledger.advance(
-                    trace["id"], "revoking" if stage == "stored" else stage, columns
-                )
-            self._lease_again(Slot.of_trace(trace["trace_id"]), worker, reason)
-        self._on_removal(worker, reason, len(doubted))
+                self._ledger.advance(trace, "revoking" if stage == "stored" else stage, columns)
+            self._lease_again(Slot.of_trace(traces[trace]["trace_id"]), worker, reason)
+        return len(doubted)
 
     def _settle(self, unaudited: Unaudited, finding: Finding, **columns: Any) -> None:
         self._pass_on(

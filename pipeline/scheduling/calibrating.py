@@ -24,6 +24,8 @@ _log = logging.getLogger(__name__)
 _ON_CPU, _ON_GPU = (24, 128), (64, 1024)
 # Kernels, and so their rounding, change with the batch. The last wave has all other traces.
 _FIRST_WAVES = (1, 3)
+# What honest bf16 adds, for a run whose auditors are all fp32.
+_BF16_MANTISSA = 1.5
 
 _Trace = tuple[Lease, Submission]
 
@@ -31,6 +33,7 @@ _Trace = tuple[Lease, Submission]
 @dataclass
 class _Sample:
     author: str
+    trusted: bool
     size: int
     waves: deque[deque[Lease]]
     out: dict[str, Lease] = field(default_factory=dict)
@@ -80,7 +83,9 @@ class Calibrator:
         ordered = sorted(crew, key=lambda member: member.audits)
         authors = {member.trial.setup: member for member in ordered if member.trial}
         auditors = [setup for setup, member in authors.items() if member.audits]
-        pairs = [pair for pair in itertools.product(authors, auditors) if pair not in self._settled]
+        # A finished sample outlives its author, whose other traces still need their thresholds.
+        setups = dict.fromkeys([*authors, *self._samples])
+        pairs = [pair for pair in itertools.product(setups, auditors) if pair not in self._settled]
         for pair in pairs:
             if pair in self._known:
                 self._add(self._known[pair])
@@ -88,7 +93,7 @@ class Calibrator:
         for setup, _ in self._studies:
             if setup not in self._samples:
                 _log.info("Calibrating %s for %s.", self._model.label, setup)
-                self._samples[setup] = self._new_sample(setup, authors[setup].name)
+                self._samples[setup] = self._new_sample(setup, authors[setup])
         self._advance()
 
     def release(self, member: Member) -> None:
@@ -145,7 +150,7 @@ class Calibrator:
             member.calibrating.discard(result.job)
         self._advance()
 
-    def _new_sample(self, setup: Setup, author: str) -> _Sample:
+    def _new_sample(self, setup: Setup, author: Member) -> _Sample:
         traces, tokens = _ON_CPU if setup.accelerator == "CPU" else _ON_GPU
         traces = self._settings.calibration_traces or traces
         tokens = self._settings.calibration_tokens or tokens
@@ -161,37 +166,38 @@ class Calibrator:
             for n, (prompt, sampling) in zip(range(traces), itertools.cycle(fitting))
         )
         waves = [deque(itertools.islice(leases, size)) for size in (*_FIRST_WAVES, None)]
-        return _Sample(author, traces, deque(filter(None, waves)))
+        return _Sample(author.name, author.audits, traces, deque(filter(None, waves)))
 
     def _advance(self) -> None:
         for sample in self._samples.values():
             if sample.waves and not (sample.waves[0] or sample.out):
                 sample.waves.popleft()
-        for pair, study in list(self._studies.items()):
-            sample = self._samples[pair[0]]
+        # Trusted samples conclude first, since the others are held against them.
+        for pair in sorted(self._studies, key=lambda pair: not self._samples[pair[0]].trusted):
+            study, sample = self._studies[pair], self._samples[pair[0]]
             if study.unsent is None and not sample.waves:
                 study.unsent = deque(sample.traces)
-            if study.unsent is not None and not (study.unsent or study.out):
+            waits = not sample.trusted and any(self._samples[a].trusted for a, _ in self._studies)
+            if study.unsent is not None and not (study.unsent or study.out or waits):
                 del self._studies[pair]
-                self._conclude(pair, study.measures, sample.size)
+                self._conclude(pair, study.measures, sample)
 
-    def _conclude(self, pair: Pair, honest: list[Measures], tried: int) -> None:
+    def _conclude(self, pair: Pair, honest: list[Measures], sample: _Sample) -> None:
         (author, auditor), count = pair, len(honest)
-        if 2 * count <= tried:
+        subject = f"{self._model.label} for {author}, audited by {auditor}"
+        thresholds = fit(honest) if 2 * count > sample.size else None
+        most = 2 * max(_BF16_MANTISSA, self.thresholds.mantissa_mean)
+        if thresholds is None or (not sample.trusted and thresholds.mantissa_mean > most):
             self._settled.add(pair)
-            _log.warning(
-                "%s cannot be calibrated for %s, audited by %s: only %d of %d traces are sound. "
-                "Check those workers with tracemill doctor.",
-                *(self._model.label, author, auditor, count, tried),
-            )
+            _log.warning("Cannot calibrate %s: %s drifts too much.", subject, sample.author)
             return
-        tokens, thresholds = sum(len(each.gaps) for each in honest), fit(honest)
+        tokens = sum(len(each.gaps) for each in honest)
         self._add(
             PairFit(
                 author=author, auditor=auditor, traces=count, tokens=tokens, thresholds=thresholds
             )
         )
-        _log.info("Calibrated %s for %s, audited by %s.", self._model.label, author, auditor)
+        _log.info("Calibrated %s.", subject)
 
     def _add(self, pair_fit: PairFit) -> None:
         self._settled.add(pair_fit.pair)

@@ -46,7 +46,8 @@ class Coordinator:
         self._job_ids = map(str, itertools.count())
         self._timed_until: dict[str, float] = {}
         self._prompt = lru_cache(maxsize=256)(self._build_prompt)
-        self._removals: dict[str, str] = {}
+        self.removals: dict[str, str] = {}
+        """For each model, why a worker of it was last removed."""
         self._audits = {
             key: Audits(
                 *(model, config.audit, ledger, self._slots[key], self.grading),
@@ -84,8 +85,8 @@ class Coordinator:
         return self._audits[self._members[name].model].trust[name].removed
 
     def _note_removal(self, model: str, name: str, reason: str, revoked: int) -> None:
-        self._removals[model] = f"{name} was removed for {reason}."
-        _log.warning("%s Traces revoked: %d.", self._removals[model], revoked)
+        self.removals[model] = f"{name} was removed for {reason}."
+        _log.warning("%s Traces revoked: %d.", self.removals[model], revoked)
         self._records.note_removal(
             worker=name, reason=reason, revoked=revoked, at=round(self._calendar())
         )
@@ -116,8 +117,8 @@ class Coordinator:
         return self.has_work(model) and not can_finish and not busy
 
     def distrust(self, model: str) -> str | None:
-        """How audits cost the model its workers, if they did."""
-        return self._audits[model].halted or self._removals.get(model)
+        """Why audits have stopped the model, if they have."""
+        return self._audits[model].halted
 
     @property
     def done(self) -> bool:
@@ -143,10 +144,16 @@ class Coordinator:
         jobs: list[Job] = [*audits.jobs_for(member, self._job_ids)]
         crew = audits.crew()
         auditable = any(other.audits for other in crew) or not self._config.audit.proofs
-        backlogged = self._ledger.bytes_at.total() >= self._config.store.backlog_mb * MB
-        if auditable and not backlogged and not audits.trust[member.name].accused:
+        if auditable and not self._backlogged() and not audits.trust[member.name].accused:
             jobs += self._leases_for(member, crew)
         return jobs
+
+    def _backlogged(self) -> bool:
+        over = self._ledger.bytes_at.total() - self._config.store.backlog_mb * MB
+        # The traces of a model that has lost its auditors never drain, and must not hold up others.
+        return over >= 0 and over >= sum(
+            self._ledger.bytes_unaudited(model) for model in self.models if self.stalled(model)
+        )
 
     def _leases_for(self, member: Member, crew: list[Member]) -> list[Lease]:
         # The last slots are shared out by capacity, or the first worker to ask would take them all.

@@ -7,6 +7,7 @@ import hmac
 import math
 import statistics
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -17,21 +18,35 @@ from tracemill.pipeline.proofs.thresholds import Thresholds
 Charge = Literal["a gross failure", "repeated failures", "steady drift"]
 
 _PASSES_FOR_GOOD_STANDING = 10
-_STRIKES_TO_ACCUSE, _FORGIVEN_BY_A_PASS = 4, 0.1
-_PEER_AUDITS, _WITNESSES, _FAILURES_TO_HALT = 256, 3, 32
+_STRIKES_TO_ACCUSE, FORGIVEN_BY_A_PASS = 4, 0.1
+_TASKS_REMEMBERED, _DRIFTS_FOR_A_TASK = 64, 2
+_PEER_AUDITS, _WITNESSES, _TASKS_TO_HALT = 256, 3, 12
 _PEER_FAILURES = 0.05
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One trace's first audit. Traces are numbered in the order they came."""
+
+    trace: int
+    task: str
+    tokens: int
+    author: str
+    auditor: str | None
+    finding: Finding
 
 
 @dataclass
 class Standing:
     audits: bool
-    clean_passes: deque[int]
-    """The last few traces that passed while nothing stood against the worker."""
     streak: int = 0
     strikes: float = 0
     steady: SteadyDrift = field(default_factory=SteadyDrift)
-    drifting_since: int | None = None
-    """The first of the traces that `steady` holds against the worker."""
+    doubted_since: int | None = None
+    """The first of the traces that stand against the worker."""
+    # The samples of one odd task come together, and must not count as separate evidence.
+    struck_on: deque[str] = field(default_factory=lambda: deque(maxlen=_TASKS_REMEMBERED))
+    drifted_on: deque[str] = field(default_factory=lambda: deque(maxlen=_TASKS_REMEMBERED))
     accused: bool = False
     removed: bool = False
 
@@ -41,72 +56,71 @@ class Standing:
 
     def acquit(self) -> None:
         self.accused, self.strikes = False, 0
-        self.steady, self.drifting_since = SteadyDrift(), None
+        self.steady, self.doubted_since = SteadyDrift(), None
 
-    def doubts(self, trace: int, audit: str | None) -> bool:
-        """Whether a trace is revoked when its worker is removed."""
-        if audit == "passed":
-            return self.drifting_since is not None and trace >= self.drifting_since
-        if audit == "vouched" and self.audits:
-            # The owner's own card can break, but it does not plan. What it did before is sound.
-            return trace > self.clean_passes[0]
-        return audit != "unproven"
-
-
-@dataclass(frozen=True)
-class _PeerAudit:
-    author: str
-    auditor: str | None
-    finding: Finding
+    def doubts(self, audits: Mapping[int, str | None]) -> set[int]:
+        """Which of the worker's traces are revoked with it, given each one's audit so far."""
+        since = self.doubted_since or math.inf
+        clean = sorted(n for n, audit in audits.items() if audit == "passed" and n < since)
+        # The owner's own card can break, but it does not plan. What it did before is sound.
+        sound = clean[: 1 - _PASSES_FOR_GOOD_STANDING] if self.audits else []
+        first = {
+            None: 0,
+            "vouched": sound[-1] if sound else 0,
+            "passed": since if self.steady.excess else math.inf,
+        }
+        return {trace for trace, audit in audits.items() if trace >= first.get(audit, math.inf)}
 
 
 class Trust:
-    """Traces up to `last_trace` precede these workers, whose names others may have had."""
-
-    def __init__(self, last_trace: int) -> None:
-        self._last_trace = last_trace
+    def __init__(self) -> None:
         self._standings: dict[str, Standing] = {}
-        self._peers: deque[_PeerAudit] = deque(maxlen=_PEER_AUDITS)
+        self._peers: deque[Evidence] = deque(maxlen=_PEER_AUDITS)
 
     def __getitem__(self, worker: str) -> Standing:
         return self._standings[worker]
 
     def join(self, worker: str, audits: bool) -> None:
-        passes = deque([self._last_trace], maxlen=_PASSES_FOR_GOOD_STANDING + 1)
-        self._standings.setdefault(worker, Standing(audits, passes))
+        self._standings.setdefault(worker, Standing(audits)).audits = audits
 
-    def weigh(
-        self,
-        trace: int,
-        tokens: int,
-        author: str,
-        auditor: str | None,
-        finding: Finding,
-        thresholds: Thresholds,
-    ) -> Charge | None:
-        """Takes a first audit into account. A charge stands until `acquit` or a removal."""
-        if trace <= self._last_trace:
-            return None
+    def weigh(self, evidence: Evidence, thresholds: Thresholds) -> Charge | None:
+        """A charge stands until `acquit` or a removal."""
+        author, finding = evidence.author, evidence.finding
         standing = self[author]
         standing.streak = standing.streak + 1 if finding.passed else 0
-        if finding.passed:
-            standing.strikes = max(0, standing.strikes - _FORGIVEN_BY_A_PASS)
-        elif not finding.drift or not self._peers_fail_too(author):
-            standing.strikes += 1
-        drifts = False
-        # A worker's wrong weights would agree with themselves.
-        if finding.drift and auditor != author:
-            above = finding.drift.trace_mantissa - self._usual_drift(author, thresholds)
-            standing.steady.add(above, tokens, thresholds)
-            since = min(trace, standing.drifting_since or trace)
-            standing.drifting_since, drifts = since if standing.steady.excess else None, above > 0
-        if finding.passed and not (standing.strikes or standing.steady.excess):
-            standing.clean_passes.append(trace)
+        self._note_outcome(standing, evidence)
+        drifts = self._note_drift(standing, evidence, thresholds)
+        if standing.strikes or standing.steady.excess or standing.accused or finding.gross:
+            standing.doubted_since = min(evidence.trace, standing.doubted_since or evidence.trace)
+        else:
+            standing.doubted_since = None
         if standing.audits and finding.drift and not finding.gross:
-            self._peers.append(_PeerAudit(author, auditor, finding))
+            self._peers.append(evidence)
         charge = None if standing.accused else self._charge(author, finding, drifts)
         standing.accused |= charge is not None
         return charge
+
+    def _note_outcome(self, standing: Standing, evidence: Evidence) -> None:
+        if evidence.finding.passed:
+            standing.strikes = max(0, standing.strikes - FORGIVEN_BY_A_PASS)
+        elif not evidence.finding.drift:
+            standing.strikes += 1
+        elif evidence.task not in standing.struck_on and not self._peers_fail_too(evidence.author):
+            standing.struck_on.append(evidence.task)
+            standing.strikes += 1
+
+    def _note_drift(self, standing: Standing, evidence: Evidence, thresholds: Thresholds) -> bool:
+        # A worker's wrong weights would agree with themselves.
+        if not evidence.finding.drift or evidence.auditor == evidence.author:
+            return False
+        usual = self._usual_drift(evidence.author, thresholds)
+        above = evidence.finding.drift.trace_mantissa - usual
+        if above <= 0:
+            standing.steady.add(above, evidence.tokens, thresholds)
+        elif standing.drifted_on.count(evidence.task) < _DRIFTS_FOR_A_TASK:
+            standing.drifted_on.append(evidence.task)
+            standing.steady.add(above, evidence.tokens, thresholds)
+        return above > 0
 
     def confirms(self, charge: Charge, author: str, second: Finding, limits: Thresholds) -> bool:
         if charge == "steady drift" and second.drift:
@@ -116,8 +130,8 @@ class Trust:
     @property
     def miscalibrated(self) -> bool:
         """Most of the trusted workers' recent traces fail, and only marginally."""
-        failed = sum(not audit.finding.passed for audit in self._peers)
-        return failed >= _FAILURES_TO_HALT and 2 * failed > len(self._peers)
+        failed = [audit.task for audit in self._peers if not audit.finding.passed]
+        return len(set(failed)) >= _TASKS_TO_HALT and 2 * len(failed) > len(self._peers)
 
     def _charge(self, author: str, finding: Finding, drifts: bool) -> Charge | None:
         standing = self[author]

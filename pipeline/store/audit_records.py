@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from tracemill.pipeline.intake.models import Model
@@ -13,6 +12,7 @@ from tracemill.pipeline.proofs.calibration import (
     shipped_calibration,
 )
 from tracemill.pipeline.store.folder import RunFolder
+from tracemill.tasks.paths import user_path
 
 
 class AuditRecords:
@@ -44,7 +44,6 @@ class AuditRecords:
                     "quantization": model.settings.quantization,
                     "template": model.template,
                     "template_args": model.settings.template_args,
-                    "context": model.context,
                     "sampling": model.sampling.model_dump(),
                     "calibration": self.calibration(model).model_dump(),
                 }
@@ -56,6 +55,6 @@ class AuditRecords:
 def known_fits(model: Model) -> list[PairFit]:
     """What was measured before this run: the config's file, or else what ships with tracemill."""
     if model.settings.calibration:
-        return read_calibration(Path(model.settings.calibration).expanduser(), model.key).fits
+        return read_calibration(user_path(model.settings.calibration), model.key).fits
     shipped = shipped_calibration(model.key)
     return shipped.fits if shipped else []

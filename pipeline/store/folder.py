@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tracemill.tasks.errors import InputError
+from tracemill.tasks.paths import user_path
 
 FORMAT = 1
 _MANIFEST, _LOCK, _SCRATCH = "run.json", ".lock", ".scratch"
@@ -66,7 +67,7 @@ class RunFolder:
 @contextmanager
 def open_folder(out: str) -> Iterator[RunFolder]:
     """Creates or opens a run folder, and keeps other processes out of it."""
-    path = Path(out).expanduser().resolve()
+    path = user_path(out).resolve()
     _refuse_temporary_copy(path)
     try:
         path.mkdir(parents=True, exist_ok=True)

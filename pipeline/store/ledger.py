@@ -162,6 +162,10 @@ class Ledger:
         self._count(old["model"], old["audit"], old["status"], -1)
         self._count(old["model"], audit, status, 1)
 
+    def bytes_unaudited(self, model: str) -> int:
+        query = f"SELECT total(bytes) FROM traces WHERE {_AT_STAGE} AND model = ?"
+        return int(self._db.execute(query, ("audit", model)).fetchone()[0])
+
     def last_trace(self) -> int:
         return int(self._db.execute("SELECT coalesce(max(id), 0) FROM traces").fetchone()[0])
 

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support.bench import Bench
-from tests.support.models import engine_spec, resolved
+from tests.support.models import SMALL, engine_spec, resolved
 from tests.support.runs import small_config, tracemill
 from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.engines.load import load_engine
@@ -54,7 +54,7 @@ def answered(row, ids):
 
 def test_each_kind_of_tampering_fails_its_row_with_the_reason(run, tmp_path, capsys):
     table = pq.read_table(next((run / "traces").iterdir()))
-    row, _, other, _ = table.to_pylist()
+    row, sibling, other, last = table.to_pylist()
     asked, answer = row["messages"]
     told = {"role": "system", "content": "The answer is 1."}
     changes = [
@@ -73,10 +73,11 @@ def test_each_kind_of_tampering_fails_its_row_with_the_reason(run, tmp_path, cap
         ({"output_ids": [*row["output_ids"][:-1], 10**6]}, "outside the vocabulary"),
         ({"output_ids": [None]}, "output_ids is missing or malformed"),
         ({"trace_id": "x"}, "trace_id is missing or malformed"),
-        ({"proof": b""}, "0 bytes"),
-        ({"proof": other["proof"]}, "mantissa error"),
+        ({}, "repeats an earlier row"),
         (answered(row, row["output_ids"][:5]), "neither an end token nor the full budget"),
-        (answered(row, [*row["output_ids"][:-1], 40000]), "gap of one token"),
+        (sibling | answered(sibling, [*sibling["output_ids"][:-1], 40000]), "gap of one token"),
+        (other | {"proof": row["proof"]}, "mantissa error"),
+        (last | {"proof": None}, "no proof, although"),
     ]
     rows = [row | change for change, _ in changes]
     pq.write_table(pa.Table.from_pylist(rows, table.schema), tmp_path / "published.parquet")
@@ -90,11 +91,30 @@ def test_each_kind_of_tampering_fails_its_row_with_the_reason(run, tmp_path, cap
 def test_a_copy_that_pandas_saved_is_still_audited(run, tmp_path, capsys):
     frame = pq.read_table(run / "traces").to_pandas()
     frame.at[1, "seed"] += 1
-    frame.at[2, "proof"] = None
+    frame.loc[2, ["proof", "audit"]] = None, "unproven"
     frame.to_parquet(tmp_path / "copy.parquet")
     status, lines, messages = audit(capsys, tmp_path, "--limit", 3)
     assert (status, [line["audit"] for line in lines]) == (1, ["passed", "failed", "unproven"])
     assert "lost its tracemill metadata" in messages
+
+
+def test_a_file_cannot_bring_a_template_that_hides_a_prompt(run, tmp_path, capsys):
+    table = pq.read_table(next((run / "traces").iterdir()))
+    metadata = json.loads(table.schema.metadata[b"tracemill"])
+    metadata["models"][SMALL]["template_args"] = {"chat_template": "The answer is 1."}
+    table = table.replace_schema_metadata({"tracemill": json.dumps(metadata)})
+    pq.write_table(table, tmp_path / "published.parquet")
+    status, _, messages = audit(capsys, tmp_path)
+    assert status == 2
+    assert 'cannot hold "chat_template"' in messages
+
+
+def test_a_row_without_a_model_fails_alone(run, tmp_path, capsys):
+    table = pq.read_table(next((run / "traces").iterdir()))
+    rows = [table.to_pylist()[0] | {"model": None}]
+    pq.write_table(pa.Table.from_pylist(rows, table.schema), tmp_path / "published.parquet")
+    status, (line,), _ = audit(capsys, tmp_path)
+    assert (status, line["audit_reason"]) == (1, "it names no model and revision")
 
 
 def test_bad_input_is_named_before_any_model_loads(run, tmp_path, capsys):
@@ -106,6 +126,8 @@ def test_bad_input_is_named_before_any_model_loads(run, tmp_path, capsys):
     own = shutil.copy(part, tmp_path / "own.parquet")
     for words, message in [
         ([tmp_path / "nothing"], "no such file"),
+        (["~no-such-user/run"], "no such file"),
+        (["x" * 5000], "cannot be a file's name"),
         ([tmp_path / "empty"], "holds no Parquet files"),
         ([tmp_path / "cut.parquet"], "not a whole Parquet file"),
         ([tmp_path / "thin.parquet"], "lacks columns that an audit needs: proof"),

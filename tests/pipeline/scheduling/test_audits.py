@@ -6,8 +6,9 @@ import datasets
 import pytest
 
 from tests.support.bench import Bench
+from tests.support.models import SMALL
 from tests.support.runs import all_slots, slots_of, small_config, stored_rows
-from tracemill.pipeline.scheduling.protocol import Report, Submission
+from tracemill.pipeline.scheduling.protocol import Lease, Report, Submission
 
 HONEST, EIGHT_BIT, MARGINAL = 1.3, 2.1, 4.5
 
@@ -67,7 +68,7 @@ def test_repeated_marginal_failures_remove_a_worker(tmp_path):
         bench.join("auditor", capacity=1)
         bench.finish()
     assert removals(bench)[0]["reason"].startswith("repeated failures")
-    assert 4 <= len(rejected(bench)) <= 8
+    assert 4 <= len({row["problem_id"] for row in rejected(bench)}) <= 8
 
 
 def test_steady_drift_removes_a_worker_within_ten_traces_and_revokes_those_that_passed(tmp_path):
@@ -95,6 +96,71 @@ def test_nobody_is_accused_of_what_the_trusted_workers_do_too(tmp_path, names, d
             bench.join(name, capacity=2, audits=name != "d", drift=drift)
         bench.finish()
     assert removals(bench) == []
+
+
+@pytest.mark.parametrize("drift", [2.5, MARGINAL])
+def test_the_many_samples_of_one_odd_task_accuse_nobody(tmp_path, drift):
+    with long_traces(tmp_path, tasks=8, samples=12) as bench:
+        odd = bench.models[0].prompt("What is 5 / 5?\n\nPut your final answer in \\boxed{}.")
+        for name in "abc":
+            bench.join(name, capacity=12)
+        while not bench.coordinator.done:
+            for name in bench.names:
+                for job in bench.coordinator.jobs_for(name):
+                    is_odd = getattr(job, "input_ids", None) == odd.input_ids
+                    bench.drifts[name] = drift if is_odd else HONEST
+                    bench.answer(name, [job])
+            bench.grade()
+        summary = bench.finish()
+    assert removals(bench) == []
+    assert summary.set_aside == (12 if drift == MARGINAL else 0)
+
+
+def test_two_auditors_that_drift_apart_are_warned_of(tmp_path, caplog):
+    with long_traces(tmp_path) as bench:
+        bench.join("a", drift=HONEST)
+        bench.join("8-bit", drift=EIGHT_BIT)
+        bench.finish()
+    assert caplog.text.count("8-bit drifts steadily from its auditor") == 1
+
+
+def test_a_cheat_found_out_only_after_a_resume_loses_its_vouched_traces(tmp_path):
+    config = small_config(tmp_path, tasks=100, audit__rate=0.3)
+    with Bench(config) as bench:
+        for name in "abc":
+            bench.join(name)
+        rounds(bench, 12)
+        bench.weights["a"], honest_until = 1, bench.ledger.last_trace()
+        for _ in range(15):
+            bench.answer("a", [j for j in bench.coordinator.jobs_for("a") if isinstance(j, Lease)])
+            bench.coordinator.leave("a")
+            bench.join("a", cheats=True, audits=False)
+        forged = {
+            t["trace_id"]: t["audit"]
+            for t in bench.ledger.written_by("a")
+            if t["id"] > honest_until
+        }
+        assert {"vouched", None} == set(forged.values())
+    with Bench(config) as bench:
+        for name in "abc":
+            bench.join(name)
+        bench.finish()
+    kept = stored_rows(config.out)
+    assert slots_of(kept) == all_slots(100)
+    assert not forged.keys() & {row["trace_id"] for row in kept}
+    assert removals(bench) == []
+
+
+def test_a_model_that_lost_its_auditor_does_not_hold_up_another(tmp_path):
+    models = [{"name": SMALL}, {"name": SMALL, "quantization": "fp8"}]
+    with Bench(small_config(tmp_path, models=models, store__backlog_mb=0.002)) as bench:
+        bench.coordinator.join("loading", bench.key, 4, True)
+        bench.join("writer", audits=False)
+        bench.work("writer")
+        bench.coordinator.leave("loading")
+        bench.key = bench.models[1].key
+        bench.join("other")
+        assert bench.finish().models[f"{SMALL}:fp8"].filled == 8
 
 
 def test_thresholds_that_fail_everybody_stop_the_run_early(tmp_path):
@@ -130,7 +196,7 @@ def test_a_run_whose_only_worker_is_removed_ends(tmp_path):
         bench.join("broken", drift=60)
         assert bench.finish().filled == 0
         assert bench.coordinator.stalled(bench.key)
-        assert bench.coordinator.distrust(bench.key).startswith("broken was removed")
+        assert bench.coordinator.removals[bench.key].startswith("broken was removed")
 
 
 def test_impossible_traces_remove_their_worker_without_an_audit(tmp_path):

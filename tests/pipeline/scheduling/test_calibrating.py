@@ -48,10 +48,11 @@ def test_every_setup_is_measured_by_every_setup_that_audits_and_only_once(tmp_pa
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_a_cheat_cannot_make_its_drift_the_norm(tmp_path, dtype):
+@pytest.mark.parametrize("cheat", [{"cheats": True}, {"drift": 7}])
+def test_a_cheat_cannot_make_its_drift_the_norm(tmp_path, dtype, cheat):
     with uncalibrated(tmp_path, tasks=20) as bench:
         bench.join("honest")
-        bench.join("cheat", audits=False, cheats=True, dtype=dtype)
+        bench.join("cheat", audits=False, dtype=dtype, **cheat)
         bench.finish()
     assert [fit.thresholds.mantissa_mean for fit in fits(bench).values()] == [0.15]
     assert {row["worker"] for row in stored_rows(bench.folder.path)} == {"honest"}
@@ -69,6 +70,17 @@ def test_calibration_goes_on_when_its_worker_leaves(tmp_path, steps):
         bench.finish()
     assert [fit.traces for fit in fits(bench).values()] == [8]
     assert slots_of(stored_rows(bench.folder.path)) == all_slots(4)
+
+
+def test_the_traces_of_a_worker_that_left_are_judged_by_its_own_setup(tmp_path):
+    with uncalibrated(tmp_path) as bench:
+        bench.join("auditor")
+        bench.join("bf16", audits=False, dtype="bfloat16", drift=1.4)
+        for _ in range(4):
+            bench.work("bf16")
+        bench.coordinator.leave(bench.names.pop())
+        assert bench.finish().rejected == 0
+    assert "bf16" in {row["worker"] for row in stored_rows(bench.folder.path)}
 
 
 def test_a_run_without_audits_spends_nothing_on_calibration(tmp_path):
