@@ -153,7 +153,7 @@ def _load_model(spec: EngineSpec) -> Any:
     if not spec.gpus and model.dtype != torch.float32:
         for layer in model.modules():
             if type(layer) is torch.nn.Linear:
-                layer.forward = partial(_linear_through_fp32, layer)  # type: ignore[method-assign,assignment]
+                layer.forward = partial(_linear_through_fp32, layer)  # type: ignore[method-assign]
     return model.eval()
 
 

@@ -74,7 +74,7 @@ def _last_answer(text: str, key: str) -> Any:
     keys = list(_KEY.finditer(text))
     if not keys:
         return _NOTHING
-    answer, taken_from = _NOTHING, len(text)
+    answer, taken_from, taken_to = _NOTHING, len(text), len(text)
     openings = [match.start() for match in re.finditer(r"""\{\s*["']""", text[: keys[-1].end()])]
     for start in reversed(openings[-_MAX_TRIES:]):
         found, end = _object_at(text, start)
@@ -82,9 +82,10 @@ def _last_answer(text: str, key: str) -> Any:
             continue
         for name in (key, *PREDICTION_KEYS):
             if name in found:
-                answer, taken_from = found[name], start
+                answer, taken_from, taken_to = found[name], start, end
                 break
-    return answer
+    # A later prediction that cannot be read still takes this one back.
+    return answer if keys[-1].start() < taken_to else _NOTHING
 
 
 def _last_assertion(text: str) -> Any:

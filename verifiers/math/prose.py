@@ -8,11 +8,11 @@ from tracemill.verifiers.math.stance import DOUBT, is_denied
 from tracemill.verifiers.math.words import CHANGES_THE_VALUE
 
 _DELIMITED = (
-    r"\$\$[^$]++\$\$|(?<!\\)\$(?:[^$\\\n]|\\.)++\$"
-    r"|\\\((?:[^\\]|\\[^()])*+\\\)|\\\[(?:[^\\]|\\[^\[\]])*+\\\]"
+    r"\$\$[^$]++\$\$|(?<!\\)\$(?>(?:[^$\\\n]|\\.)+)\$"
+    r"|\\\((?>(?:[^\\]|\\[^()])*)\\\)|\\\[(?>(?:[^\\]|\\[^\[\]])*)\\\]"
 )
 _OPERAND = (
-    r"(?:\d++(?:(?:[.,:]| : )\d++)*+(?:e[-+]?\d++| ?[ap]\.m\.)?|\.\d++"
+    r"(?:\d++(?>(?:(?:[.,:]| : )\d++)*)(?:e[-+]?\d++| ?[ap]\.m\.)?|\.\d++"
     r"|\\text\{[^{}]*+\}|\\[a-zA-Z]++|\\[$%{},!]"
     r"|(?<![a-zA-Z])(?:sqrt|pi|sin|cos|tan|log|ln|exp)(?![a-zA-Z])"
     r"|(?<![a-zA-Z'’])(?:[b-zB-HJ-Z]|(?<=[\d(+*/^=-])a|[aAI](?= ?[-+*/^=_<>)]))(?![a-zA-Z'’])"
@@ -22,7 +22,8 @@ _OPERATOR = (
     r"(?:[-+*/^_=<>×÷·−±≈≤≥≠∪]|['′](?=\d)|(?<=[(\[{\d]),(?= ?-?\d++[^()\[\]{}]{0,30}[)\]}]))"
 )
 _FORMULA = re.compile(
-    rf"{_DELIMITED}|(?:[-−–]|[±∓≤≥≠] ?|(?<= )[<>]=? ?)?{_OPERAND}(?: ?(?:{_OPERAND}|{_OPERATOR}))*+"
+    rf"{_DELIMITED}|(?:[-−–]|[±∓≤≥≠] ?|(?<= )[<>]=? ?)?{_OPERAND}"
+    rf"(?>(?: ?(?:{_OPERAND}|{_OPERATOR}))*)"
 )
 _HAS_VALUE = re.compile(r"[\d\\$π∞¼-¾⅐-⅞=]|\bpi\b|\w ?[+*/^] ?\w")
 _SENTENCE_BREAK = re.compile(

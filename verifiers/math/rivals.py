@@ -8,15 +8,15 @@ from tracemill.verifiers.math.units import is_unit
 _MAX_RIVALS = 4
 
 _SPELLED_OR = re.compile(r"\\(?:text|mathrm|mbox)\{ ?or ?\}|\\(?:lor|vee)\b|\bOR\b|and/or|或者?")
-_SPACING = re.compile(r"(?: |\\q?quad|\\[,; ])++")
+_SPACING = re.compile(r"(?>(?: |\\q?quad|\\[,; ])+)")
 _ASIDE = r"\([a-z][^()]{0,40}\)"
 _OR = (
-    r"(?:[\s$,;.(*]|\\[)\]]|\\text\{|</\w+>)*+"
+    r"(?>(?:[\s$,;.(*]|\\[)\]]|\\text\{|</\w+>)*)"
     r"(?:[Oo]r|[Mm]aybe|[Pp]erhaps|[Pp]ossibly|[Aa]lternatively)\b(?:, if [^,.]{1,40},)?"
-    r"(?:[\s,}*]|\b(?:maybe|perhaps|possibly|it|the answer|is|might|could|be|else|even)\b)*+"
+    r"(?>(?:[\s,}*]|\b(?:maybe|perhaps|possibly|it|the answer|is|might|could|be|else|even)\b)*)"
 )
-_OR_AFTER = re.compile(rf"(?:[\s$*]|\\[)\]])*+(?:{_ASIDE}(?=,? or ))?{_OR}")
-_OR_AFTER_WORDS = re.compile(rf"(?:[ $*]|\\\))*+([a-z]+(?: [a-z]+)??)\b{_OR}")
+_OR_AFTER = re.compile(rf"(?>(?:[\s$*]|\\[)\]])*)(?:{_ASIDE}(?=,? or ))?{_OR}")
+_OR_AFTER_WORDS = re.compile(rf"(?>(?:[ $*]|\\\))*)([a-z]+(?: [a-z]+)??)\b{_OR}")
 _OTHER_CASE = re.compile(
     r"[\s$*,(\\)]*+(?:if|when)\b[^.\n]{1,60}?(?:\b(?:otherwise|else),? "
     r"|(?:[,;]|\b(?:and|or|but)) (?=[^\s,]+,? \(?(?:if|when|otherwise)\b))"
@@ -30,9 +30,9 @@ _SECOND_VALUE = re.compile(
     r"|[.;,] (?:but )?(?=\S+ (?:is also (?:possible|correct)|is possible too|also works))",
     re.IGNORECASE,
 )
-_UP_TO_THE_ANSWER = r"(?:(?:it|the answer) is )?(?:[\s$*]|\\[(\[])*+(?:[a-zA-Z] ?= ?)?\Z"
+_UP_TO_THE_ANSWER = r"(?:(?:it|the answer) is )?(?>(?:[\s$*]|\\[(\[])*)(?:[a-zA-Z] ?= ?)?\Z"
 _OR_BEFORE = re.compile(
-    rf"\**(?: {_ASIDE})?,? \(?or (?:(?:maybe|perhaps|possibly|even) )*+{_UP_TO_THE_ANSWER}"
+    rf"\**(?: {_ASIDE})?,? \(?or (?>(?:(?:maybe|perhaps|possibly|even) )*){_UP_TO_THE_ANSWER}"
 )
 _CASE_BEFORE = re.compile(
     rf",? (?:if|when) [^.]{{1,60}}?\b(and|or|otherwise|else),? {_UP_TO_THE_ANSWER}"

@@ -32,7 +32,7 @@ _LOST_BACKSLASH = re.compile(
 )
 _ESCAPES = {"\f": r"\f", "\t": r"\t", "\x08": r"\b", "\r": r"\r"}
 
-_GAP = r"(?:\\[ ,;]|\\quad|\\left| ){0,4}+"
+_GAP = r"(?>(?:\\[ ,;]|\\quad|\\left| ){0,4})"
 _ROUGHLY = r"(?:\\approx|about|approximately|\\text\{ ?(?:about|approximately) ?\})"
 _POSITIVE = r"(?:\^\+|\^\{\+\}|_\{> ?0\})"
 _ORDINAL = r"\\(?:text|mathrm)\{ ?(?:st|nd|rd|th)\}"
@@ -70,7 +70,7 @@ _RULES = [
         ("{,}", r"(?<=\d)\{,\}(?=\d{3}(?!\d))", ""),
         ("{,}", r"(?<=\d)\{,\}(?=\d)", "."),
         ("\\", r"(?<=\d)\\[,; ] ?(?=\d{3}(?!\d))", " "),
-        (" ", r"(?<![\d.^_/a-z])\d{1,3}(?: \d{3})++(?![\d/])", lambda m: m[0].replace(" ", "")),
+        (" ", r"(?<![\d.^_/a-z])\d{1,3}(?>(?: \d{3})+)(?![\d/])", lambda m: m[0].replace(" ", "")),
         ("10", r"(?<=\d)(?: ?[xX] ?| |\$)(?=10 ?\^)", "*"),
         (" x ", r"(?<=\d) x (?=\d)", "*"),
         ("x", r"(?:(?<=[1-9])|(?<=\d0))x(?=\d++ ?=)", "*"),
@@ -82,7 +82,7 @@ _RULES = [
         ("\\imath", r"\\imath\b", "i"),
         ("cbrt", r"\bcbrt(?=\()", r"\\sqrt[3]"),
         ("log", r"(?<![\\a-zA-Z])log(2|10)(?=\()", r"\\log_{\1}"),
-        ("mod", r"\( ?(?:\\text\{ ?mod ?\}|\\b?mod\b|mod\b)(?:\\? |\\,)*+(\w+) ?\)", r"\\pmod{\1}"),
+        ("mod", r"\( ?(?:\\text\{ ?mod ?\}|\\b?mod\b|mod\b)(?>(?:\\? |\\,)*)(\w+) ?\)", r"\\pmod{\1}"),
         ("per cent", r"\bper cent\b", "percent"),
         ("US", r"^(?:\\text\{ ?)USD? ?\}(?:\\[ ,]| )?(?:\\\$)?|^USD ?(?=\d)|^US\\?\$", r"\\$"),
         ("$", r"(\\\$ ?[\d.,]++)(?:([kKMB])|\\text\{ ?([kKMB])\})(?!\w)", _abbreviated_amount),

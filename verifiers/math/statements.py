@@ -18,7 +18,7 @@ _ANNOUNCEMENT = re.compile(
     re.IGNORECASE,
 )
 _TAGGED = re.compile(
-    r"<(answer|final_answer)>([^<]*+(?:<(?!/?(?:answer|final_))[^<]*+)*+)</\1>", re.I
+    r"<(answer|final_answer)>([^<]*+(?>(?:<(?!/?(?:answer|final_))[^<]*+)*))</\1>", re.I
 )
 _HASHES = re.compile(r"####[ \t]*+(?!\d++[.)] +\**[A-Z][a-z]|[*#\s]*+[A-Za-z]{2,}[^\n]*+\n\s*+\S)")
 _VERB = re.compile(r" (?:is|are|would be|will be)\b", re.IGNORECASE)

@@ -25,7 +25,8 @@ class Token(NamedTuple):
 Tokens = Sequence[Token]
 
 _TOKEN = re.compile(
-    r"""(?P<number>[0-9]++\.[0-9]++e[-+]1\b|(?:[0-9]++(?:,[0-9]++)*+(?:\.(?!\.)[0-9]*+)?|\.[0-9]++)
+    r"""(?P<number>[0-9]++\.[0-9]++e[-+]1\b
+    |(?:[0-9]++(?>(?:,[0-9]++)*)(?:\.(?!\.)[0-9]*+)?|\.[0-9]++)
         (?:(?!e[-+]1\b)[eE][-+]?[0-9]++)?)  # 2e-1 is about Euler's number
     |(?P<letters>[^\W\d_]++)
     |\\(?:begin|end)\ ?\{[a-zA-Z*]++\}
@@ -35,7 +36,7 @@ _TOKEN = re.compile(
     |\\[a-zA-Z]++|\\.|\*\*|[<>=]=|(?<=\ )!=|\.\.\.|.""",
     re.VERBOSE,
 )
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:,\d{3})++(?:\.\d*+)?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?>(?:,\d{3})+)(?:\.\d*+)?")
 
 
 _UPRIGHT = commands("text textrm textbf textit textsf texttt textnormal mbox hbox mathrm emph si")

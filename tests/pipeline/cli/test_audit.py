@@ -69,7 +69,7 @@ def test_each_kind_of_tampering_fails_its_row_with_the_reason(run, tmp_path, cap
         ({"sampling": row["sampling"] | {"temperature": 0}}, "sampling is not that of its run"),
         ({"sampling": row["sampling"] | {"noise": "other"}}, "noise"),
         ({"sampling": None}, "sampling is missing"),
-        ({"finish_reason": "stop"}, "finish_reason"),
+        ({"finish_reason": "tired"}, "finish_reason"),
         ({"output_ids": [*row["output_ids"][:-1], 10**6]}, "outside the vocabulary"),
         ({"output_ids": [None]}, "output_ids is missing or malformed"),
         ({"trace_id": "x"}, "trace_id is missing or malformed"),

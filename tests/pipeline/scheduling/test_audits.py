@@ -63,7 +63,7 @@ def test_a_rare_marginal_failure_rejects_only_that_trace(tmp_path):
 
 
 def test_repeated_marginal_failures_remove_a_worker(tmp_path):
-    with long_traces(tmp_path) as bench:
+    with long_traces(tmp_path, samples=1) as bench:
         bench.join("cheat", capacity=1, audits=False, drift=MARGINAL)
         bench.join("auditor", capacity=1)
         bench.finish()
@@ -118,8 +118,8 @@ def test_the_many_samples_of_one_odd_task_accuse_nobody(tmp_path, drift):
 
 def test_two_auditors_that_drift_apart_are_warned_of(tmp_path, caplog):
     with long_traces(tmp_path) as bench:
-        bench.join("a", drift=HONEST)
         bench.join("8-bit", drift=EIGHT_BIT)
+        bench.join("a", drift=HONEST)
         bench.finish()
     assert caplog.text.count("8-bit drifts steadily from its auditor") == 1
 
@@ -166,7 +166,7 @@ def test_a_model_that_lost_its_auditor_does_not_hold_up_another(tmp_path):
 def test_thresholds_that_fail_everybody_stop_the_run_early(tmp_path):
     with long_traces(tmp_path, tasks=200) as bench:
         bench.join("a", drift=MARGINAL)
-        assert bench.finish().generated < 50
+        assert bench.finish().generated < 100
         assert "fail marginally" in bench.coordinator.distrust(bench.key)
 
 

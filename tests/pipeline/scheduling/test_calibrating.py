@@ -75,7 +75,7 @@ def test_calibration_goes_on_when_its_worker_leaves(tmp_path, steps):
 def test_the_traces_of_a_worker_that_left_are_judged_by_its_own_setup(tmp_path):
     with uncalibrated(tmp_path) as bench:
         bench.join("auditor")
-        bench.join("bf16", audits=False, dtype="bfloat16", drift=1.4)
+        bench.join("bf16", audits=False, dtype="bfloat16", drift=1.5)
         for _ in range(4):
             bench.work("bf16")
         bench.coordinator.leave(bench.names.pop())

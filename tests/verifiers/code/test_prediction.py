@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import tracemill
 from tests.verifiers.code.support import make_task, verifiers
 from tracemill.tasks.errors import BadTask
 from tracemill.verifiers.response import Response
@@ -104,3 +105,9 @@ def test_a_huge_integer_is_compared_exactly(last, expected):
 
 def test_an_answer_too_large_to_show_is_incorrect_not_an_error():
     assert status(f"{{'output': 0x{'f' * 9000}}}", ground_truth="1") == "incorrect"
+
+
+def test_a_later_prediction_that_cannot_be_read_takes_back_the_earlier_one():
+    task = {"task_type": "code_output_prediction", "verification_info": {"ground_truth": "3"}}
+    response = '{"output": "3"} No, wait: {"output": 2 + 2}'
+    assert tracemill.verify(task, response).status == "no_answer"
