@@ -82,7 +82,11 @@ _RULES = [
         ("\\imath", r"\\imath\b", "i"),
         ("cbrt", r"\bcbrt(?=\()", r"\\sqrt[3]"),
         ("log", r"(?<![\\a-zA-Z])log(2|10)(?=\()", r"\\log_{\1}"),
-        ("mod", r"\( ?(?:\\text\{ ?mod ?\}|\\b?mod\b|mod\b)(?>(?:\\? |\\,)*)(\w+) ?\)", r"\\pmod{\1}"),
+        (
+            "mod",
+            r"\( ?(?:\\text\{ ?mod ?\}|\\b?mod\b|mod\b)(?>(?:\\? |\\,)*)(\w+) ?\)",
+            r"\\pmod{\1}",
+        ),
         ("per cent", r"\bper cent\b", "percent"),
         ("US", r"^(?:\\text\{ ?)USD? ?\}(?:\\[ ,]| )?(?:\\\$)?|^USD ?(?=\d)|^US\\?\$", r"\\$"),
         ("$", r"(\\\$ ?[\d.,]++)(?:([kKMB])|\\text\{ ?([kKMB])\})(?!\w)", _abbreviated_amount),
