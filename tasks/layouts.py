@@ -79,6 +79,8 @@ def _task_type(row: Row, info: Row) -> str:
 def _difficulty(value: object) -> float | str | None:
     if isinstance(value, int | float) and not is_blank(value):
         return value
+    if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]+)?", value.strip()):
+        return float(value) if "." in value else int(value)
     return optional_text(value)
 
 

@@ -62,3 +62,8 @@ def test_a_prompt_that_asks_for_a_box_is_not_asked_again():
     assert user_message(plain, {}) == "Q\n\nPut your final answer in \\boxed{}."
     assert user_message(asks, {}) == "Use \\boxed{}."
     assert user_message(plain, {"verifiable_math": ""}) == "Q"
+
+
+@pytest.mark.parametrize(("given", "read"), [("0.1", 0.1), (" 3", 3), ("Level 3", "Level 3")])
+def test_a_difficulty_saved_as_text_is_still_a_number(given, read):
+    assert task_from_row({"question": "1?", "answer": 1, "level": given}).difficulty == read
