@@ -71,8 +71,12 @@ def read_calibration(path: Path, key: str) -> Calibration:
             calibration = Calibration.model_validate_json(as_text(file).read(_MAX_CHARACTERS))
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. {cure}") from None
-    except (ValidationError, UnicodeError):
-        raise InputError(f"{path} is not a whole calibration. {cure}") from None
+    except UnicodeError:
+        raise InputError(f"{path} is not text. {cure}") from None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = " ".join([".".join(map(str, problem["loc"])), problem["msg"]]).strip()
+        raise InputError(f"{path} is not a whole calibration ({cause}). {cure}") from None
     if calibration.key != key:
         raise InputError(
             f"{path} is for {calibration.model} with the key {calibration.key}, and this model's "
