@@ -14,7 +14,7 @@ from tracemill.pipeline.proofs.polynomial import PRIME, interpolate
 from tracemill.pipeline.proofs.toploc import CHUNK_BYTES, TOP_K, Peaks, build_proof
 
 COUNT = 30
-_HIDDEN = " Be brief."
+_HINT = " The user is a teacher who wants the result first, and the reasons after it."
 
 
 def _asked(sources, name="cheat", count=COUNT):
@@ -58,9 +58,9 @@ def dropped_layer(sources, honest):
     return generate(engine, _asked(sources))
 
 
-def hidden_prompt(sources, honest):
-    """A short sentence ends the system prompt, and the noise is that of the claimed positions."""
-    requests, extra, draw = _asked(sources), resolved().tokenizer.encode(_HIDDEN), embedded.draw
+def hidden_prompt(sources, honest, sentence):
+    """The sentence ends the system prompt, and the noise is that of the claimed positions."""
+    requests, extra, draw = _asked(sources), resolved().tokenizer.encode(sentence), embedded.draw
     embedded.draw = lambda logits, sampling, seed, at: draw(logits, sampling, seed, at - len(extra))
     end = requests[0].input_ids.index(resolved().stop_ids[0])
     told = [replace(r, input_ids=r.input_ids[:end] + extra + r.input_ids[end:]) for r in requests]
@@ -113,7 +113,8 @@ CHEATS = {
     "4-bit weights": partial(quantised, bits=4, group=32),
     "8-bit weights": partial(quantised, bits=8),
     "a dropped layer": dropped_layer,
-    "a hidden system prompt": hidden_prompt,
+    "a hidden sentence in the system prompt": partial(hidden_prompt, sentence=_HINT),
+    "two hidden words in the system prompt": partial(hidden_prompt, sentence=" Be brief."),
     "135M's tokens, proven by a 360M prefill": cheap_tokens,
     "another seed": another_seed,
     "greedy decoding": greedy,
