@@ -12,6 +12,7 @@ _GENERATOR = 7
 _BLOCK = 4  # polynomials interpolated together; more would spill out of the CPU's cache
 
 Integers = NDArray[np.int64]
+Doubles = NDArray[np.float64]
 
 
 def interpolate(x: Integers, y: Integers) -> Integers:
@@ -24,7 +25,7 @@ def interpolate(x: Integers, y: Integers) -> Integers:
     values = np.concatenate(
         [_values_at_nodes(x[i : i + _BLOCK], y[i : i + _BLOCK]) for i in range(0, len(x), _BLOCK)]
     )
-    return np.einsum("ck,kj->cj", values, _basis(x.shape[1])) % PRIME  # type: ignore[no-any-return]
+    return _product(values, _basis(x.shape[1]))
 
 
 def evaluate(coefficients: Integers, x: Integers) -> Integers:
@@ -33,6 +34,12 @@ def evaluate(coefficients: Integers, x: Integers) -> Integers:
     for coefficient in coefficients.T[::-1]:
         values = (values * x + coefficient[:, None]) % PRIME
     return values
+
+
+def _product(left: Integers, right: Doubles) -> Integers:
+    """Each row times a matrix, in the field. Doubles hold the sums exactly, and are faster."""
+    # Row by row, since BLAS would wake its threads for a whole matrix.
+    return (left.astype(np.float64)[:, None] @ right)[:, 0].astype(np.int64) % PRIME
 
 
 def _values_at_nodes(x: Integers, y: Integers) -> Integers:
@@ -44,7 +51,7 @@ def _values_at_nodes(x: Integers, y: Integers) -> Integers:
     # node - x runs through consecutive numbers, so each table row is a slice.
     start = PRIME - x
     products = powers[_windows(count)[0][start].sum(axis=1, dtype=np.int32) % _ORDER]
-    sums = np.einsum("ci,cik->ck", weights, _windows(count)[1][start]) % PRIME
+    sums = _product(weights, _windows(count)[1][start])
     values: Integers = products * sums % PRIME
     rows, columns = np.nonzero(x < count)
     values[rows, x[rows, columns]] = y[rows, columns] % PRIME
@@ -66,13 +73,13 @@ def _tables() -> tuple[Integers, NDArray[np.uint16], Integers]:
 
 
 @cache
-def _windows(count: int) -> tuple[NDArray[np.uint16], Integers]:
+def _windows(count: int) -> tuple[NDArray[np.uint16], Doubles]:
     _, logs, inverses = _tables()
-    return sliding_window_view(logs, count), sliding_window_view(inverses, count)
+    return sliding_window_view(logs, count), sliding_window_view(inverses.astype(float), count)
 
 
 @cache
-def _basis(count: int) -> Integers:
+def _basis(count: int) -> Doubles:
     """Row k holds the polynomial that is 1 at node k and 0 at the other nodes."""
     nodes = np.arange(count)
     basis = np.zeros((count, count), dtype=np.int64)
@@ -81,4 +88,4 @@ def _basis(count: int) -> Integers:
         others = nodes != root
         scale = _tables()[2][nodes[others] - root + PRIME, None]
         basis[others] = (np.roll(basis[others], 1, axis=1) - root * basis[others]) * scale % PRIME
-    return basis
+    return basis.astype(np.float64)

@@ -3,6 +3,7 @@
 Rows stay on the engine's device, and only a finished request's peaks are copied from it.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -15,6 +16,10 @@ from tracemill.pipeline.proofs.toploc import CHUNK_TOKENS, TOP_K, Peaks, chunk_c
 # therefore closed only once the request is this far into the next, and each ring holds two chunks.
 _LOOKAHEAD = CHUNK_TOKENS // 2
 _RING = 2 * CHUNK_TOKENS
+# Without its sign, a float's bit pattern sorts as its magnitude does.
+_MAGNITUDE = 0x7FFF
+_GROUP = 16
+_CACHE_ENTRIES = 2**20
 
 
 class MissingRows(RuntimeError):
@@ -101,6 +106,13 @@ class Recorder:
             return  # a gap, which `finish` reports
         rows = rows[watch.rows_seen - first_row :]
         while len(rows):
+            if watch.rows_seen % CHUNK_TOKENS == 0 and (whole := len(rows) // CHUNK_TOKENS):
+                count = whole * CHUNK_TOKENS
+                chunks = rows[:count].to(torch.bfloat16).reshape(whole, -1)
+                watch.peaks += top_entries(chunks.view(torch.int16)).unbind()
+                watch.rows_seen = watch.rows_closed = watch.rows_seen + count
+                rows = rows[count:]
+                continue
             count = min(len(rows), CHUNK_TOKENS - watch.rows_seen % CHUNK_TOKENS)
             at = watch.ring * _RING + watch.rows_seen % _RING
             self._rings[at : at + count] = rows[:count]
@@ -135,17 +147,31 @@ class Recorder:
 
 def top_entries(bits: torch.Tensor) -> torch.Tensor:
     """[chunk, 0] holds the indices of the largest entries, and [chunk, 1] their bit patterns."""
-    # Without its sign, a float's bit pattern sorts as its magnitude does.
-    magnitudes = bits & 0x7FFF
     if bits.is_cpu:
-        indices = torch.from_numpy(np.stack([_top_on_cpu(row) for row in magnitudes.numpy()]))
+        chunks, step = bits.numpy(), max(1, _CACHE_ENTRIES // bits.shape[1])
+        blocks = [_top_on_cpu(chunks[at : at + step]) for at in range(0, len(chunks), step)]
+        indices = torch.from_numpy(np.concatenate(blocks))
     else:
-        indices = magnitudes.topk(TOP_K, sorted=False).indices
+        indices = (bits & _MAGNITUDE).topk(TOP_K, sorted=False).indices
     return torch.stack([indices, bits.gather(1, indices).long()], dim=1).int()
 
 
-def _top_on_cpu(magnitudes: np.ndarray) -> np.ndarray:
-    """Several times faster than torch's topk, which sorts pairs of value and index."""
-    least = np.partition(magnitudes, -TOP_K)[-TOP_K]
-    candidates = np.flatnonzero(magnitudes >= least)
-    return candidates[np.argsort(-magnitudes[candidates], kind="stable")[:TOP_K]]
+def _top_on_cpu(bits: np.ndarray) -> np.ndarray:
+    """Many times faster than torch's topk, which sorts pairs of value and index."""
+    chunks, size = bits.shape
+    depth = math.gcd(size, _GROUP) if size >= _GROUP * TOP_K else 1
+    groups, grouped = size // depth, bits.reshape(chunks, depth, -1)
+    # As signed numbers the largest positive entry wins, and as unsigned the most negative.
+    positive, negative = grouped.max(axis=1), grouped.view(np.uint16).max(axis=1)
+    maxima = np.maximum(positive, negative & _MAGNITUDE)
+    # The largest entries lie in the groups with the largest maxima.
+    least = np.partition(maxima, -TOP_K)[:, -TOP_K]
+    chunk, group = np.divmod(np.flatnonzero(maxima >= least[:, None]), groups)
+    places = (chunk * size + group)[:, None] + np.arange(0, size, groups)
+    magnitudes = bits.take(places) & _MAGNITUDE
+    large = magnitudes >= least[chunk, None]
+    chunk, index = np.divmod(places[large], size)
+    smallness = _MAGNITUDE - magnitudes[large].astype(np.int64)
+    ranked = np.sort(chunk << 47 | smallness << 32 | index) & 0xFFFFFFFF
+    top: np.ndarray = ranked[np.searchsorted(chunk, np.arange(chunks))[:, None] + np.arange(TOP_K)]
+    return top

@@ -64,3 +64,20 @@ def test_the_path_for_gpus_picks_the_same_magnitudes(monkeypatch):
     on_gpu = top_entries(bits)
     assert torch.equal((on_cpu[:, 1] & 0x7FFF).sort().values, (on_gpu[:, 1] & 0x7FFF).sort().values)
     assert torch.equal(bits.gather(1, on_gpu[:, 0].long()).int(), on_gpu[:, 1])
+
+
+@pytest.mark.parametrize(
+    "shape", [(3, 128), (2, 577), (40, 32 * 576), (2, 7 * 1000), (3, 32 * 7168)]
+)
+@pytest.mark.parametrize("kind", ["normal", "negative", "channels", "ties", "zeros"])
+def test_top_entries_are_those_of_a_plain_sort(shape, kind):
+    values = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    values = {
+        "normal": values,
+        "negative": -values.abs(),
+        "channels": values * (1 + 50 * (torch.arange(shape[1]) % 64 == 3)),
+        "ties": values.round(),
+        "zeros": values * 0,
+    }[kind].bfloat16()
+    expected = values.abs().sort(descending=True, stable=True).indices[:, :128]
+    assert top_entries(values.view(torch.int16))[:, 0].tolist() == expected.tolist()
