@@ -71,7 +71,11 @@ def _start_local(stack: ExitStack) -> None:
     with _environment(stay_at_home(home)):
         import ray
         from ray._private import ray_constants
+        from ray._raylet import AuthenticationTokenLoader
 
+        # Ray keeps the first token that it sees, and this process may use several clusters.
+        AuthenticationTokenLoader.instance().reset_cache()
+        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
         # Ray reads this from the environment once, and the caller may have imported it earlier.
         stack.callback(
             setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER

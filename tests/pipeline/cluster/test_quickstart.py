@@ -78,12 +78,13 @@ def test_a_run_folder_in_rays_copy_of_the_working_directory_is_refused(cluster):
     assert "Give --out an absolute path" in result.stdout
 
 
-def test_the_python_api_runs_and_leaves_the_environment_as_it_was(tmp_path):
+def test_the_python_api_runs_twice_and_leaves_the_environment_as_it_was(tmp_path):
     program = """
 import os, ray, tracemill
 home = os.environ["HOME"]
 overrides = {"tasks.limit": 1, "sampling.max_tokens": 4, "models.0.engine": "transformers"}
-summary = tracemill.run("quickstart", out="run", overrides=overrides)
+for samples in (1, 2):
+    summary = tracemill.run("quickstart", out="run", overrides=overrides | {"samples": samples})
 assert os.environ["HOME"] == home and not ray.is_initialized()
 print(summary.generated, summary.audited, summary.traces.name)
 """
