@@ -71,7 +71,7 @@ def _start_local(stack: ExitStack) -> None:
     with _environment(stay_at_home(home)):
         import ray
         from ray._private import ray_constants
-        from ray._raylet import AuthenticationTokenLoader
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         # Ray keeps the first token that it sees, and this process may use several clusters.
         AuthenticationTokenLoader.instance().reset_cache()
