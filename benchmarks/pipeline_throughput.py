@@ -22,10 +22,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from benchmarks.paced_engine import Paced
+from tracemill.pipeline.cluster.actors import live_nodes, load_configured_engine
 from tracemill.pipeline.cluster.connect import connect
 from tracemill.pipeline.config_file import load_config
 from tracemill.pipeline.engines.base import Generate
-from tracemill.pipeline.engines.load import load_engine
 from tracemill.pipeline.intake.models import resolve_model
 from tracemill.pipeline.run import execute
 from tracemill.pipeline.scheduling.placement import place
@@ -49,10 +49,6 @@ def write_tasks(path, count):
             print(json.dumps(row), file=file)
 
 
-def load_real(spec):
-    return load_engine(spec.engine)
-
-
 def through_pipeline(config, load):
     summary = execute(config, lambda *_: None, load)
     rows = pq.read_table(summary.traces).to_pylist()
@@ -66,16 +62,12 @@ def through_pipeline(config, load):
 def bare(spec, load, requests):
     engine = load(spec)
     run_trial(engine, spec)  # the pipeline's worker is warmed up in the same way
-    started, finished = time.perf_counter(), []
-    engine.add(requests)
-    while len(finished) < len(requests):
-        finished += engine.step()
+    started = time.perf_counter()
+    finished = engine.complete(requests)
     return sum(len(each.output_ids) for each in finished) / (time.perf_counter() - started)
 
 
 def one_round(config, load):
-    from tracemill.pipeline.cluster.actors import live_nodes
-
     model = resolve_model(config, config.models[0])
     with connect(config.cluster):
         (placement,) = place([model], live_nodes(), proofs=True)
@@ -106,7 +98,7 @@ def main():
                 "audit": {"rate": 0},
             }
         )
-        load = load_real
+        load = load_configured_engine
         if paced:
             text = resolve_model(config, config.models[0]).tokenizer.encode(SOLUTION + ENDING)
             # With the run's draining tail, this peak gives a little over 5,000 tokens/s.

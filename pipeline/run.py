@@ -80,7 +80,7 @@ def execute(
         return summarise(folder, ledger, models)
 
 
-def calibrate(config: Config, load: EngineLoader | None = None) -> dict[Path, Calibration]:
+def calibrate(config: Config) -> dict[Path, Calibration]:
     """Replaces the run's calibrations with fresh ones, and gives them by their files."""
     if not config.audit.proofs:
         raise InputError("A run without proofs has nothing to calibrate. Set audit.proofs: true.")
@@ -102,7 +102,7 @@ def calibrate(config: Config, load: EngineLoader | None = None) -> dict[Path, Ca
         coordinator = CalibrationCoordinator(
             config, models, ledger, AuditRecords(folder), time.monotonic, time.time
         )
-        drive(config, coordinator, ledger.tasks.needs(), lambda: None, load)
+        drive(config, coordinator, ledger.tasks.needs(), lambda: None)
         made = {folder.calibration(key): coordinator.calibration(key) for key in coordinator.models}
     for calibration in made.values():
         if not calibration.fits:

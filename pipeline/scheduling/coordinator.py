@@ -50,7 +50,11 @@ class Coordinator:
         """For each model, why a worker of it was last removed."""
         self._audits = {
             key: Audits(
-                *(model, config.audit, ledger, self._slots[key], self.grading),
+                model,
+                config.audit,
+                ledger,
+                self._slots[key],
+                self.grading,
                 self._calibrator(model),
                 partial(self._note_removal, key),
             )
