@@ -2,27 +2,15 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
+from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
+from tracemill.pipeline.planning.settings import PlanSettings
+from tracemill.pipeline.release.settings import ReleaseSettings
+from tracemill.pipeline.setting_types import Number, OneOrMore, Price, Text, Texts, Whole
 from tracemill.tasks.errors import suggest
 from tracemill.verifiers.registry import FAMILIES
 from tracemill.verifiers.settings import Section, VerifierSettings
-
-
-def _refuse_bool(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    return value
-
-
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str | dict) else value
-
-
-Whole = Annotated[int, BeforeValidator(_refuse_bool)]
-Number = Annotated[float, BeforeValidator(_refuse_bool)]
-Text = Annotated[str, Field(min_length=1)]
-Texts = Annotated[list[Text], BeforeValidator(_as_list)]
 
 # vLLM arguments that would change what a trace is, behind the back of its proof and its columns.
 _OWN_VLLM_ARGS = frozenset(
@@ -97,11 +85,15 @@ class WorkerGroup(Section):
     count: Whole | None = Field(default=None, ge=1)
     """How many workers. By default as many as there are GPUs for, or one on each CPU node."""
     gpus: Whole | None = Field(default=None, ge=0)
-    """GPUs for each worker, on one node. By default 1, or 0 if the cluster has none."""
+    """GPUs for each worker on each of its nodes. By default the fewest that hold the model."""
+    nodes: Whole | None = Field(default=None, ge=1, le=16)
+    """Nodes for each worker. By default 1, or the fewest that hold the model if no one does."""
+    pipeline_parallel: Whole | None = Field(default=None, ge=1)
+    """Stages that the model is cut into. By default the fewest; the rest is tensor parallelism."""
     accelerators: Texts = Field(default_factory=list)
     """Use only nodes with one of these Ray accelerator types, such as `H100`."""
     batch_size: Whole | None = Field(default=None, ge=1)
-    """Traces that a worker generates at once. By default 128 with GPUs, and 32 without."""
+    """Traces that a worker generates at once. By default what fits, up to 128; 32 on a CPU."""
     engine: EngineName | None = None
     """By default the model's."""
     dtype: Precision | None = None
@@ -138,10 +130,14 @@ class ModelSettings(Section):
     """Keys of `sampling` that differ for this model."""
     calibration: Text | None = None
     """A file from `tracemill calibrate --save`. The run measures whatever it does not cover."""
-    workers: Annotated[list[WorkerGroup], BeforeValidator(_as_list)] = Field(
-        default=[WorkerGroup()], min_length=1
-    )
+    weights_gb: Number | None = Field(default=None, gt=0)
+    """The GPU memory that its weights take. By default worked out from the model's files."""
+    writes_data: bool = True
+    """If false, it is sampled for pass rates alone: no goal, cap or training subset counts it."""
+    workers: Annotated[list[WorkerGroup], OneOrMore] = Field(default=[WorkerGroup()], min_length=1)
     """One group of like workers, or a list of groups."""
+    endpoint: EndpointSettings | None = None
+    """An OpenAI-compatible server that has the model under `name`, in place of workers."""
 
     @field_validator("template_args")
     @classmethod
@@ -150,6 +146,30 @@ class ModelSettings(Section):
             if name in _OWN_TEMPLATE_ARGS or name.endswith("_token"):
                 raise ValueError(f'cannot hold "{name}", which tracemill controls. Remove it')
         return args
+
+
+class GoalSettings(Section):
+    correct: Whole = Field(default=1, ge=1, le=250)
+    """Go on with a task until this many of its traces are correct."""
+    attempts: Whole = Field(default=8, ge=1, le=250)
+    """Give it up after this many traces, from all models together."""
+
+    @model_validator(mode="after")
+    def _reachable(self) -> Self:
+        if self.correct > self.attempts:
+            raise ValueError("wants more correct traces than its attempts. Raise goal.attempts")
+        return self
+
+
+class StopSettings(Section):
+    verified: Whole | None = Field(default=None, ge=1)
+    """Stop at this many correct traces."""
+    tokens: Whole | None = Field(default=None, ge=1)
+    """Stop at this many generated tokens."""
+    hours: Number | None = Field(default=None, gt=0)
+    """Stop after this many hours, over every resume."""
+    cost: Number | None = Field(default=None, gt=0)
+    """Stop at this much money, by `cluster.prices` and the endpoints' prices."""
 
 
 class AuditSettings(Section):
@@ -165,7 +185,9 @@ class AuditSettings(Section):
 
 class VerifySettings(VerifierSettings):
     workers: Whole = Field(default=1, ge=1, le=1024)
-    """Verifier actors. Each keeps about one core busy."""
+    """Verifier actors to start with. Each keeps about one core busy."""
+    max_workers: Whole | None = Field(default=None, ge=1, le=1024)
+    """More are added while traces wait, up to this many. By default half the cluster's cores."""
 
 
 class ClusterSettings(Section):
@@ -175,6 +197,10 @@ class ClusterSettings(Section):
     """How long a worker may take to be placed, download its model and pass its trial."""
     lease_seconds: Number = Field(default=600, gt=0)
     """A worker whose engine makes no step for this long loses its leases and is replaced."""
+    node_seconds: Number = Field(default=300, ge=0)
+    """How long to wait for a new node once those that could finish the run have left."""
+    prices: dict[str, Price] = Field(default_factory=dict)
+    """By accelerator type, what one GPU costs for an hour. `CPU` prices a worker without any."""
 
 
 class StoreSettings(Section):
@@ -184,6 +210,8 @@ class StoreSettings(Section):
     """A part is written sooner once this much is waiting."""
     backlog_mb: Number = Field(default=2048, gt=0)
     """Leasing pauses while this much waits for audits, verdicts or a flush."""
+    mirror: Text | None = None
+    """A copy of the folder to resume from if this disk is lost: `s3://bucket/path`, or a path."""
 
 
 class Config(Section):
@@ -191,8 +219,12 @@ class Config(Section):
     """The run's folder, on a local disk. Needed unless `--out` gives it."""
     seed: Whole = 0
     """Each trace's seed is a hash of this one and its slot."""
-    samples: Whole = Field(default=1, ge=1, le=100_000)
-    """Traces for each task from each model."""
+    samples: Whole | None = Field(default=None, ge=1, le=100_000)
+    """Traces for each task from each model. By default 1, or none if there is a `goal`."""
+    goal: GoalSettings | None = None
+    """Sample each task until it is solved, on the model that suits it."""
+    stop: StopSettings = StopSettings()
+    """When to end early."""
     tasks: TaskSettings
     """What to ask."""
     prompt: PromptSettings = PromptSettings()
@@ -209,6 +241,10 @@ class Config(Section):
     """Where the run happens."""
     store: StoreSettings = StoreSettings()
     """When traces are written."""
+    release: ReleaseSettings | None = None
+    """With this section, the run releases itself when it ends."""
+    plan: PlanSettings | None = None
+    """The fleet and the tasks that `tracemill plan` assumes. A run does not read it."""
 
     @model_validator(mode="after")
     def _check_models(self) -> Self:
@@ -221,7 +257,14 @@ class Config(Section):
                     f"no worker may audit {model.name}. "
                     f"Set audits: true in models.{index}.workers, or audit.proofs: false"
                 )
+        if self.goal and not any(model.writes_data for model in self.models):
+            raise ValueError("no model writes data, so no goal can be met. Set writes_data: true")
         return self
+
+    @property
+    def fixed_samples(self) -> int:
+        """Traces that each model writes for each task, whatever their verdicts."""
+        return self.samples or (0 if self.goal else 1)
 
     def sampling_for(self, model: ModelSettings) -> Sampling:
         own = model.sampling.model_dump(exclude_unset=True) if model.sampling else {}

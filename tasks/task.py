@@ -5,6 +5,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+KEY_DIGITS = 24
+
 
 def digest(*parts: object, size: int = 16) -> str:
     """A hash of JSON values, as `size` hex digits. Stored runs depend on it never changing."""
@@ -27,4 +29,4 @@ class Task:
     @property
     def key(self) -> str:
         """Identifies the task in a run. It leaves out the gold answer, which may be corrected."""
-        return digest(self.source, self.problem_id, self.prompt, size=24)
+        return digest(self.source, self.problem_id, self.prompt, size=KEY_DIGITS)

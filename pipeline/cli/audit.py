@@ -1,7 +1,7 @@
 """`tracemill audit`."""
 
 import multiprocessing
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from tracemill.pipeline.cli.arguments import add_limit, add_out_file, whole
 from tracemill.pipeline.cli.output import json_lines, report_counts
 from tracemill.pipeline.config_file import load_config
 from tracemill.pipeline.intake.models import model_label
@@ -16,6 +17,16 @@ from tracemill.pipeline.progress import say, show_messages
 from tracemill.pipeline.recheck.auditor import Auditor, Options, Outcome
 from tracemill.pipeline.recheck.source import ModelName, Part, find_files, survey
 from tracemill.tasks.errors import InputError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("source", metavar="RUN_OR_FILE", help="a run, a Parquet part or a folder")
+    parser.add_argument("--engine", choices=["auto", "vllm", "transformers"], default="auto")
+    parser.add_argument("--gpus", metavar="N", type=whole, help="by default 1, if there is one")
+    parser.add_argument("--model", metavar="FOLDER", help="the weights, if they are not on the Hub")
+    parser.add_argument("--calibration", metavar="FILE", help="judge by this, not the file's own")
+    add_limit(parser)
+    add_out_file(parser)
 
 
 def main(args: Namespace) -> int:

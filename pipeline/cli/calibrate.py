@@ -2,9 +2,10 @@
 
 import json
 import shutil
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from tracemill.pipeline.cli.arguments import add_run_arguments
 from tracemill.pipeline.cli.output import print_table
 from tracemill.pipeline.cli.run import config_of
 from tracemill.pipeline.progress import printable, show_messages
@@ -12,6 +13,11 @@ from tracemill.pipeline.proofs.calibration import Calibration
 from tracemill.pipeline.run import calibrate
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.paths import user_path
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_run_arguments(parser)
+    parser.add_argument("--save", metavar="DIR", help="copy the files here, for other runs")
 
 
 def main(args: Namespace) -> int:

@@ -1,14 +1,20 @@
 """`tracemill doctor`."""
 
 import json
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
+from tracemill.pipeline.cli.arguments import CONFIG_HELP, add_set
 from tracemill.pipeline.cli.output import print_table
 from tracemill.pipeline.config_file import load_config, parse_assignments
 from tracemill.pipeline.doctor import check_config, check_machine
 from tracemill.pipeline.progress import show_messages
 from tracemill.tasks.errors import InputError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG", nargs="?", help=CONFIG_HELP)
+    add_set(parser)
 
 
 def main(args: Namespace) -> int:

@@ -4,10 +4,11 @@ import json
 import shlex
 import shutil
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
+from tracemill.pipeline.cli.arguments import add_run_arguments
 from tracemill.pipeline.cli.output import print_table
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.config_file import load_config, parse_assignments
@@ -22,6 +23,10 @@ def config_of(args: Namespace) -> Config:
     return load_config(args.config, parse_assignments(args.set) | given)
 
 
+def add_arguments(parser: ArgumentParser) -> None:
+    add_run_arguments(parser)
+
+
 def main(args: Namespace) -> int:
     config = config_of(args)
     with show_progress() as show:
@@ -30,7 +35,7 @@ def main(args: Namespace) -> int:
         print(json.dumps(asdict(summary), default=str))
     else:
         _print_summary(summary)
-        _print_next_steps(summary, args.words, config.samples)
+        _print_next_steps(summary, args.words, config.fixed_samples)
     return 0 if summary.filled else 1
 
 

@@ -1,8 +1,9 @@
 """`tracemill tasks`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections import Counter
 
+from tracemill.pipeline.cli.arguments import SOURCE_HELP, add_limit, add_out_file
 from tracemill.pipeline.cli.output import json_lines, report_counts
 from tracemill.pipeline.config import TaskSettings
 from tracemill.pipeline.intake.tasks import admit_tasks
@@ -10,6 +11,15 @@ from tracemill.pipeline.progress import say
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.sources import local_files
 from tracemill.verifiers.registry import Verifiers
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help=SOURCE_HELP)
+    parser.add_argument("--subset", metavar="NAME", help="the config name of a Hub data set")
+    parser.add_argument("--split", metavar="NAME", help="the split of a Hub data set")
+    parser.add_argument("--skip-bad-rows", action="store_true", help="list bad rows and carry on")
+    add_limit(parser)
+    add_out_file(parser)
 
 
 def main(args: Namespace) -> int:

@@ -2,13 +2,14 @@
 
 import multiprocessing
 import signal
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from itertools import islice
 from typing import Any
 
+from tracemill.pipeline.cli.arguments import add_out_file, positive
 from tracemill.pipeline.cli.output import json_lines, report_counts
 from tracemill.pipeline.errors import RunFailed
 from tracemill.tasks.errors import BadTask, InputError
@@ -24,6 +25,12 @@ _FLAGS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0
 
 # A row's output, and what is wrong with the row if it could not be read.
 Graded = tuple[dict[str, Any], str | None]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="rows of task columns plus response")
+    parser.add_argument("--workers", metavar="N", type=positive, default=1, help="processes")
+    add_out_file(parser)
 
 
 def main(args: Namespace) -> int:

@@ -39,14 +39,18 @@ def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
         models = resolve_models(config, manifest)
         pins.require_same(folder, stored, pins.model_pins(models))
         folder.write_manifest(
-            samples=config.samples,
+            samples=config.fixed_samples,
             models={
-                model.label: {"asked": model.settings.revision, "revision": model.revision}
+                model.label: {
+                    "asked": model.settings.revision,
+                    "revision": model.revision,
+                    "writes_data": model.settings.writes_data,
+                }
                 for model in models
             },
             pinned=_settings_pins(config, ledger) | pins.model_pins(models),
         )
-        ledger.open_slots([model.key for model in models], config.samples)
+        ledger.open_slots([model.key for model in models], config.fixed_samples)
     ledger.tasks.export(folder)
     folder.write_text("config.yaml", _resolved(config, models))
     _tell(outcomes, ledger.tasks.count(), started)

@@ -48,8 +48,8 @@ def require_same(folder: RunFolder, stored: Mapping[str, Any], pins: Pins) -> No
 
 def require_no_less(folder: RunFolder, manifest: Mapping[str, Any], config: Config) -> None:
     """Samples and models can be added, and not taken away."""
-    if config.samples < manifest.get("samples", 0):
-        raise _refusal(folder, f"samples is {config.samples} but was {manifest['samples']}")
+    if config.fixed_samples < manifest.get("samples", 0):
+        raise _refusal(folder, f"samples is {config.fixed_samples} but was {manifest['samples']}")
     labels = {model_label(model) for model in config.models}
     for label in manifest.get("models", {}).keys() - labels:
         raise _refusal(folder, f"models lacks {label}")

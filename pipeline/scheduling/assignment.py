@@ -44,6 +44,7 @@ class Assignment:
             "model": self.model.label,
             "model_revision": self.model.revision,
             "sample": self.slot.sample,
+            "planned": True,
             "seed": self.lease.seed,
             "sampling": {**self.lease.sampling.model_dump(), "noise": NOISE},
             "finish_reason": "stop" if ids and ids[-1] in self.model.stop_ids else "length",

@@ -42,6 +42,7 @@ class AuditRecords:
                     "key": model.key,
                     "revision": model.revision,
                     "quantization": model.settings.quantization,
+                    "writes_data": model.settings.writes_data,
                     "template": model.template,
                     "template_args": model.settings.template_args,
                     "sampling": model.sampling.model_dump(),

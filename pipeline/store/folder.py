@@ -5,10 +5,11 @@ import fcntl
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.paths import user_path
@@ -25,6 +26,20 @@ class RunFolder:
         self.tasks = path / "tasks.parquet"
         self.ledger = path / "ledger.sqlite"
         self.removed = path / "removed.jsonl"
+        self.status = path / "status.json"
+        self.pass_rates = path / "pass_rates.parquet"
+
+    def exists(self) -> bool:
+        return (self.path / _MANIFEST).is_file()
+
+    def in_use(self) -> bool:
+        """Whether a run holds the folder now."""
+        try:
+            with (self.path / _LOCK).open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def calibration(self, model_key: str) -> Path:
         return self.path / "calibrations" / f"{model_key}.json"
@@ -77,15 +92,12 @@ def open_folder(out: str) -> Iterator[RunFolder]:
         cause = "it is a file" if error.errno == errno.EEXIST else error.strerror
         raise InputError(f"{path} cannot be a run folder: {cause}. Choose another --out.") from None
     with lock:
-        try:
-            # The kernel lets go of this lock however the process ends.
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not _take(lock):
             owner = (path / _LOCK).read_text().strip()
             raise InputError(
                 f"{path} is in use by another tracemill run (process {owner or 'starting'}). "
                 "Stop that one, or choose another --out."
-            ) from None
+            )
         lock.truncate(0)
         print(os.getpid(), file=lock, flush=True)
         folder = RunFolder(path)
@@ -97,6 +109,17 @@ def open_folder(out: str) -> Iterator[RunFolder]:
         folder.traces.mkdir(exist_ok=True)
         folder.rejected.mkdir(exist_ok=True)
         yield folder
+
+
+def _take(lock: TextIO) -> bool:
+    """The kernel lets go of this lock however the process ends."""
+    # Someone who only asks whether the folder is in use holds it for an instant.
+    for _ in range(5):
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        time.sleep(0.02)
+    return False
 
 
 def _refuse_temporary_copy(path: Path) -> None:

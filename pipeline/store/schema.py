@@ -43,6 +43,7 @@ TRACE_SCHEMA = pa.schema(
         "model": _TEXT,
         "model_revision": _TEXT,
         "sample": pa.int32(),
+        "planned": pa.bool_(),
         "seed": pa.int64(),
         "sampling": _SAMPLING,
         "input_ids": _IDS,

@@ -1,0 +1,44 @@
+"""Arguments that several commands take."""
+
+from argparse import ArgumentParser, ArgumentTypeError
+
+CONFIG_HELP = "a YAML file, or the name of a shipped config such as quickstart"
+SOURCE_HELP = "a JSON lines or Parquet file, a folder, a glob, a Hub data set, or starter"
+
+
+def whole(text: str, least: int = 0) -> int:
+    if not text.isdecimal() or int(text) < least:
+        raise ArgumentTypeError(f"{text!r} should be a whole number from {least}")
+    return int(text)
+
+
+def positive(text: str) -> int:
+    return whole(text, least=1)
+
+
+def add_limit(parser: ArgumentParser) -> None:
+    parser.add_argument("--limit", metavar="N", type=positive, help="take only the first N")
+
+
+def add_out_file(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="FILE", help="write here, not to standard output")
+
+
+def add_set(
+    parser: ArgumentParser, example: str = "sampling.max_tokens=512 or models.0.engine=vllm"
+) -> None:
+    parser.add_argument(
+        "--set",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help=f"change a setting, as in {example}",
+    )
+
+
+def add_run_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG", help=CONFIG_HELP)
+    parser.add_argument("--out", metavar="DIR", help="the run's folder")
+    parser.add_argument("--tasks", metavar="SOURCE", help=SOURCE_HELP)
+    add_limit(parser)
+    add_set(parser)

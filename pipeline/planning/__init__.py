@@ -1,0 +1,1 @@
+"""`tracemill plan`: the scheduler, driven over a fleet that is only described."""

@@ -1,0 +1,1 @@
+"""`tracemill release`: turns runs into a data set, and publishes it."""

@@ -1,0 +1,7 @@
+"""The `release` section of a config."""
+
+from tracemill.verifiers.settings import Section
+
+
+class ReleaseSettings(Section):
+    pass

@@ -1,0 +1,65 @@
+"""`status.json`: what a run last said of itself, for readers who must not touch its ledger."""
+
+import time
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.summary import Counts
+from tracemill.tasks.errors import InputError
+from tracemill.tasks.paths import user_path
+
+State = Literal["running", "finished", "stopped", "failed", "interrupted"]
+
+
+class WorkerStatus(BaseModel):
+    name: str
+    model: str
+    accelerator: str | None
+    gpus: int
+    state: Literal["loading", "busy", "idle"]
+    leases: int
+    traces: int
+    tokens_per_second: float
+
+
+class Status(BaseModel):
+    state: State
+    reason: str | None = None
+    """The cap that stopped the run, or why it failed."""
+    updated_at: float
+    tasks: int
+    solved: int
+    """Tasks that have the correct traces that the goal wants; without a goal, one."""
+    progress: float
+    seconds_left: float | None = None
+    hours: float
+    gpu_hours: float
+    cost: float
+    counts: Counts
+    models: dict[str, Counts]
+    workers: list[WorkerStatus] = []
+    queues: dict[str, int] = {}
+    """Traces that wait for an `audit`, a `verdict` or a `flush`."""
+
+    @property
+    def age(self) -> float:
+        return max(0, time.time() - self.updated_at)
+
+
+def read_status(run: str | Path) -> Status:
+    folder = RunFolder(user_path(run))
+    if not folder.exists():
+        raise InputError(f"{run} is not a run's folder. Name the one that its config has as out.")
+    folder.manifest()
+    try:
+        status = Status.model_validate_json(folder.status.read_bytes())
+    except (OSError, ValidationError):
+        cure = "It is starting; ask again." if folder.in_use() else "Resume it to write one."
+        raise InputError(f"{run} has no readable {folder.status.name}. {cure}") from None
+    if status.state == "running" and not folder.in_use():
+        ended = {"state": "interrupted", "workers": [], "seconds_left": None}
+        return status.model_copy(update=ended)
+    return status

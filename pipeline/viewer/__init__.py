@@ -1,0 +1,1 @@
+"""Reads runs: in Python, in notebooks and in the browser."""
