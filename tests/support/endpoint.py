@@ -1,11 +1,17 @@
 """A loopback chat server that answers, and misbehaves, as a test's script tells it to."""
 
 import json
+import socket
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tracemill.pipeline.config import Sampling
+from tracemill.pipeline.engines.chat import Chat
+from tracemill.pipeline.engines.endpoint import EndpointEngine
+from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
 
 
 @dataclass
@@ -123,3 +129,28 @@ def scripted_endpoint(script=lambda request: answer(), port=0):
         finally:
             server.closed.set()
             server.shutdown()
+
+
+def chat(prompt, seed=1, **sampling):
+    return Chat(str(prompt), [{"role": "user", "content": str(prompt)}], Sampling(**sampling), seed)
+
+
+def engine_for(url, key=None, **settings):
+    return closing(EndpointEngine(EndpointSettings(url=url, **settings), "m", key))
+
+
+def finish(engine, chats, results=None):
+    results = {} if results is None else results
+    deadline = time.monotonic() + 60
+    engine.add(chats)
+    while any(each.id not in results for each in chats):
+        assert time.monotonic() < deadline, "a chat never ended"
+        for result in engine.step():
+            assert result.id not in results
+            results[result.id] = result
+    return results
+
+
+def unused_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]

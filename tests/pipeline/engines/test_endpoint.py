@@ -1,20 +1,26 @@
 import random
-import socket
 import subprocess
 import sys
 import time
 import traceback
-from contextlib import closing
 from email.utils import formatdate
 
 import pytest
 
-from tests.support.endpoint import DONE, Response, answer, error, event, scripted_endpoint
-from tracemill.pipeline.config import Sampling
+from tests.support.endpoint import (
+    DONE,
+    Response,
+    answer,
+    chat,
+    engine_for,
+    error,
+    event,
+    finish,
+    scripted_endpoint,
+    unused_port,
+)
 from tracemill.pipeline.engines import endpoint_retries
-from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
-from tracemill.pipeline.engines.endpoint import EndpointEngine
-from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
+from tracemill.pipeline.engines.chat import Refusal, Reply
 from tracemill.pipeline.errors import RunFailed
 
 KEY = "sk-test/4f9Qz7Lm2Xw8Rb5Tn1Vc6Hd"
@@ -25,26 +31,6 @@ HANG_UP = Response([], status=None)
 @pytest.fixture(autouse=True)
 def quick_backoff(monkeypatch):
     monkeypatch.setattr(endpoint_retries, "FIRST_BACKOFF_SECONDS", 0.004)
-
-
-def chat(prompt, seed=1, **sampling):
-    return Chat(str(prompt), [{"role": "user", "content": str(prompt)}], Sampling(**sampling), seed)
-
-
-def engine_for(url, key=None, **settings):
-    return closing(EndpointEngine(EndpointSettings(url=url, **settings), "m", key))
-
-
-def finish(engine, chats, results=None):
-    results = {} if results is None else results
-    deadline = time.monotonic() + 60
-    engine.add(chats)
-    while any(each.id not in results for each in chats):
-        assert time.monotonic() < deadline, "a chat never ended"
-        for result in engine.step():
-            assert result.id not in results
-            results[result.id] = result
-    return results
 
 
 def run(script, prompts=("a",), **settings):
@@ -60,11 +46,6 @@ def failure(script, prompts=("a", "b", "c"), **settings):
 
 def refused(results):
     return {name for name, result in results.items() if isinstance(result, Refusal)}
-
-
-def unused_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def test_a_request_has_the_sampling_a_32_bit_seed_and_the_key():
