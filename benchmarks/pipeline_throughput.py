@@ -22,8 +22,9 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from benchmarks.paced_engine import Paced
-from tracemill.pipeline.cluster.actors import live_nodes, load_configured_engine
+from tracemill.pipeline.cluster.actors import load_configured_engine
 from tracemill.pipeline.cluster.connect import connect
+from tracemill.pipeline.cluster.nodes import Nodes
 from tracemill.pipeline.config_file import load_config
 from tracemill.pipeline.engines.base import Generate
 from tracemill.pipeline.intake.models import resolve_model
@@ -70,7 +71,7 @@ def bare(spec, load, requests):
 def one_round(config, load):
     model = resolve_model(config, config.models[0])
     with connect(config.cluster):
-        (placement,) = place([model], live_nodes(), proofs=True)
+        (placement,) = place([model], Nodes().live(), proofs=True)
         piped, rows = through_pipeline(config, load)
     spec = replace(placement.spec, engine=replace(placement.spec.engine, proofs=False))
     requests = [Generate(r["trace_id"], r["input_ids"], model.sampling, r["seed"]) for r in rows]

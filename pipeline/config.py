@@ -12,12 +12,15 @@ from tracemill.tasks.errors import suggest
 from tracemill.verifiers.registry import FAMILIES
 from tracemill.verifiers.settings import Section, VerifierSettings
 
+MOST_ATTEMPTS = 250
+
 # vLLM arguments that would change what a trace is, behind the back of its proof and its columns.
 _OWN_VLLM_ARGS = frozenset(
     {
         *("model", "revision", "tokenizer", "dtype", "quantization", "max_model_len"),
         *("max_num_seqs", "generation_config", "override_generation_config", "use_fp64_gumbel"),
-        *("worker_extension_cls", "logits_processors", "speculative_config", "watermark_config"),
+        *("pipeline_parallel_size", "worker_extension_cls"),
+        *("logits_processors", "speculative_config", "watermark_config"),
     }
 )
 
@@ -148,10 +151,17 @@ class ModelSettings(Section):
         return args
 
 
+def _engine_keys(model: ModelSettings) -> list[str]:
+    """The keys that are set, of those that only our own workers heed."""
+    shared = {"name", "revision", "sampling", "writes_data", "endpoint"}
+    plain = ModelSettings(name=model.name)
+    return [key for key, value in model if key not in shared and value != getattr(plain, key)]
+
+
 class GoalSettings(Section):
-    correct: Whole = Field(default=1, ge=1, le=250)
+    correct: Whole = Field(default=1, ge=1, le=MOST_ATTEMPTS)
     """Go on with a task until this many of its traces are correct."""
-    attempts: Whole = Field(default=8, ge=1, le=250)
+    attempts: Whole = Field(default=8, ge=1, le=MOST_ATTEMPTS)
     """Give it up after this many traces, from all models together."""
 
     @model_validator(mode="after")
@@ -201,6 +211,8 @@ class ClusterSettings(Section):
     """How long to wait for a new node once those that could finish the run have left."""
     prices: dict[str, Price] = Field(default_factory=dict)
     """By accelerator type, what one GPU costs for an hour. `CPU` prices a worker without any."""
+    metrics_port: Whole | None = Field(default=None, ge=1024, le=65535)
+    """Where a local Ray serves Prometheus metrics. A cluster that you join has its own ports."""
 
 
 class StoreSettings(Section):
@@ -252,6 +264,10 @@ class Config(Section):
         for index, model in enumerate(self.models):
             if names[index] in names[:index]:
                 raise ValueError(f"models lists {model.name} twice. Give it two groups of workers")
+            if model.endpoint and (unused := _engine_keys(model)):
+                raise ValueError(
+                    f"models.{index} has an endpoint, so its {unused[0]} would do nothing. Remove it"
+                )
             if self.audit.proofs and not any(group.audits for group in model.workers):
                 raise ValueError(
                     f"no worker may audit {model.name}. "
@@ -265,6 +281,9 @@ class Config(Section):
     def fixed_samples(self) -> int:
         """Traces that each model writes for each task, whatever their verdicts."""
         return self.samples or (0 if self.goal else 1)
+
+    def audit_for(self, model: ModelSettings) -> AuditSettings:
+        return self.audit.model_copy(update={"proofs": False}) if model.endpoint else self.audit
 
     def sampling_for(self, model: ModelSettings) -> Sampling:
         own = model.sampling.model_dump(exclude_unset=True) if model.sampling else {}

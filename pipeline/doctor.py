@@ -3,6 +3,7 @@
 import logging
 import platform
 import shutil
+from contextlib import closing
 from dataclasses import dataclass
 from importlib import metadata
 from itertools import islice
@@ -13,11 +14,15 @@ from packaging.specifiers import SpecifierSet
 
 from tracemill.pipeline.cluster.connect import connect
 from tracemill.pipeline.config import Config
+from tracemill.pipeline.engines.chat import Chat, Refusal
 from tracemill.pipeline.engines.load import INSTALL_VLLM, VLLM_VERSIONS
+from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.intake.enrol import resolve_models
+from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.intake.tasks import admit_tasks
 from tracemill.pipeline.scheduling.placement import place
 from tracemill.pipeline.scheduling.protocol import Trial
+from tracemill.pipeline.scheduling.worker_specs import endpoint_spec
 from tracemill.verifiers.registry import Verifiers
 
 _log = logging.getLogger(__name__)
@@ -57,17 +62,44 @@ def check_config(config: Config) -> list[Check]:
     models = resolve_models(config, {})
     checks += [Check(model.label, "ok", f"revision {model.revision}") for model in models]
     with connect(config.cluster):
-        from tracemill.pipeline.cluster.actors import live_nodes
+        from tracemill.pipeline.cluster.nodes import Nodes
         from tracemill.pipeline.cluster.trials import try_verifiers, try_workers
 
-        placements = place(models, live_nodes(), config.audit.proofs)
+        local = [model for model in models if not model.settings.endpoint]
+        placements = place(local, Nodes().live(config.cluster.start_seconds), config.audit.proofs)
         problem = try_verifiers(config, models, list({(t.task.task_type, t.need) for t in tasks}))
         checks.append(Check("verifiers", "fail" if problem else "ok", problem or "ready"))
         _log.info("Workers: %d. Each loads its model and runs a trial.", len(placements))
         outcomes = try_workers(placements, config.cluster.start_seconds)
     for placement, outcome in zip(placements, outcomes, strict=True):
-        checks.append(_trial_check(placement.spec.name, placement.node.id, outcome))
+        checks.append(_trial_check(placement.spec.name, placement.nodes[0].id, outcome))
+    placed = {placement.spec.model for placement in placements}
+    for model in models:
+        if model.settings.endpoint:
+            checks.append(_endpoint_check(model))
+        elif model.key not in placed:
+            checks.append(
+                Check(model.label, "note", "not tried: it waits for a stronger one's GPUs")
+            )
     return checks
+
+
+def _endpoint_check(model: Model) -> Check:
+    from tracemill.pipeline.engines.endpoint import EndpointEngine
+
+    spec = endpoint_spec(model.label, model)
+    sampling = model.sampling.model_copy(update={"max_tokens": min(16, model.sampling.max_tokens)})
+    settings = spec.settings.model_copy(update={"retries": 0})
+    with closing(EndpointEngine(settings, spec.served_as, spec.key)) as engine:
+        engine.add([Chat("trial", model.prompt("What is 1 + 1?").messages, sampling, 0)])
+        try:
+            while not (ended := engine.step()):
+                pass
+        except RunFailed as error:
+            return Check(model.label, "fail", str(error))
+    if isinstance(ended[0], Refusal):
+        return Check(model.label, "fail", ended[0].reason)
+    return Check(model.label, "ok", f"the endpoint answered with {ended[0].tokens} tokens")
 
 
 def _trial_check(worker: str, node: str, outcome: Trial | str) -> Check:

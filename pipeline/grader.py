@@ -40,10 +40,15 @@ class Grader:
 
     def _grade(self, job: VerifyJob) -> VerifyResult:
         started = time.monotonic()
-        text = response_text(self._tokenizers[job.model], job.output_ids, job.finish_reason)
+        if isinstance(job.output, str):
+            text, decoded = job.output, None
+        else:
+            text = decoded = response_text(
+                self._tokenizers[job.model], job.output, job.finish_reason
+            )
         verdict, version = job.verdict, None
         if verdict is None:
             response = Response(text, job.finish_reason, job.reasoning_open)
             verdict = self._verifiers.verify(job.task, response)
             version = self._verifiers.for_family(job.task.task_type).version
-        return VerifyResult(job.trace, text, verdict, version, time.monotonic() - started)
+        return VerifyResult(job.trace, decoded, verdict, version, time.monotonic() - started)

@@ -10,12 +10,12 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tracemill.pipeline.summary import Summary
+    from tracemill.pipeline.status import Status
 
 _LINE_SECONDS = 10
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
-Show = Callable[["Summary", tuple[int, int]], None]
+Show = Callable[["Status"], None]
 
 
 def printable(text: str) -> str:
@@ -53,18 +53,29 @@ def show_progress() -> Iterator[Show]:
         yield show
 
 
-def describe(summary: "Summary", workers: tuple[int, int]) -> str:
-    ready, total = workers
-    facts = [f"{summary.filled:,}/{summary.slots:,} traces"]
-    if ready:
-        facts += [f"{summary.audited:,} audited", f"{summary.correct:,} correct"]
-        facts += [f"{summary.tokens_per_second:,.0f} tokens/s"]
-    if summary.rejected:
-        facts.append(f"{summary.rejected:,} rejected")
-    if errors := summary.statuses.get("error"):
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.{int(seconds < 10 * size)}f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def describe(status: "Status") -> str:
+    counts, loading = status.counts, sum(each.state == "loading" for each in status.workers)
+    facts = [f"{status.progress:.0%}", f"{counts.filled:,} traces"]
+    if loading < len(status.workers):
+        facts += [f"{counts.audited:,} audited", f"{status.solved:,}/{status.tasks:,} solved"]
+        facts += [f"{counts.tokens_per_second:,.0f} tokens/s"]
+    if counts.rejected:
+        facts.append(f"{counts.rejected:,} rejected")
+    if errors := counts.statuses.get("error"):
         facts.append(f"{errors:,} verifier errors")
-    if ready < total:
-        facts.append(f"{total - ready} of {total} workers loading")
+    if loading:
+        facts.append(f"{loading} of {len(status.workers)} workers loading")
+    elif not status.workers:
+        facts.append("no workers")
+    if status.seconds_left:
+        facts.append(f"{duration(status.seconds_left)} left")
     return ", ".join(facts)
 
 
@@ -72,11 +83,11 @@ def describe(summary: "Summary", workers: tuple[int, int]) -> str:
 def _lines() -> Iterator[Show]:
     started = shown = time.monotonic()
 
-    def show(summary: "Summary", workers: tuple[int, int]) -> None:
+    def show(status: "Status") -> None:
         nonlocal shown
         if time.monotonic() - shown >= _LINE_SECONDS:
             shown = time.monotonic()
-            say(f"[{timedelta(seconds=int(shown - started))}] {describe(summary, workers)}")
+            say(f"[{timedelta(seconds=int(shown - started))}] {describe(status)}")
 
     yield show
 
@@ -95,10 +106,7 @@ def _bar() -> Iterator[Show]:
         redirect_stdout=False,
     ) as progress:
         bar = progress.add_task("starting", total=None)
-        yield lambda summary, workers: progress.update(
-            bar,
-            description=describe(summary, workers),
-            # One short of full, because a full bar stops its clock while audits may remain.
-            total=summary.slots + 1,
-            completed=summary.filled + summary.set_aside,
+        # Never quite full, because a full bar stops its clock while audits may remain.
+        yield lambda status: progress.update(
+            bar, description=describe(status), total=1.001, completed=status.progress
         )

@@ -1,36 +1,36 @@
 """Runs or resumes: the way from a config to stored traces."""
 
-import json
-import logging
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tracemill.pipeline.cluster.connect import connect
-from tracemill.pipeline.config import Config
+from tracemill.pipeline.config import Config, StopSettings
 from tracemill.pipeline.config_file import load_config
+from tracemill.pipeline.engines.endpoint import read_key
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.intake.enrol import at_pinned_revision, enrol
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.intake.tasks import require_sources
-from tracemill.pipeline.progress import show_progress
+from tracemill.pipeline.progress import Show, show_progress
 from tracemill.pipeline.proofs.calibration import Calibration
+from tracemill.pipeline.reporter import Reporter
 from tracemill.pipeline.scheduling.coordinator import CalibrationCoordinator, Coordinator
 from tracemill.pipeline.store.audit_records import AuditRecords
+from tracemill.pipeline.store.continuation import reopen_cut_off
 from tracemill.pipeline.store.database import open_database
 from tracemill.pipeline.store.folder import RunFolder, open_folder
 from tracemill.pipeline.store.ledger import Ledger
-from tracemill.pipeline.store.parts import PartWriter, reconcile
+from tracemill.pipeline.store.parts import PartWriter
+from tracemill.pipeline.store.recovery import reconcile
 from tracemill.pipeline.summary import Summary, summarise
 from tracemill.pipeline.worker import EngineLoader
 from tracemill.tasks.errors import InputError
-
-_log = logging.getLogger(__name__)
 
 
 def run(
@@ -49,41 +49,53 @@ def run(
         return execute(load_config(config, changes), show)
 
 
-def execute(
-    config: Config,
-    show: Callable[[Summary, tuple[int, int]], None],
-    load: EngineLoader | None = None,
-) -> Summary:
-    """`show` gets the counts, and how many workers of how many are ready."""
-    with _opened(config) as (folder, ledger, models):
+def execute(config: Config, show: Show, load: EngineLoader | None = None) -> Summary:
+    with _opened(config) as (folder, ledger, models), ExitStack() as stack:
         records = AuditRecords(folder)
         metadata = partial(records.for_outsiders, config.seed, models)
         parts = PartWriter(folder, ledger, config.store, metadata)
         parts.flush()
-        coordinator = Coordinator(config, models, ledger, records, time.monotonic, time.time)
+        reopen_cut_off(ledger, models)
+        while True:
+            coordinator = Coordinator(config, models, ledger, records, time.monotonic, time.time)
+            with Reporter(folder, coordinator, show) as reporter:
+                if coordinator.grading.unfinished or any(
+                    map(coordinator.unfinished, coordinator.models)
+                ):
+                    stack.enter_context(connect(config.cluster))
+                    _generate(config, coordinator, parts, reporter, load)
+            # A resume may also have finished traces that an earlier budget had cut off.
+            if coordinator.meter.reached or not reopen_cut_off(ledger, models):
+                return summarise(folder, reporter.status)
 
-        def on_tick() -> None:
-            parts.flush_if_due(time.monotonic())
-            show(summarise(folder, ledger, models), coordinator.ready_workers())
 
-        if coordinator.grading.unfinished or any(map(coordinator.has_work, coordinator.models)):
-            with connect(config.cluster):
-                from tracemill.pipeline.cluster.loop import drive
+def _generate(
+    config: Config,
+    coordinator: Coordinator,
+    parts: PartWriter,
+    reporter: Reporter,
+    load: EngineLoader | None,
+) -> None:
+    from tracemill.pipeline.cluster.loop import drive
 
-                try:
-                    drive(config, coordinator, ledger.tasks.needs(), on_tick, load)
-                finally:
-                    ledger.transaction().rollback()  # an interrupt may have cut a change in half
-                    parts.flush()
-                    _list_set_aside(folder, ledger, coordinator.models)
-                on_tick()
-        return summarise(folder, ledger, models)
+    def on_tick() -> None:
+        parts.flush_if_due(time.monotonic())
+        reporter.tick()
+
+    try:
+        drive(config, coordinator, on_tick, load)
+    finally:
+        coordinator.ledger.transaction().rollback()  # an interrupt may have cut a change in half
+        coordinator.meter.save()
+        parts.flush()
 
 
 def calibrate(config: Config) -> dict[Path, Calibration]:
     """Replaces the run's calibrations with fresh ones, and gives them by their files."""
     if not config.audit.proofs:
         raise InputError("A run without proofs has nothing to calibrate. Set audit.proofs: true.")
+    if not (proven := [model for model in config.models if not model.endpoint]):
+        raise InputError("An endpoint makes no proofs, so there is nothing to calibrate.")
     with ExitStack() as stack:
         require_sources(config.tasks)
         stack.enter_context(_disk_faults(_out(config)))
@@ -92,7 +104,9 @@ def calibrate(config: Config) -> dict[Path, Calibration]:
         changes = {
             "out": stack.enter_context(tempfile.TemporaryDirectory(prefix="tracemill-")),
             "audit": config.audit.model_copy(update={"rate": 1}),
-            "models": [at_pinned_revision(each, folder.manifest()) for each in config.models],
+            "models": [at_pinned_revision(each, folder.manifest()) for each in proven],
+            "goal": None,
+            "stop": StopSettings(),
         }
         config = config.model_copy(update=changes)
         _, ledger, models = stack.enter_context(_opened(config))
@@ -102,7 +116,7 @@ def calibrate(config: Config) -> dict[Path, Calibration]:
         coordinator = CalibrationCoordinator(
             config, models, ledger, AuditRecords(folder), time.monotonic, time.time
         )
-        drive(config, coordinator, ledger.tasks.needs(), lambda: None)
+        drive(config, coordinator, lambda: None)
         made = {folder.calibration(key): coordinator.calibration(key) for key in coordinator.models}
     for calibration in made.values():
         if not calibration.fits:
@@ -120,6 +134,9 @@ def _out(config: Config) -> str:
 def _opened(config: Config) -> Iterator[tuple[RunFolder, Ledger, list[Model]]]:
     out = _out(config)
     require_sources(config.tasks)
+    for model in config.models:
+        if model.endpoint:
+            read_key(model.endpoint)
     with (
         _disk_faults(out),
         open_folder(out) as folder,
@@ -136,23 +153,3 @@ def _disk_faults(out: str) -> Iterator[None]:
         yield
     except (OSError, sqlite3.OperationalError) as error:
         raise RunFailed(f"{out}: {error}. Check the disk, then run again to resume.") from error
-
-
-def _list_set_aside(folder: RunFolder, ledger: Ledger, models: Mapping[str, Model]) -> None:
-    rows = [
-        {
-            "problem_id": ledger.tasks.get(slot.task).task.problem_id,
-            "model": models[slot.model].label,
-            "sample": slot.sample,
-            "reason": reason,
-        }
-        for slot, reason in ledger.slots_aside()
-    ]
-    path = folder.path / "set_aside.jsonl"
-    if not rows:
-        path.unlink(missing_ok=True)
-        return
-    folder.write_text(path.name, "".join(json.dumps(row) + "\n" for row in rows))
-    _log.warning(
-        "Slots set aside: %d, listed in %s. The first: %s", len(rows), path, rows[0]["reason"]
-    )

@@ -44,6 +44,10 @@ class Status(BaseModel):
     queues: dict[str, int] = {}
     """Traces that wait for an `audit`, a `verdict` or a `flush`."""
 
+    def speed_of(self, model: str) -> float:
+        """Tokens a second, from the model's present workers."""
+        return sum(worker.tokens_per_second for worker in self.workers if worker.model == model)
+
     @property
     def age(self) -> float:
         return max(0, time.time() - self.updated_at)

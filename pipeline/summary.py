@@ -4,10 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.store.folder import RunFolder
-from tracemill.pipeline.store.ledger import Ledger
+
+if TYPE_CHECKING:
+    from tracemill.pipeline.intake.models import Model
+    from tracemill.pipeline.status import Status
+    from tracemill.pipeline.store.ledger import Ledger
 
 
 @dataclass(frozen=True)
@@ -32,18 +36,39 @@ class Summary(Counts):
     """The counts of the whole run, and of each model."""
 
     models: dict[str, Counts]
+    tasks: int
+    solved: int
+    """Tasks that have the correct traces that the goal wants; without a goal, one."""
+    gpu_hours: float
+    cost: float
+    stopped: str | None
+    """The setting whose cap ended the run early."""
     folder: Path
     traces: Path
 
 
-def summarise(folder: RunFolder, ledger: Ledger, models: Sequence[Model]) -> Summary:
+def summarise(folder: RunFolder, status: "Status") -> Summary:
+    return Summary(
+        **vars(status.counts),
+        models=status.models,
+        tasks=status.tasks,
+        solved=status.solved,
+        gpu_hours=status.gpu_hours,
+        cost=status.cost,
+        stopped=status.reason if status.state == "stopped" else None,
+        folder=folder.path,
+        traces=folder.traces,
+    )
+
+
+def count_all(ledger: "Ledger", models: Sequence["Model"]) -> tuple[Counts, dict[str, Counts]]:
+    """Of the whole run, and of each model."""
     speeds = ledger.speeds()
     by_model = {
         model.label: _counts(ledger.counts[model.key], [speeds.get(model.key, (0, 0.0))])
         for model in models
     }
-    total = _counts(sum(ledger.counts.values(), Counter[str]()), list(speeds.values()))
-    return Summary(**vars(total), models=by_model, folder=folder.path, traces=folder.traces)
+    return _counts(sum(ledger.counts.values(), Counter[str]()), list(speeds.values())), by_model
 
 
 def _counts(counts: Counter[str], speeds: Sequence[tuple[int, float]]) -> Counts:

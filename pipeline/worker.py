@@ -2,13 +2,18 @@
 
 import logging
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from queue import Empty, SimpleQueue
-from typing import TypeVar
+from typing import Generic, TypeVar
 
-from tracemill.pipeline.engines.base import Engine, EngineSpec, Finished, Generate, Request
+from tracemill.pipeline.engines.base import Engine, EngineSpec, Finished, Generate
+from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
+from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
 from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.intake.models import ENDPOINT
 from tracemill.pipeline.proofs.audit import judge
 from tracemill.pipeline.proofs.measure import measure
 from tracemill.pipeline.proofs.thresholds import UNCALIBRATED
@@ -16,7 +21,7 @@ from tracemill.pipeline.proofs.toploc import build_proof
 from tracemill.pipeline.scheduling.protocol import (
     AuditJob,
     AuditResult,
-    Job,
+    Lease,
     Report,
     Submission,
     Trial,
@@ -24,6 +29,7 @@ from tracemill.pipeline.scheduling.protocol import (
 from tracemill.tasks.errors import InputError
 
 _T = TypeVar("_T")
+_Job = TypeVar("_Job")
 _log = logging.getLogger(__name__)
 
 
@@ -41,41 +47,57 @@ class WorkerSpec:
         return self.engine.batch_size + max(2, self.engine.batch_size // 8)
 
 
+@dataclass(frozen=True)
+class EndpointSpec:
+    name: str
+    model: str
+    served_as: str
+    settings: EndpointSettings
+    key: str | None = field(repr=False)
+    audits: bool = False
+
+    @property
+    def capacity(self) -> int:
+        """A fast server answers a whole round of requests between two reports."""
+        return 2 * self.settings.concurrency
+
+
 EngineLoader = Callable[[WorkerSpec], Engine]
 
 
 @dataclass(frozen=True)
 class _Done:
-    job: Job
+    job: Lease | AuditJob
     result: Finished
     seconds: float
 
 
-class Worker:
-    def __init__(self, spec: WorkerSpec, load: EngineLoader) -> None:
-        self._spec, self._load = spec, load
-        self._inbox: SimpleQueue[Job | None] = SimpleQueue()
-        self._outbox: SimpleQueue[_Done | Trial | str] = SimpleQueue()
+@dataclass(frozen=True)
+class _Failure:
+    cause: str
+    final: bool
+
+
+class Worker(ABC, Generic[_Job]):
+    def __init__(self) -> None:
+        self._inbox: SimpleQueue[_Job] = SimpleQueue()
+        self._outbox: SimpleQueue[_Done | Reply | Refusal | Trial | _Failure] = SimpleQueue()
         self._steps = 0
 
     def run(self) -> None:
-        """The engine's thread. It ends on `stop`, or on an error, which is then reported."""
+        """The engine's thread. It ends only on an error, which is then reported."""
         try:
-            engine = self._load(self._spec)
-            self._outbox.put(run_trial(engine, self._spec))
-            self._serve(engine)
+            self._work()
         except (InputError, RunFailed) as error:
-            self._outbox.put(str(error))
+            self._outbox.put(_Failure(str(error), final=True))
         except BaseException as error:  # a library may even call sys.exit
             _log.exception("the engine failed")
-            self._outbox.put(" ".join(f"{type(error).__name__}: {error}".split())[:1000])
+            cause = " ".join(f"{type(error).__name__}: {error}".split())[:1000]
+            self._outbox.put(_Failure(cause, final=False))
 
-    def deliver(self, jobs: Sequence[Job]) -> None:
+    def deliver(self, jobs: Sequence[_Job]) -> None:
         for job in jobs:
             self._inbox.put(job)
-
-    def stop(self) -> None:
-        self._inbox.put(None)
 
     def report(self, wait: float) -> Report:
         """All that ended since the last report. Proofs are built here, off the engine's thread."""
@@ -84,8 +106,12 @@ class Worker:
         for event in events:
             if isinstance(event, Trial):
                 report = replace(report, trial=event)
-            elif isinstance(event, str):
-                report = replace(report, error=event)
+            elif isinstance(event, _Failure):
+                report = replace(report, error=event.cause, final=event.final)
+            elif isinstance(event, Reply):
+                report.replies.append(event)
+            elif isinstance(event, Refusal):
+                report.refusals.append(event)
             elif isinstance(job := event.job, AuditJob):
                 measures = measure(job.prefill, job.proof, event.result)
                 report.audits.append(AuditResult(job.id, measures, event.seconds))
@@ -95,17 +121,46 @@ class Worker:
                 report.submissions.append(Submission(job.id, ids, proof, event.seconds))
         return report
 
-    def _serve(self, engine: Engine) -> None:
-        held: dict[str, tuple[Job, float]] = {}
+    def _new_jobs(self, idle: bool) -> list[_Job]:
+        return _drain(self._inbox, None) if idle or not self._inbox.empty() else []
+
+    @abstractmethod
+    def _work(self) -> None: ...
+
+
+class EndpointWorker(Worker[Chat]):
+    def __init__(self, spec: EndpointSpec) -> None:
+        super().__init__()
+        self._spec = spec
+
+    def _work(self) -> None:
+        from tracemill.pipeline.engines.endpoint import EndpointEngine
+
+        spec, held = self._spec, 0
+        with closing(EndpointEngine(spec.settings, spec.served_as, spec.key)) as engine:
+            self._outbox.put(Trial(ENDPOINT, "", ENDPOINT, 0, None))
+            while True:
+                engine.add(chats := self._new_jobs(idle=not held))
+                ended = engine.step()
+                held += len(chats) - len(ended)
+                for each in ended:
+                    self._outbox.put(each)
+                self._steps += 1
+
+
+class EngineWorker(Worker[Lease | AuditJob]):
+    def __init__(self, spec: WorkerSpec, load: EngineLoader) -> None:
+        super().__init__()
+        self._spec, self._load = spec, load
+
+    def _work(self) -> None:
+        engine = self._load(self._spec)
+        self._outbox.put(run_trial(engine, self._spec))
+        held: dict[str, tuple[Lease | AuditJob, float]] = {}
         while True:
-            if not held or not self._inbox.empty():
-                requests: list[Request] = []
-                for job in _drain(self._inbox, None):
-                    if job is None:
-                        return
-                    held[job.id] = job, time.monotonic()
-                    requests.append(job.prefill if isinstance(job, AuditJob) else job)
-                engine.add(requests)
+            if jobs := self._new_jobs(idle=not held):
+                held |= {job.id: (job, time.monotonic()) for job in jobs}
+                engine.add([job.prefill if isinstance(job, AuditJob) else job for job in jobs])
             for result in engine.step():
                 job, since = held.pop(result.id)
                 self._outbox.put(_Done(job, result, time.monotonic() - since))

@@ -36,7 +36,7 @@ def task_from_row(row: Row, *, needs_prompt: bool = True) -> Task:
         gold_standard_solution=optional_text(
             first_filled(row, "gold_standard_solution", "solution")
         ),
-        difficulty=_difficulty(first_filled(row, "difficulty", "level")),
+        difficulty=_difficulty(row),
         metadata=_metadata(row.get("metadata")),
     )
     _require_unicode(task)
@@ -76,7 +76,16 @@ def _task_type(row: Row, info: Row) -> str:
     raise BadTask('no task type. Fill the "task_type" column.')
 
 
-def _difficulty(value: object) -> float | str | None:
+def _difficulty(row: Row) -> float | str | None:
+    if (stated := first_filled(row, "difficulty", "level")) is not None:
+        return _number_or_text(stated)
+    # SYNTHETIC-2 has a column of pass rates for each model.
+    values = (_number_or_text(row[name]) for name in row if name.endswith("avg_reward"))
+    rates = [rate for rate in values if isinstance(rate, int | float) and 0 <= rate <= 1]
+    return round(1 - sum(rates) / len(rates), 4) if rates else None
+
+
+def _number_or_text(value: object) -> float | str | None:
     if isinstance(value, int | float) and not is_blank(value):
         return value
     if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]+)?", value.strip()):

@@ -10,6 +10,7 @@ from pathlib import Path
 from tracemill.tasks.errors import InputError, suggest
 from tracemill.tasks.files import SPREADSHEETS, PlacedRow, file_rows
 from tracemill.tasks.paths import user_path
+from tracemill.tasks.task import digest
 
 STARTER = "starter"
 
@@ -26,13 +27,32 @@ class HubOptions:
 
 def read_rows(source: str, hub: HubOptions | None = None) -> Iterator[PlacedRow]:
     """A missing source is refused at once; rows are read as they are asked for."""
-    if source == STARTER:
-        files = sorted((Path(__file__).parent / STARTER).glob("*.jsonl"), reverse=True)
-    elif not (files := local_files(source)):
+    if not (files := _files_of(source)):
         if _is_hub_id(source):
             return _hub_rows(source, hub or HubOptions())
         raise missing_file(source)
     return (row for path in files for row in file_rows(path))
+
+
+def source_version(source: str, revision: str | None) -> str | None:
+    """Changes whenever the source's rows may have. None if that cannot be told."""
+    if files := _files_of(source):
+        stats = [(str(path.absolute()), path.stat()) for path in files if path.is_file()]
+        marks = [(name, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for name, each in stats]
+        return digest(marks) if len(stats) == len(files) else None  # a pipe is never the same
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import dataset_info
+
+    try:
+        return dataset_info(source, revision=revision, timeout=10).sha
+    except Exception:  # reading the rows will give the cause
+        return None
+
+
+def _files_of(source: str) -> list[Path]:
+    if source == STARTER:
+        return sorted((Path(__file__).parent / STARTER).glob("*.jsonl"), reverse=True)
+    return local_files(source)
 
 
 def local_files(source: str) -> list[Path]:

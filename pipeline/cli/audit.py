@@ -12,9 +12,9 @@ from pathlib import Path
 from tracemill.pipeline.cli.arguments import add_limit, add_out_file, whole
 from tracemill.pipeline.cli.output import json_lines, report_counts
 from tracemill.pipeline.config_file import load_config
-from tracemill.pipeline.intake.models import model_label
+from tracemill.pipeline.intake.models import ENDPOINT, model_label
 from tracemill.pipeline.progress import say, show_messages
-from tracemill.pipeline.recheck.auditor import Auditor, Options, Outcome
+from tracemill.pipeline.recheck.auditor import Auditor, Options, Outcome, endpoint_outcome
 from tracemill.pipeline.recheck.source import ModelName, Part, find_files, survey
 from tracemill.tasks.errors import InputError
 
@@ -61,6 +61,9 @@ def _outcomes(parts: Sequence[Part], options: Options) -> Iterator[Outcome]:
         names.remove(name)
         for row in (row for part in parts for row in part.rows_of(name)):
             yield Outcome(str(row["trace_id"]), "failed", "it names no model and revision")
+    for name in [name for name in names if name[1] == ENDPOINT]:
+        names.remove(name)
+        yield from (endpoint_outcome(row, part) for part in parts for row in part.rows_of(name))
     for name in names[:-1]:
         # vLLM gives a GPU's memory back only when its process ends.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:

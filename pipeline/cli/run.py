@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tracemill.pipeline.cli.arguments import add_run_arguments
 from tracemill.pipeline.cli.output import print_table
-from tracemill.pipeline.config import Config
+from tracemill.pipeline.config import MOST_ATTEMPTS, Config
 from tracemill.pipeline.config_file import load_config, parse_assignments
 from tracemill.pipeline.progress import printable, show_progress
 from tracemill.pipeline.run import execute
@@ -35,7 +35,7 @@ def main(args: Namespace) -> int:
         print(json.dumps(asdict(summary), default=str))
     else:
         _print_summary(summary)
-        _print_next_steps(summary, args.words, config.fixed_samples)
+        _print_next_steps(summary, args.words, config)
     return 0 if summary.filled else 1
 
 
@@ -50,18 +50,27 @@ def _print_summary(summary: Summary) -> None:
     print()
     verdicts = ", ".join(f"{count:,} {status}" for status, count in summary.statuses.items())
     print(f"Verdicts: {verdicts or 'none'}")
+    print(f"Solved:   {summary.solved:,} of {summary.tasks:,} tasks")
+    if summary.gpu_hours or summary.cost:
+        cost = f", a cost of {summary.cost:,.2f}" if summary.cost else ""
+        print(f"Used:     {summary.gpu_hours:,.2f} GPU-hours{cost}")
+    if summary.stopped:
+        print(f"Stopped:  at {summary.stopped}. Raise it, and the same command goes on.")
     if summary.set_aside:
         print(f"Unfilled: {summary.set_aside:,} slots, see {summary.folder / 'set_aside.jsonl'}")
     print(printable(f"Parquet:  {summary.traces}"))
 
 
-def _print_next_steps(summary: Summary, words: list[str], samples: int) -> None:
+def _print_next_steps(summary: Summary, words: list[str], config: Config) -> None:
     python = _short(sys.executable)
     read = (
         f"import pandas; print(pandas.read_parquet({json.dumps(str(summary.traces))})"
         '[["prompt", "response", "status"]])'
     )
-    more = [python, "-m", "tracemill", *words, "--set", f"samples={2 * samples}"]
+    change = f"samples={2 * config.fixed_samples}"
+    if config.goal:
+        change = f"goal.attempts={min(MOST_ATTEMPTS, 2 * config.goal.attempts)}"
+    more = [python, "-m", "tracemill", *words, "--set", change]
     if summary.filled:
         print("\nNext, read the traces:\n  " + printable(shlex.join([python, "-c", read])))
         print("Or extend the run:\n  " + printable(shlex.join(more)))

@@ -45,7 +45,7 @@ def connect(settings: ClusterSettings) -> Iterator[None]:
         try:
             if address == "local":
                 _log.info("Starting a local Ray.")
-                _start_local(stack)
+                _start_local(stack, settings.metrics_port)
             else:
                 import ray
 
@@ -62,7 +62,7 @@ def connect(settings: ClusterSettings) -> Iterator[None]:
         yield
 
 
-def _start_local(stack: ExitStack) -> None:
+def _start_local(stack: ExitStack, metrics_port: int | None) -> None:
     real_home = str(Path.home())
     home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tracemill-")))
     # A token in the environment is found under either home folder.
@@ -89,6 +89,7 @@ def _start_local(stack: ExitStack) -> None:
             log_to_driver=False,
             object_store_memory=2**29,
             runtime_env={"env_vars": {"HOME": real_home}},
+            _metrics_export_port=metrics_port,
         )
 
 

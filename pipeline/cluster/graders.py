@@ -18,7 +18,8 @@ from tracemill.tasks.errors import InputError
 
 _log = logging.getLogger(__name__)
 _BATCH = 32
-_DEATHS_IN_A_ROW = 20
+_DEATHS_IN_A_ROW, _REFUSALS = 20, 8
+_SECONDS_TO_GROW, _SECONDS_TO_SHRINK = 3, 60
 
 
 class GraderPool:
@@ -26,15 +27,50 @@ class GraderPool:
 
     def __init__(self, settings: VerifySettings, models: Sequence[Model]) -> None:
         self._settings = settings
-        self._tokenizers = ray.put(
-            {model.key: model.tokenizer.backend_tokenizer.to_str() for model in models}
-        )
+        own = (model for model in models if not model.settings.endpoint)
+        self._tokenizers = ray.put({m.key: m.tokenizer.backend_tokenizer.to_str() for m in own})
         self._idle = [self._start() for _ in range(settings.workers)]
-        self._deaths = 0
+        self._needs: Sequence[tuple[str, str | None]] = ()
+        self._starting: dict[Any, Any] = {}
+        self._deaths = self._refused = self._behind = self._spare = 0
         self.calls: dict[Any, tuple[Any, list[int]]] = {}
+
+    @property
+    def size(self) -> int:
+        return len(self._idle) + len(self.calls)
+
+    def adjust(self, waiting: int, cores: int) -> None:
+        """Called once a second. Adds actors while traces wait, and lets spare ones go."""
+        self._admit_started()
+        self._behind = self._behind + 1 if waiting > self.size and not self._starting else 0
+        self._spare = self._spare + 1 if len(self._idle) > self.size / 2 else 0
+        if self._behind >= _SECONDS_TO_GROW and self._refused < _REFUSALS:
+            room = (self._settings.max_workers or cores // 2) - self.size
+            for _ in range(min(room, math.ceil(self.size / 2))):
+                actor = self._start()
+                self._starting[actor.prepare.remote(self._needs)] = actor
+        elif self._spare >= _SECONDS_TO_SHRINK and self.size > self._settings.workers:
+            ray.kill(self._idle.pop(0))
+
+    def _admit_started(self) -> None:
+        calls = list(self._starting)
+        for call in ray.wait(calls, num_returns=len(calls), timeout=0)[0] if calls else ():
+            actor = self._starting.pop(call)
+            try:
+                problem = ray.get(call)
+            except RayError as error:
+                problem = cause_of(error)
+            if problem:
+                ray.kill(actor)
+                self._refused += 1
+                _log.warning("A further verifier could not start: %s", problem)
+            else:
+                self._idle.append(actor)
+                _log.info("Verifiers: %d, since traces were waiting.", self.size)
 
     def prepare(self, needs: Sequence[tuple[str, str | None]], seconds: float) -> None:
         """Refuses the run before generation starts, if a verifier's node lacks something."""
+        self._needs = needs
         try:
             problems = ray.get(
                 [actor.prepare.remote(needs) for actor in self._idle], timeout=seconds
@@ -48,7 +84,7 @@ class GraderPool:
 
     def dispatch(self, queue: GradingQueue) -> None:
         while self._idle and queue.waiting:
-            jobs = queue.take(min(_BATCH, math.ceil(queue.waiting / self._settings.workers)))
+            jobs = queue.take(min(_BATCH, math.ceil(queue.waiting / self.size)))
             actor = self._idle.pop()
             self.calls[actor.grade.remote(jobs)] = actor, [job.trace for job in jobs]
 
@@ -60,7 +96,7 @@ class GraderPool:
             ray.kill(actor)
             queue.lost(traces)
             self._deaths += 1
-            if self._deaths >= _DEATHS_IN_A_ROW + self._settings.workers:
+            if self._deaths >= _DEATHS_IN_A_ROW + self.size:
                 raise RunFailed(f"The verifiers keep failing: {cause_of(error)}.") from None
             _log.warning("A verifier is being replaced: %s.", cause_of(error))
             self._idle.append(self._start())
@@ -70,7 +106,8 @@ class GraderPool:
         queue.submit(results)
 
     def close(self) -> None:
-        for actor in (*self._idle, *(actor for actor, _ in self.calls.values())):
+        busy = (actor for actor, _ in self.calls.values())
+        for actor in (*self._idle, *busy, *self._starting.values()):
             ray.kill(actor)
 
     def _start(self) -> Any:

@@ -38,12 +38,12 @@ def try_verifiers(
 def try_workers(placements: Sequence[Placement], seconds: float) -> list[Trial | str]:
     """Each worker's trial, or why it has none. They all load at once."""
     deadline = time.monotonic() + seconds
-    actors = [start_worker(placement, load_configured_engine) for placement in placements]
+    workers = [start_worker(placement, load_configured_engine) for placement in placements]
     try:
-        return [_await_trial(actor, deadline) for actor in actors]
+        return [_await_trial(worker.actor, deadline) for worker in workers]
     finally:
-        for actor in actors:
-            ray.kill(actor)
+        for worker in workers:
+            worker.stop()
 
 
 def _await_trial(actor: Any, deadline: float) -> Trial | str:

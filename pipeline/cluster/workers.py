@@ -1,103 +1,179 @@
-"""Carries jobs and reports between the coordinator and the worker actors."""
+"""Carries jobs and reports between the coordinator and the worker actors, and replaces the dead."""
 
 import logging
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ray
 from ray.exceptions import RayError
 
-from tracemill.pipeline.cluster.actors import HEARTBEAT_SECONDS, cause_of, live_nodes, start_worker
+from tracemill.pipeline.cluster.actors import HEARTBEAT_SECONDS, Started, cause_of, start_worker
+from tracemill.pipeline.cluster.nodes import Nodes, live_ids
+from tracemill.pipeline.config import Config
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.scheduling.coordinator import Coordinator
-from tracemill.pipeline.scheduling.placement import Placement
+from tracemill.pipeline.scheduling.member import Member
+from tracemill.pipeline.scheduling.placement import Fleet, Placement
+from tracemill.pipeline.scheduling.prices import hourly_price, require_prices
 from tracemill.pipeline.scheduling.protocol import Report
+from tracemill.pipeline.scheduling.sizing import Node
 from tracemill.pipeline.worker import EngineLoader
 
 _log = logging.getLogger(__name__)
-_RESTARTS = 2
+# Finding the task that crashes an engine takes four crashes, and two such tasks may come together.
+_RESTARTS = 8
 
 
 class WorkerPool:
     """One call for a report is always open to each worker, and returns as soon as there is news."""
 
-    def __init__(self, coordinator: Coordinator, load: EngineLoader) -> None:
-        self._coordinator, self._load = coordinator, load
-        self._placements: dict[str, Placement] = {}
-        self._actors: dict[str, Any] = {}
-        self._has_started: set[str] = set()
+    def __init__(self, config: Config, coordinator: Coordinator, load: EngineLoader) -> None:
+        self._config, self._coordinator, self._load = config, coordinator, load
+        self._fleet = Fleet(list(coordinator.models.values()), config.audit.proofs)
+        self._nodes = Nodes()
+        self._workers: dict[str, Started] = {}
+        self._filled_for: object = None
+        self._have_started: set[str] = set()
+        self._models_that_ran: set[str] = set()
         self._restarts: Counter[str] = Counter()
+        self._node_left_at: dict[str, float] = {}
+        self.live: list[Node] = []
         self.calls: dict[Any, str] = {}
         self.errors: dict[str, str] = {}
         """For each model, why a worker of it was last given up."""
 
-    def start(self, placements: Sequence[Placement]) -> None:
-        for placement in placements:
-            spec = placement.spec
-            self._placements[spec.name] = placement
-            self._actors[spec.name] = start_worker(placement, self._load)
-            self._coordinator.join(spec.name, spec.model, spec.capacity, spec.audits)
-            self._ask_for_report(spec.name)
+    def require_room(self) -> None:
+        self.live = self._nodes.live(wait=self._config.cluster.start_seconds)
+        self._fleet.require_room(self.live, self._models(self._coordinator.wants_workers))
+        require_prices(self._config, self.live)
 
-    def dispatch(self) -> None:
-        for name, actor in self._actors.items():
+    def adjust(self) -> None:
+        """Follows the nodes that came and went, and the models that have finished."""
+        self._follow_nodes()
+        coordinator = self._coordinator
+        for name in [name for name in self._workers if coordinator.is_removed(name)]:
+            self._end(name)  # its GPUs stay taken, since they are not to be trusted
+        for name, cause in coordinator.expired().items():
+            self._replace(name, cause)
+        for name in coordinator.crawling():
+            self._replace(name, "it is over ten times slower than its like", crashed=False)
+        self._serve(self._models(coordinator.wants_workers))
+
+    def find_more(self) -> bool:
+        """Called once the present workers can do no more. False if no others ever could."""
+        self._follow_nodes()
+        coordinator, patience = self._coordinator, self._config.cluster.node_seconds
+        left = self._models(
+            lambda key: coordinator.wants_workers(key) and coordinator.unstaffed(key)
+        )
+        if self._serve([key for key in left if self._fleet.could_place(key, self.live)]):
+            return True
+        since = [self._node_left_at[key] for key in left if key in self._node_left_at]
+        return bool(since) and (self._nodes.asking or time.monotonic() < max(since) + patience)
+
+    def dispatch(self, names: Sequence[str] | None = None) -> None:
+        for name in self._workers if names is None else self._workers.keys() & names:
             if jobs := self._coordinator.jobs_for(name):
                 # If this call fails the actor is dead, which its open report call shows.
-                actor.deliver.remote(jobs)
+                self._workers[name].actor.deliver.remote(jobs)
 
-    def collect(self, call: Any) -> None:
+    def collect(self, call: Any) -> str:
         name = self.calls.pop(call)
         try:
             report: Report = ray.get(call)
         except RayError as error:
             self._replace(name, cause_of(error))
-            return
+            return name
         self._coordinator.receive(name, report)
         if report.trial:
-            self._has_started.add(name)
+            self._have_started.add(name)
+            self._models_that_ran.add(self._workers[name].placement.spec.model)
             _log.info("%s is ready: %s on %s.", name, report.trial.engine, report.trial.accelerator)
-        if report.submissions:
+        if report.submissions or report.replies:
             del self._restarts[name]
         if report.error:
-            self._replace(name, report.error)
+            self._replace(name, report.error, crashed=not report.final, final=report.final)
         else:
             self._ask_for_report(name)
-
-    def replace_expired(self) -> None:
-        for name in [name for name in self._actors if self._coordinator.is_removed(name)]:
-            self._end(name)
-        for name, cause in self._coordinator.expired().items():
-            self._replace(name, cause)
+        return name
 
     def close(self) -> None:
-        for actor in self._actors.values():
-            ray.kill(actor)
+        for worker in self._workers.values():
+            worker.stop()
+
+    def _models(self, wanted: Callable[[str], bool]) -> list[str]:
+        return [key for key in self._coordinator.models if wanted(key)]
+
+    def _follow_nodes(self) -> None:
+        self.live = self._nodes.live()
+        ids = {node.id for node in self.live}
+        for name, worker in list(self._workers.items()):
+            if any(node.id not in ids for node in worker.placement.nodes):
+                self._let_go(name)
+
+    def _serve(self, models: list[str]) -> bool:
+        """Ends the workers of other models, and starts what fits. Says whether any did."""
+        for name, worker in list(self._workers.items()):
+            placement = worker.placement
+            if models and placement.nodes and placement.spec.model not in models:
+                self._end(name)
+                self._fleet.vacate(name)
+        if self._filled_for == (now := (self.live, models)):
+            return False
+        self._filled_for, placements = now, self._fleet.fill(self.live, models)
+        if placements:
+            _log.info(
+                "Starting workers: %d. Each loads its model and runs a trial.", len(placements)
+            )
+        for placement in placements:
+            self._start(placement)
+        return bool(placements)
+
+    def _start(self, placement: Placement) -> None:
+        spec, nodes = placement.spec, placement.nodes
+        price = sum(hourly_price(self._config, node, placement.gpus) for node in nodes)
+        gpus = placement.gpus * len(nodes)
+        self._workers[spec.name] = start_worker(placement, self._load)
+        self._coordinator.join(
+            Member(spec.name, spec.model, spec.capacity, spec.audits, gpus, price)
+        )
+        self._ask_for_report(spec.name)
 
     def _ask_for_report(self, name: str) -> None:
-        self.calls[self._actors[name].report.remote(HEARTBEAT_SECONDS)] = name
+        self.calls[self._workers[name].actor.report.remote(HEARTBEAT_SECONDS)] = name
 
-    def _end(self, name: str) -> None:
-        ray.kill(self._actors.pop(name))
+    def _end(self, name: str, crash: str | None = None) -> Placement:
+        worker = self._workers.pop(name)
+        worker.stop()
         self.calls = {call: owner for call, owner in self.calls.items() if owner != name}
-        self._coordinator.leave(name)
+        self._coordinator.leave(name, crash)
+        self._filled_for = None
+        return worker.placement
 
-    def _replace(self, name: str, cause: str) -> None:
+    def _let_go(self, name: str) -> None:
+        model = self._end(name).spec.model
+        self._fleet.vacate(name)
+        self._node_left_at[model] = time.monotonic()
+        self.errors[model] = f"{name} was let go: its node left the cluster."
+        _log.warning("%s", self.errors[model])
+
+    def _replace(self, name: str, cause: str, crashed: bool = True, final: bool = False) -> None:
         """A worker that never got through its trial would only fail in the same way again."""
-        self._end(name)
-        placement, cause = self._placements[name], cause.rstrip(".")
-        self._restarts[name] += 1
-        if (
-            name in self._has_started
-            and self._restarts[name] <= _RESTARTS
-            and placement.node in live_nodes()
-        ):
-            _log.warning("%s failed, and is being replaced: %s.", name, cause)
-            self.start([placement])
+        nodes, cause = self._workers[name].placement.nodes, cause.rstrip(".")
+        if not live_ids().issuperset(node.id for node in nodes):
+            self._let_go(name)
             return
+        placement = self._end(name, cause if crashed and nodes else None)
+        self._restarts[name] += 1
+        if name in self._have_started and self._restarts[name] <= _RESTARTS and not final:
+            _log.warning("%s failed, and is being replaced: %s.", name, cause)
+            self._start(placement)
+            return
+        self._fleet.vacate(name, failed=True)
         model = placement.spec.model
         self.errors[model] = f"{name} failed: {cause}."
-        ran = any(self._placements[other].spec.model == model for other in self._has_started)
-        if not ran and self._coordinator.stalled(model):
+        if model not in self._models_that_ran and self._coordinator.unstaffed(model):
             raise RunFailed(self.errors[model])
         _log.warning("%s The run goes on without it.", self.errors[model])

@@ -21,10 +21,16 @@ class EngineSpec:
     context: int
     batch_size: int
     gpus: int = 0
+    """On each of its nodes."""
+    nodes: int = 1
+    stages: int = 1
+    shards: int = 1
+    """The processes among which each stage's tensors are split."""
     threads: int = 1
     proofs: bool = True
     dtype: str = "auto"
     quantization: str | None = None
+    file_bytes: int = 0
     vllm_args: dict[str, Any] = field(default_factory=dict)
 
 

@@ -1,5 +1,8 @@
 """Chooses and loads an engine on the node that will run it."""
 
+import os
+import shutil
+from dataclasses import replace
 from importlib.util import find_spec
 
 from tracemill.pipeline.engines.base import Engine, EngineSpec
@@ -7,21 +10,31 @@ from tracemill.tasks.errors import InputError
 
 VLLM_VERSIONS = ">=0.32,<0.36"
 INSTALL_VLLM = "Install it in the checkout with: pip install '.[vllm]'"
+_GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd")
 
 
 def load_engine(spec: EngineSpec) -> Engine:
     import torch
 
     torch.set_num_threads(spec.threads)
+    if spec.gpus and not torch.cuda.is_available():
+        spec = _without_gpus(spec)
     if _uses_vllm(spec):
         from tracemill.pipeline.engines.vllm.engine import VllmEngine
 
         return VllmEngine(spec)
-    if spec.gpus > 1 or spec.quantization:
+    if spec.stages * spec.shards > 1 or spec.quantization:
         raise InputError(f"Only vLLM can quantise a model or split it over GPUs. {INSTALL_VLLM}")
     from tracemill.pipeline.engines.embedded import TransformersEngine
 
     return TransformersEngine(spec)
+
+
+def _without_gpus(spec: EngineSpec) -> EngineSpec:
+    """A cluster for trying things out can declare GPUs that it lacks. A broken one is an error."""
+    if shutil.which("nvidia-smi") or any(map(os.path.exists, _GPU_DEVICES)):
+        raise InputError("torch sees no GPU on this node. Check nvidia-smi and torch's CUDA build.")
+    return replace(spec, gpus=0)
 
 
 def _uses_vllm(spec: EngineSpec) -> bool:

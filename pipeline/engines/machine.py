@@ -1,11 +1,14 @@
 """What an engine needs from the machine it loads on: weights, a precision and a device name."""
 
+import shutil
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import torch
-from huggingface_hub import snapshot_download
+from filelock import FileLock
+from huggingface_hub import constants, snapshot_download
 
 from tracemill.pipeline.engines.base import EngineSpec
+from tracemill.tasks.errors import InputError
 
 # Safetensors only, since pickled weights can run code.
 _MODEL_FILES = ["*.safetensors", "*.json"]
@@ -17,12 +20,29 @@ def weights_folder(spec: EngineSpec) -> str:
         if not Path(spec.name).is_dir():
             raise FileNotFoundError(f"{spec.name} is missing on this node. Copy the model there.")
         return spec.name
-    return snapshot_download(
-        spec.name,
-        revision=spec.revision,
-        allow_patterns=_MODEL_FILES,
-        ignore_patterns=_OTHER_FORMATS,
-    )
+    cache = Path(constants.HF_HUB_CACHE)
+    repository = cache / f"models--{spec.name.replace('/', '--')}"
+    # A node's workers take turns: the first checks the disk and downloads, and the rest find it.
+    with ExitStack() as stack:
+        with suppress(OSError):  # a cache that is read-only must already hold the model
+            stack.enter_context(FileLock(cache / ".locks" / f"{repository.name}.tracemill"))
+            _require_disk(spec, cache, repository / "snapshots" / spec.revision)
+        return snapshot_download(
+            spec.name,
+            revision=spec.revision,
+            allow_patterns=_MODEL_FILES,
+            ignore_patterns=_OTHER_FORMATS,
+        )
+
+
+def _require_disk(spec: EngineSpec, cache: Path, snapshot: Path) -> None:
+    held = sum(path.stat().st_size for path in snapshot.glob("*.safetensors") if path.exists())
+    missing, free = spec.file_bytes - held, shutil.disk_usage(cache).free
+    if missing > free:
+        raise InputError(
+            f"{spec.name} needs {missing / 1e9:,.1f} GB more in {cache}, which has "
+            f"{free / 1e9:,.1f} GB free. Make room, or set HF_HOME on this node to a larger disk."
+        )
 
 
 def compute_dtype(spec: EngineSpec) -> str:
@@ -33,4 +53,6 @@ def compute_dtype(spec: EngineSpec) -> str:
 
 
 def accelerator_name(spec: EngineSpec) -> str:
+    import torch
+
     return torch.cuda.get_device_name() if spec.gpus else "CPU"

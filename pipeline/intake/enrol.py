@@ -4,7 +4,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import yaml
@@ -12,7 +12,7 @@ import yaml
 from tracemill.pipeline.config import Config, ModelSettings
 from tracemill.pipeline.intake import pins
 from tracemill.pipeline.intake.models import Model, model_label, resolve_model
-from tracemill.pipeline.intake.tasks import Admitted, admit_tasks
+from tracemill.pipeline.intake.tasks import Admitted, admit_tasks, fingerprint
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.task_table import StoredTask
@@ -31,15 +31,23 @@ def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
     pins.require_no_less(folder, manifest, config)
     pins.require_same(folder, stored, _settings_pins(config, ledger))
 
-    with _skip_list(folder) as skipped, ledger.transaction():
+    sources = fingerprint(config.tasks, config.verify)
+    unchanged = started and sources is not None and sources == ledger.notes.get("sources")
+    with ExitStack() as stack:
+        skipped = None if unchanged else stack.enter_context(_skip_list(folder))
+        stack.enter_context(ledger.transaction())
         if not started:
             ledger.forget_tasks()
-        tasks = admit_tasks(config.tasks, Verifiers(config.verify), skipped)
-        outcomes = _take_in(tasks, config, ledger)
+        outcomes = Counter(same=ledger.tasks.count())
+        if skipped:
+            tasks = admit_tasks(config.tasks, Verifiers(config.verify), skipped)
+            outcomes = _take_in(tasks, config, ledger)
+            ledger.notes.set("sources", sources)
         models = resolve_models(config, manifest)
         pins.require_same(folder, stored, pins.model_pins(models))
         folder.write_manifest(
             samples=config.fixed_samples,
+            had_goal=bool(config.goal or manifest.get("had_goal")),
             models={
                 model.label: {
                     "asked": model.settings.revision,
@@ -50,7 +58,7 @@ def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
             },
             pinned=_settings_pins(config, ledger) | pins.model_pins(models),
         )
-        ledger.open_slots([model.key for model in models], config.fixed_samples)
+        ledger.slots.prepare([model.key for model in models], config.fixed_samples)
     ledger.tasks.export(folder)
     folder.write_text("config.yaml", _resolved(config, models))
     _tell(outcomes, ledger.tasks.count(), started)

@@ -3,14 +3,20 @@
 import hashlib
 import json
 import os
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tracemill.pipeline.config import Config, ModelSettings, Sampling
+from tracemill.pipeline.intake.footprint import Footprint, footprint
 from tracemill.tasks.errors import InputError, first_line
 from tracemill.tasks.paths import user_path
 from tracemill.tasks.task import digest
+
+ENDPOINT = "endpoint"
+"""Stands for the revision, engine and accelerator, which an endpoint does not tell."""
 
 _PROMPT_ALLOWANCE = 4096
 _SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt"]
@@ -40,6 +46,7 @@ class Model:
     sampling: Sampling
     system: str | None
     tokenizer: Any
+    footprint: Footprint
 
     @property
     def key(self) -> str:
@@ -71,7 +78,25 @@ class Model:
         return Prompt(messages, input_ids, text.rstrip().endswith("<think>"))
 
 
+class EndpointModel(Model):
+    """Its server has the weights, the template and the tokenizer, and knows the context."""
+
+    @property
+    def key(self) -> str:
+        return endpoint_key(self.label)
+
+    def render(self, messages: Messages, **variables: Any) -> Prompt:
+        return Prompt(messages, [], reasoning_open=False)
+
+
+def endpoint_key(label: str) -> str:
+    return digest(ENDPOINT, label, size=12)
+
+
 def model_label(settings: ModelSettings) -> str:
+    if settings.endpoint:
+        # A server that was started from a folder names its model by the path.
+        return Path(settings.name).name if settings.name.startswith("/") else settings.name
     folder = _local_folder(settings)
     name = folder.name if folder else settings.name
     return f"{name}:{settings.quantization}" if settings.quantization else name
@@ -79,6 +104,8 @@ def model_label(settings: ModelSettings) -> str:
 
 def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = None) -> Model:
     """Fetches only the model's small files. `pinned` is the commit that the run already uses."""
+    if settings.endpoint:
+        return _at_endpoint(config, settings)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if folder := _local_folder(settings):
         location, revision = str(folder), _content_hash(folder)
@@ -101,6 +128,7 @@ def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = 
         sampling=sampling,
         system=config.prompt.system,
         tokenizer=tokenizer,
+        footprint=footprint(architecture, _weight_files_size(location, folder)),
     )
     try:
         model.prompt("What is 1 + 1?")
@@ -110,6 +138,23 @@ def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = 
             "Check prompt.system and the model's template_args."
         ) from None
     return model
+
+
+def _at_endpoint(config: Config, settings: ModelSettings) -> Model:
+    return EndpointModel(
+        settings=settings,
+        label=model_label(settings),
+        location=settings.name,
+        revision=ENDPOINT,
+        template="",
+        stop_ids=(),
+        vocabulary=0,
+        context=sys.maxsize,
+        sampling=config.sampling_for(settings),
+        system=config.prompt.system,
+        tokenizer=None,
+        footprint=Footprint(),
+    )
 
 
 def _local_folder(settings: ModelSettings) -> Path | None:
@@ -149,6 +194,21 @@ def _fetch(name: str, revision: str) -> Path:
             f'The model "{name}" at revision "{revision}" could not be fetched: '
             f"{first_line(error)}. Check the name, the network, and HF_TOKEN if it is gated."
         ) from None
+
+
+def _weight_files_size(location: str, folder: Path) -> int:
+    """The index's own total is the last resort, since some quantised checkpoints overstate it."""
+    index = _json(folder / "model.safetensors.index.json")
+    names = set((index.get("weight_map") or {}).values()) or {"model.safetensors"}
+    if all((folder / name).is_file() for name in names):
+        return sum((folder / name).stat().st_size for name in names)
+    if index and location != str(folder):
+        from huggingface_hub import model_info
+
+        with suppress(Exception):  # the Hub may be out of reach, with the small files cached
+            info = model_info(location, revision=folder.name, files_metadata=True, timeout=30)
+            return sum(file.size or 0 for file in info.siblings or () if file.rfilename in names)
+    return int((index.get("metadata") or {}).get("total_size") or 0)
 
 
 def _tokenizer(settings: ModelSettings, folder: Path) -> Any:

@@ -41,6 +41,7 @@ def require_same(folder: RunFolder, stored: Mapping[str, Any], pins: Pins) -> No
         f"{name} is {json.dumps(value)} but was {json.dumps(stored[name])}"
         for name, value in pins.items()
         if name in stored and stored[name] != value
+        if not (name.startswith("sampling.max_tokens of") and value > stored[name])
     ]
     if changes:
         raise _refusal(folder, "; ".join(changes))
@@ -50,6 +51,10 @@ def require_no_less(folder: RunFolder, manifest: Mapping[str, Any], config: Conf
     """Samples and models can be added, and not taken away."""
     if config.fixed_samples < manifest.get("samples", 0):
         raise _refusal(folder, f"samples is {config.fixed_samples} but was {manifest['samples']}")
+    if manifest.get("had_goal") and config.fixed_samples > max(1, manifest["samples"]):
+        # The goal's further samples were drawn where the first had failed.
+        change = f"samples is {config.fixed_samples}, and a goal's samples cannot become fixed ones"
+        raise _refusal(folder, change)
     labels = {model_label(model) for model in config.models}
     for label in manifest.get("models", {}).keys() - labels:
         raise _refusal(folder, f"models lacks {label}")

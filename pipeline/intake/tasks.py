@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
+import tracemill
 from tracemill.pipeline.config import TaskSettings
 from tracemill.tasks.errors import BadTask, InputError
 from tracemill.tasks.layouts import task_from_row
-from tracemill.tasks.sources import HubOptions, read_rows
+from tracemill.tasks.sources import HubOptions, read_rows, source_version
 from tracemill.tasks.task import Task, digest
 from tracemill.verifiers.registry import Verifiers
+from tracemill.verifiers.settings import VerifierSettings
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,14 @@ def require_sources(settings: TaskSettings) -> None:
         read_rows(source)
 
 
+def fingerprint(settings: TaskSettings, verify: VerifierSettings) -> str | None:
+    """While this stays the same, reading the sources again would give the same tasks."""
+    versions = [source_version(source, settings.revision) for source in settings.source]
+    if None in versions:
+        return None
+    return digest(tracemill.__version__, settings.model_dump(), verify.code.model_dump(), versions)
+
+
 def admit_tasks(
     settings: TaskSettings,
     verifiers: Verifiers,
@@ -33,7 +43,7 @@ def admit_tasks(
 ) -> Iterator[Admitted]:
     """`on_skip` gets the place and cause of each row left out."""
     hub = HubOptions(settings.subset, settings.split, settings.revision)
-    golds: dict[str, str] = {}
+    golds: dict[int, int] = {}  # as numbers, a million take half the memory
     for row in chain.from_iterable(read_rows(source, hub) for source in settings.source):
         try:
             if row.problem:
@@ -41,7 +51,7 @@ def admit_tasks(
             task = task_from_row(row.values)
             verifier = verifiers.for_family(task.task_type)
             verifier.check(task)
-            key, gold = task.key, digest(task.task_type, task.verification_info)
+            key, gold = int(task.key, 16), int(digest(task.task_type, task.verification_info), 16)
             if golds.get(key, gold) != gold:
                 raise BadTask("an earlier row has this task with another answer. Remove one.")
         except BadTask as error:

@@ -10,10 +10,10 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from tracemill.pipeline.config import Config, EngineName
-from tracemill.pipeline.engines.base import Engine, EngineSpec, Prefill
+from tracemill.pipeline.engines.base import Engine, EngineSpec, Finished, Prefill
 from tracemill.pipeline.engines.load import load_engine
 from tracemill.pipeline.errors import RunFailed
-from tracemill.pipeline.intake.models import Model, resolve_model
+from tracemill.pipeline.intake.models import Model, endpoint_key, resolve_model
 from tracemill.pipeline.proofs.audit import Finding, judge
 from tracemill.pipeline.proofs.calibration import (
     Calibration,
@@ -23,7 +23,7 @@ from tracemill.pipeline.proofs.calibration import (
 )
 from tracemill.pipeline.proofs.measure import measure
 from tracemill.pipeline.proofs.thresholds import Thresholds
-from tracemill.pipeline.recheck.claims import Claims, contradiction
+from tracemill.pipeline.recheck.claims import Claims, Segment, contradiction
 from tracemill.pipeline.recheck.source import ModelName, Part
 from tracemill.pipeline.scheduling.trust import Evidence, Trust
 from tracemill.tasks.errors import InputError, first_line
@@ -48,6 +48,19 @@ class Outcome:
     trace_id: str | None
     audit: Literal["passed", "failed", "unproven"]
     audit_reason: str
+
+
+def endpoint_outcome(row: Mapping[str, Any], part: Part) -> Outcome:
+    """There is nothing to recompute, but a row must not escape its audit by claiming so."""
+    name, facts = str(row["trace_id"]), part.facts(str(row["model"]))
+    proven = facts.calibration and facts.calibration.fits
+    if proven or f"-{endpoint_key(str(row['model']))}-" not in name:
+        return Outcome(name, "failed", "its trace_id or its run is not that of an endpoint")
+    if row["proof"] is not None or row.get("audit") not in (None, "unproven"):
+        return Outcome(name, "failed", "it claims an audit, which an endpoint's trace cannot have")
+    if (row["messages"] or [])[-1:] != [{"role": "assistant", "content": row["response"]}]:
+        return Outcome(name, "failed", "its last message is not its response")
+    return Outcome(name, "unproven", "an endpoint makes no proofs")
 
 
 class Auditor:
@@ -131,28 +144,43 @@ class Auditor:
         return Outcome(name, "unproven", "it has no proof; its text matches its token ids")
 
     def _audit(self, batch: list[Claims | Outcome], thresholds: Thresholds) -> Iterator[Outcome]:
-        prefills = {
-            at: Prefill(str(at), row.input_ids, row.output_ids, row.sampling, row.seed)
+        prefills = [
+            Prefill(
+                f"{at}-{span.start}",
+                row.input_ids + row.output_ids[: span.start],
+                row.output_ids[span.start : span.start + span.tokens],
+                row.sampling,
+                row.seed,
+            )
             for at, row in enumerate(batch)
             if isinstance(row, Claims)
-        }
-        results = iter(self._loaded().complete(list(prefills.values())) if prefills else ())
-        for at, row in enumerate(batch):
+            for span in row.spans()
+        ]
+        results = zip(prefills, self._loaded().complete(prefills) if prefills else (), strict=True)
+        for row in batch:
             if isinstance(row, Outcome):
                 yield row
                 continue
-            measures = measure(prefills[at], row.proof or b"", next(results))
-            finding = judge(measures, thresholds, row.finish_reason == "stop")
-            # On an engine that the calibration lacks, honest work may drift steadily too.
-            if self._covered and self._drifts(row, finding, thresholds) and finding.passed:
-                finding = Finding(False, f"its worker's traces drift steadily: {finding.reason}")
-            yield Outcome(row.trace_id, "passed" if finding.passed else "failed", finding.reason)
+            findings = [self._judge(row, span, *next(results), thresholds) for span in row.spans()]
+            worst = next((each for each in findings if not each.passed), findings[-1])
+            yield Outcome(row.trace_id, "passed" if worst.passed else "failed", worst.reason)
 
-    def _drifts(self, row: Claims, finding: Finding, thresholds: Thresholds) -> bool:
+    def _judge(
+        self, row: Claims, span: Segment, prefill: Prefill, again: Finished, thresholds: Thresholds
+    ) -> Finding:
+        proof = (row.proof or b"")[span.proof_start :][: span.proof_bytes]
+        stopped = prefill.output_ids[-1] in self._model.stop_ids
+        finding = judge(measure(prefill, proof, again), thresholds, stopped)
+        # On an engine that the calibration lacks, honest work may drift steadily too.
+        if self._covered and self._drifts(row, span, finding, thresholds) and finding.passed:
+            return Finding(False, f"its worker's traces drift steadily: {finding.reason}")
+        return finding
+
+    def _drifts(self, row: Claims, span: Segment, finding: Finding, thresholds: Thresholds) -> bool:
         """By the rules of a run in which every worker is trusted."""
-        worker = row.worker or ""
+        worker = span.worker or ""
         self._trust.join(worker, audits=True)
-        evidence = Evidence(1, row.prompt, len(row.output_ids), worker, None, finding)
+        evidence = Evidence(1, row.prompt, span.tokens, worker, None, finding)
         charge = self._trust.weigh(evidence, thresholds)
         standing = self._trust[worker]
         standing.accused = False
@@ -199,6 +227,7 @@ class Auditor:
             context=min(model.context, max(256, self._longest + 1)),
             batch_size=_BATCH,
             gpus=gpus,
+            shards=max(1, gpus),
             threads=torch.get_num_threads(),
             dtype="float32" if only_fp32 else "auto",
             quantization=model.settings.quantization,

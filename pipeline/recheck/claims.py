@@ -15,6 +15,14 @@ from tracemill.pipeline.store.slot import Slot
 from tracemill.tasks.task import Task
 
 
+class Segment(BaseModel):
+    start: int
+    tokens: Annotated[int, Field(ge=0)]
+    worker: str | None = None
+    proof_start: int
+    proof_bytes: int
+
+
 class Claims(BaseModel):
     """A row, of which nothing is believed yet."""
 
@@ -32,6 +40,7 @@ class Claims(BaseModel):
     output_ids: list[int]
     finish_reason: str
     proof: bytes | None
+    segments: list[Segment] | None = None
     worker: str | None = None
     audit: str | None = None
     created_at: datetime | None = None
@@ -43,10 +52,18 @@ class Claims(BaseModel):
         sampling = dict(row["sampling"]) if isinstance(row["sampling"], dict) else None
         return row | {"noise": sampling and sampling.pop("noise", None), "sampling": sampling}
 
+    def spans(self) -> list[Segment]:
+        """A copy that has lost its segments can be audited only as one."""
+        whole = {"tokens": len(self.output_ids), "proof_bytes": len(self.proof or b"")}
+        if len(self.segments or ()) > 1:
+            return self.segments or []
+        return [Segment(start=0, proof_start=0, worker=self.worker, **whole)]
+
 
 def contradiction(row: Claims, model: Model, facts: ModelFacts, run_seed: int | None) -> str | None:
     return (
         _in_tokens(row, model)
+        or _in_segments(row)
         or _in_prompt(row, model)
         or _in_slot(row, model, run_seed)
         or _in_sampling(row, facts)
@@ -66,6 +83,20 @@ def _in_tokens(row: Claims, model: Model) -> str | None:
     if row.messages[-1] != {"role": "assistant", "content": row.response}:
         return "its last message is not its response"
     return None
+
+
+def _in_segments(row: Claims) -> str | None:
+    tokens = size = 0
+    for span in row.spans():
+        if (
+            not span.tokens
+            or span.proof_bytes < 0
+            or (span.start, span.proof_start) != (tokens, size)
+        ):
+            return "its segments do not follow each other"
+        tokens, size = tokens + span.tokens, size + span.proof_bytes
+    whole = (tokens, size) == (len(row.output_ids), len(row.proof or b""))
+    return None if whole else "its segments do not cover its tokens and its proof"
 
 
 def _in_prompt(row: Claims, model: Model) -> str | None:

@@ -1,57 +1,85 @@
 """A leased slot: what its worker is sent, and what is stored when the trace comes back."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from tracemill.pipeline.engines.chat import Chat, Reply
 from tracemill.pipeline.engines.sampler import NOISE
 from tracemill.pipeline.intake.models import Model, Prompt
-from tracemill.pipeline.scheduling.protocol import Lease, Submission, Trial
+from tracemill.pipeline.scheduling.protocol import Lease, Submission
+from tracemill.pipeline.store.continuation import Beginning
+from tracemill.pipeline.store.ledger import Payload
 from tracemill.pipeline.store.slot import Slot
 from tracemill.pipeline.store.task_table import StoredTask
 
+if TYPE_CHECKING:
+    from tracemill.pipeline.scheduling.member import Member
 
-@dataclass(frozen=True)
+
+@dataclass(eq=False)
 class Assignment:
     slot: Slot
     model: Model
     stored: StoredTask
     prompt: Prompt
-    lease: Lease
+    beginning: Beginning
+    planned: bool
+    lease: Lease | Chat
+    holder: "Member"
+    first_step: int
+    twin: "Assignment | None" = None
+    """The same slot on another worker, while it is hedged."""
+    beaten: bool = False
+    """Its twin has filled the slot."""
 
-    def valid_ids(self, submission: Submission) -> list[int]:
-        vocabulary = self.model.vocabulary
-        return [token for token in submission.output_ids if 0 <= token < vocabulary]
+    @property
+    def progress(self) -> int:
+        """Its tokens so far: each of an engine's steps adds one."""
+        return self.holder.steps - self.first_step
 
-    def columns(
-        self, submission: Submission, worker: str, trial: Trial, timestamp: float
-    ) -> dict[str, Any]:
-        task, ids = self.stored.task, self.valid_ids(submission)
+    def stored_as(self, sent: Submission | Reply, at: float) -> tuple[Payload, dict[str, Any]]:
+        before, trial, task = self.beginning, self.holder.trial, self.stored.task
+        assert trial is not None
+        start, sampling, own = len(before.output_ids), self.lease.sampling, dict[str, Any]()
+        if isinstance(sent, Reply):
+            payload, proof = Payload(None, None, None, before.trace), b""
+            tokens, finish_reason, own["response"] = sent.tokens, sent.finish_reason, sent.text
+        else:
+            ids = [token for token in sent.output_ids if 0 <= token < self.model.vocabulary]
+            tokens, proof = len(ids), sent.proof or b""
+            finish_reason = "stop" if ids and ids[-1] in self.model.stop_ids else "length"
+            proofs = None if sent.proof is None else before.proof + proof
+            payload = Payload(self.prompt.input_ids, before.output_ids + ids, proofs, before.trace)
         segment = {
-            "start": 0,
-            "tokens": len(ids),
-            "worker": worker,
-            "proof_start": 0,
-            "proof_bytes": len(submission.proof or b""),
+            "start": start,
+            "tokens": tokens,
+            "worker": self.holder.name,
+            "proof_start": len(before.proof),
+            "proof_bytes": len(proof),
         }
-        return {
+        return payload, own | {
             "trace_id": self.slot.trace_id,
             "problem_id": task.problem_id,
             "task_type": task.task_type,
-            "source": task.source or self.stored.origin,
+            "source": self.stored.source,
             "prompt": task.prompt,
             "messages": self.prompt.messages,
             "reasoning_open": self.prompt.reasoning_open,
             "model": self.model.label,
             "model_revision": self.model.revision,
             "sample": self.slot.sample,
-            "planned": True,
+            "planned": self.planned,
             "seed": self.lease.seed,
-            "sampling": {**self.lease.sampling.model_dump(), "noise": NOISE},
-            "finish_reason": "stop" if ids and ids[-1] in self.model.stop_ids else "length",
-            "worker": worker,
+            "sampling": {
+                **vars(sampling),
+                "max_tokens": start + sampling.max_tokens,
+                "noise": None if isinstance(sent, Reply) else NOISE,
+            },
+            "finish_reason": finish_reason,
+            "worker": self.holder.name,
             "accelerator": trial.accelerator,
             "engine": trial.engine,
-            "segments": [segment],
-            "created_at": int(timestamp * 1000),
-            "generation_seconds": submission.seconds,
+            "segments": [*before.segments, segment],
+            "created_at": int(at * 1000),
+            "generation_seconds": before.seconds + sent.seconds,
         }

@@ -25,6 +25,8 @@ class Unaudited:
     stopped: bool
     accusation: Accusation | None = None
     """If there is one, this is the trace's second audit."""
+    crashes: int = 0
+    """How many engines have crashed while they held its audit."""
 
 
 class AuditQueue:

@@ -2,21 +2,22 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
 from tracemill.pipeline.config import AuditSettings
 from tracemill.pipeline.engines.base import Prefill
+from tracemill.pipeline.engines.chat import Chat, Reply
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.proofs.audit import Finding, judge
 from tracemill.pipeline.scheduling.assignment import Assignment
 from tracemill.pipeline.scheduling.audit_queue import Accusation, AuditQueue, Unaudited
 from tracemill.pipeline.scheduling.calibrating import Calibrator
 from tracemill.pipeline.scheduling.grading import GradingQueue
+from tracemill.pipeline.scheduling.leases import Leases
 from tracemill.pipeline.scheduling.member import Member
 from tracemill.pipeline.scheduling.protocol import AuditJob, AuditResult, Submission
-from tracemill.pipeline.scheduling.slot_queue import SlotQueue
 from tracemill.pipeline.scheduling.trust import (
     FORGIVEN_BY_A_PASS,
     Charge,
@@ -29,29 +30,31 @@ from tracemill.pipeline.store.slot import Slot
 
 _log = logging.getLogger(__name__)
 _DISPUTES_TO_HALT = 4
+_CRASHES_TO_GO_ALONE, _CRASHES_TO_REJECT = 2, 4
 
 
 class Audits:
-    """Holds the model's members. `on_removal` gets a worker, why, and how many traces it lost."""
+    """`on_removal` gets a worker, why, and how many traces it lost."""
 
     def __init__(
         self,
         model: Model,
         settings: AuditSettings,
         ledger: Ledger,
-        slots: SlotQueue,
+        members: Mapping[str, Member],
+        leases: Leases,
         grading: GradingQueue,
         calibrator: Calibrator,
         on_removal: Callable[[str, str, int], None],
     ) -> None:
         self._model, self._settings, self._ledger = model, settings, ledger
-        self._slots, self._grading, self._on_removal = slots, grading, on_removal
+        self._leases, self._grading, self._on_removal = leases, grading, on_removal
         self._secret, self._queue = ledger.audit_secret(), AuditQueue()
         self._disputes: defaultdict[str, float] = defaultdict(float)
         self._warned: set[str] = set()
         self._last_before_resume = ledger.last_trace()
         self.calibrator, self.trust = calibrator, Trust()
-        self.members: dict[str, Member] = {}
+        self._members = members
         self.halted: str | None = None
         """Why no worker of this model can be believed any more."""
         for row in ledger.waiting("audit"):
@@ -63,20 +66,29 @@ class Audits:
 
     @property
     def due(self) -> bool:
-        return bool(self._queue) or any(member.auditing for member in self.members.values())
+        return bool(self._queue) or any(member.auditing for member in self._members.values())
 
     def crew(self) -> list[Member]:
         """The members that may get work."""
-        members = () if self.halted else self.members.values()
+        members = () if self.halted else self._members.values()
         return [member for member in members if not self.trust[member.name].removed]
 
-    def release(self, member: Member) -> None:
+    def staffed(self) -> list[Member]:
+        """The crew, unless none of it could audit what it wrote."""
+        crew = self.crew()
+        return crew if not self._settings.proofs or any(each.audits for each in crew) else []
+
+    def release(self, member: Member, crash: str | None = None) -> None:
         """Whatever the worker held returns to the queues."""
-        for assignment in member.leases.values():
-            self._slots.put_back(assignment.slot)
+        self._leases.release(member, crash)
         for unaudited in member.auditing.values():
-            self._queue.add(unaudited)
-        member.leases.clear()
+            unaudited = replace(unaudited, crashes=unaudited.crashes + bool(crash))
+            if unaudited.crashes < _CRASHES_TO_REJECT:
+                self._queue.add(unaudited)
+                continue
+            self._settle(unaudited, Finding(False, f"its audit crashes engines: {crash}"))
+            if unaudited.accusation:
+                self.trust[unaudited.author].acquit()
         member.auditing.clear()
         self.calibrator.release(member)
         self.review_setups()
@@ -90,18 +102,29 @@ class Audits:
             return []
         auditors, jobs = {other.name for other in self.crew() if other.audits}, []
         # An author that is loading again may bring a setup that has yet to be calibrated.
-        loading = {other.name for other in self.members.values() if not other.trial}
-        while member.has_room and (unaudited := self._queue.take(member.name, auditors, loading)):
-            row, name = self._ledger.row(unaudited.trace), next(job_ids)
-            ids = row["input_ids"].tolist(), row["output_ids"].tolist()
-            jobs.append(
-                AuditJob(Prefill(name, *ids, self._model.sampling, row["seed"]), row["proof"])
-            )
-            member.auditing[name] = unaudited
+        loading = {other.name for other in self._members.values() if not other.trial}
+        while member.has_room and not _holds_a_crasher(member):
+            if (unaudited := self._queue.take(member.name, auditors, loading)) is None:
+                break
+            jobs.append(self._job(next(job_ids), self._ledger.row(unaudited.trace)))
+            member.auditing[jobs[-1].id] = unaudited
         return jobs
 
-    def admit(self, trace: int, author: str, assignment: Assignment, sent: Submission) -> None:
+    def _job(self, name: str, row: Mapping[str, Any]) -> AuditJob:
+        """The author answers for the last segment. Any before it are part of the prompt."""
+        segment, output = row["segments"][-1], row["output_ids"].tolist()
+        prompt = row["input_ids"].tolist() + output[: segment["start"]]
+        prefill = Prefill(
+            name, prompt, output[segment["start"] :], self._model.sampling, row["seed"]
+        )
+        return AuditJob(prefill, row["proof"][segment["proof_start"] :])
+
+    def admit(self, trace: int, assignment: Assignment, sent: Submission | Reply) -> None:
+        if isinstance(sent, Reply) or isinstance(assignment.lease, Chat):
+            self._pass_on(trace, audit="unproven", audit_reason="an endpoint makes no proofs")
+            return
         settings, slot, ids = self._settings, assignment.slot, sent.output_ids
+        author = assignment.holder.name
         stopped = bool(ids) and ids[-1] in self._model.stop_ids
         unaudited = Unaudited(trace, slot, author, len(ids), stopped)
         trusted = self.trust[author].good and not slot.attempt
@@ -192,7 +215,7 @@ class Audits:
 
     def _remove(self, worker: str, reason: str) -> None:
         self.trust[worker].removed = True
-        if member := self.members.get(worker):
+        if member := self._members.get(worker):
             self.release(member)
         self._on_removal(
             worker, reason, self._revoke(worker, f"its worker was removed for {reason}")
@@ -200,18 +223,18 @@ class Audits:
 
     def _revoke(self, worker: str, reason: str) -> int:
         self._queue.drop(worker)
-        for member in self.members.values():
+        for member in self._members.values():
             for job in [job for job, each in member.auditing.items() if each.author == worker]:
                 del member.auditing[job]
         traces = {trace["id"]: trace for trace in self._ledger.written_by(worker)}
         doubted = self.trust[worker].doubts({n: trace["audit"] for n, trace in traces.items()})
-        columns = {"audit": "revoked", "audit_reason": reason}
+        columns, crew = {"audit": "revoked", "audit_reason": reason}, self.crew()
         for trace in sorted(doubted):
             if (stage := traces[trace]["stage"]) == "audit":
                 self._pass_on(trace, **columns)
             else:
                 self._ledger.advance(trace, "revoking" if stage == "stored" else stage, columns)
-            self._lease_again(Slot.of_trace(traces[trace]["trace_id"]), worker, reason)
+            self._leases.again(Slot.of_trace(traces[trace]["trace_id"]), worker, reason, crew)
         return len(doubted)
 
     def _settle(self, unaudited: Unaudited, finding: Finding, **columns: Any) -> None:
@@ -223,14 +246,14 @@ class Audits:
             **columns,
         )
         if not finding.passed:
-            self._lease_again(unaudited.slot, unaudited.author, finding.reason)
-
-    def _lease_again(self, slot: Slot, author: str, reason: str) -> None:
-        slot = replace(slot, attempt=slot.attempt + 1)
-        self._ledger.reopen(slot)
-        if not self._slots.retry(slot, author, {member.name for member in self.crew()}):
-            self._ledger.set_aside(slot, f"every try failed its audit: {reason}.")
+            self._leases.again(unaudited.slot, unaudited.author, finding.reason, self.crew())
 
     def _pass_on(self, trace: int, **columns: Any) -> None:
         self._ledger.advance(trace, "verify", columns)
         self._grading.add(trace)
+
+
+def _holds_a_crasher(member: Member) -> bool:
+    """No audit joins one that has crashed engines, so that no other is rejected with it."""
+    last = next(reversed(member.auditing.values()), None)
+    return last is not None and last.crashes >= _CRASHES_TO_GO_ALONE

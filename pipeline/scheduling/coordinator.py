@@ -2,25 +2,25 @@
 
 import itertools
 import logging
-import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, partial
 
 from tracemill.pipeline.config import Config
-from tracemill.pipeline.intake.models import Model, Prompt
+from tracemill.pipeline.engines.chat import Reply
+from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.proofs.calibration import Calibration
-from tracemill.pipeline.scheduling.assignment import Assignment
 from tracemill.pipeline.scheduling.audits import Audits
 from tracemill.pipeline.scheduling.calibrating import Calibrator
 from tracemill.pipeline.scheduling.grading import GradingQueue
-from tracemill.pipeline.scheduling.member import Member
-from tracemill.pipeline.scheduling.protocol import Job, Lease, Report, Submission
-from tracemill.pipeline.scheduling.slot_queue import SlotQueue
+from tracemill.pipeline.scheduling.leases import Leases
+from tracemill.pipeline.scheduling.member import Member, Roster
+from tracemill.pipeline.scheduling.meter import Meter
+from tracemill.pipeline.scheduling.protocol import Job, Report, Submission
+from tracemill.pipeline.scheduling.pursuit import Pursuit
 from tracemill.pipeline.store.audit_records import AuditRecords, known_fits
+from tracemill.pipeline.store.continuation import Beginnings
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.parts import MB
-from tracemill.pipeline.store.slot import Slot
-from tracemill.pipeline.store.task_table import StoredTask
 
 _log = logging.getLogger(__name__)
 
@@ -37,32 +37,37 @@ class Coordinator:
         clock: Callable[[], float],
         calendar: Callable[[], float],
     ) -> None:
-        self._config, self._ledger, self._records = config, ledger, records
+        self._config, self.ledger, self._records = config, ledger, records
         self._clock, self._calendar = clock, calendar
         self.models = {model.key: model for model in models}
-        self.grading = GradingQueue(ledger)
-        self._members: dict[str, Member] = {}
-        self._slots = {key: SlotQueue(ledger, key) for key in self.models}
-        self._job_ids = map(str, itertools.count())
-        self._timed_until: dict[str, float] = {}
-        self._prompt = lru_cache(maxsize=256)(self._build_prompt)
+        self.roster, self.grading = Roster(), GradingQueue(ledger)
+        self.meter = Meter(config.stop, models, ledger, self.roster)
+        self.pursuit = Pursuit(config, models, ledger)
         self.removals: dict[str, str] = {}
         """For each model, why a worker of it was last removed."""
-        self._audits = {
-            key: Audits(
+        self._job_ids = map(str, itertools.count())
+        self._timed_until: dict[str, float] = {}
+        self._fleet_changed = True
+        self._leases: dict[str, Leases] = {}
+        self._audits: dict[str, Audits] = {}
+        beginnings = Beginnings(records.folder, ledger)
+        for key, model in self.models.items():
+            self._leases[key] = Leases(
+                model, config, ledger, self.pursuit, beginnings, self._job_ids
+            )
+            self._audits[key] = Audits(
                 model,
-                config.audit,
+                config.audit_for(model.settings),
                 ledger,
-                self._slots[key],
+                self.roster.of(key),
+                self._leases[key],
                 self.grading,
                 self._calibrator(model),
                 partial(self._note_removal, key),
             )
-            for key, model in self.models.items()
-        }
 
     def _calibrator(self, model: Model) -> Calibrator:
-        stored, messages = self._records.calibration(model), self._ledger.tasks.spread
+        stored, messages = self._records.calibration(model), self.ledger.tasks.spread
         return Calibrator(
             model,
             self._config.audit,
@@ -75,30 +80,49 @@ class Coordinator:
 
     # Workers come and go
 
-    def join(self, name: str, model: str, capacity: int, audits: bool) -> None:
-        member = Member(name, model, capacity, audits, self._clock())
-        self._members[name] = self._audits[model].members[name] = member
-        self._audits[model].trust.join(name, audits)
+    def join(self, member: Member) -> None:
+        member.start_clock(self._clock())
+        self.roster.add(member)
+        self._audits[member.model].trust.join(member.name, member.audits)
+        self._fleet_changed = True
 
-    def leave(self, name: str) -> None:
-        member = self._members.pop(name)
-        del self._audits[member.model].members[name]
-        self._audits[member.model].release(member)
+    def leave(self, name: str, crash: str | None = None) -> None:
+        """`crash` is the cause, if the worker's engine failed while its node stayed."""
+        member = self.roster.remove(name)
+        with self.ledger.transaction():
+            self._audits[member.model].release(member, crash)
+        self._fleet_changed = True
 
     def is_removed(self, name: str) -> bool:
-        return self._audits[self._members[name].model].trust[name].removed
+        return self._audits[self.roster.by_name[name].model].trust[name].removed
 
     def _note_removal(self, model: str, name: str, reason: str, revoked: int) -> None:
         self.removals[model] = f"{name} was removed for {reason}."
+        self._fleet_changed = True
         _log.warning("%s Traces revoked: %d.", self.removals[model], revoked)
         self._records.note_removal(
             worker=name, reason=reason, revoked=revoked, at=round(self._calendar())
         )
 
+    def tick(self) -> None:
+        """Called about once a second."""
+        self.meter.tick(self._clock())
+        self._review_fleet()
+        for key, audits in self._audits.items():
+            if not audits.staffed():
+                with self.ledger.transaction():
+                    self._leases[key].hand_on()
+            elif not self.models[key].settings.endpoint:
+                self._leases[key].stragglers.review(audits.crew(), self._clock())
+
+    def _review_fleet(self) -> None:
+        self.pursuit.set_fleet({key: audits.staffed() for key, audits in self._audits.items()})
+        self._fleet_changed = False
+
     def expired(self) -> dict[str, str]:
         """The workers that are past a deadline, and why."""
         now, cluster, late = self._clock(), self._config.cluster, {}
-        for name, member in self._members.items():
+        for name, member in self.roster.by_name.items():
             silence = now - member.progressed_at
             if member.trial is None and silence > cluster.start_seconds:
                 late[name] = f"not ready after {silence:.0f} s (cluster.start_seconds)"
@@ -106,19 +130,37 @@ class Coordinator:
                 late[name] = f"no step for {silence:.0f} s (cluster.lease_seconds)"
         return late
 
-    def ready_workers(self) -> tuple[int, int]:
-        """How many are ready, of how many."""
-        return sum(bool(member.trial) for member in self._members.values()), len(self._members)
+    def crawling(self) -> list[str]:
+        """The workers that have been far slower than their like for as long as a lease lives."""
+        moment = self._clock() - self._config.cluster.lease_seconds
+        found = (each.stragglers.crawling_since(moment) for each in self._leases.values())
+        return [name for names in found for name in names if name in self.roster.by_name]
+
+    # What is left to do
 
     def has_work(self, model: str) -> bool:
-        return bool(self._ledger.counts[model]["open"] or self._audits[model].due)
+        if self._audits[model].due:
+            return True
+        if self.meter.reached:
+            members = self.roster.of(model).values()
+            return any(not each.beaten for member in members for each in member.leases.values())
+        return bool(self.ledger.counts[model]["open"] or self.pursuit.waiting(model))
+
+    def unfinished(self, model: str) -> bool:
+        """Whether it has work now, or the goal may yet give it some."""
+        return (self.pursuit.may_need(model) and not self.meter.reached) or self.has_work(model)
+
+    def wants_workers(self, model: str) -> bool:
+        return self.unfinished(model) and not self.distrust(model)
+
+    def unstaffed(self, model: str) -> bool:
+        return not self._audits[model].staffed()
 
     def stalled(self, model: str) -> bool:
         """Whether the model has work that none of its workers can ever finish."""
-        audits = self._audits[model]
-        busy = any(member.held for member in audits.members.values())
-        can_finish = any(member.audits or not self._config.audit.proofs for member in audits.crew())
-        return self.has_work(model) and not can_finish and not busy
+        if not self.has_work(model) or not self.unstaffed(model):
+            return False
+        return not any(member.held for member in self.roster.of(model).values())
 
     def distrust(self, model: str) -> str | None:
         """Why audits have stopped the model, if they have."""
@@ -126,123 +168,110 @@ class Coordinator:
 
     @property
     def done(self) -> bool:
-        idle = all(not self.has_work(model) or self.stalled(model) for model in self.models)
-        return idle and not self.grading.unfinished
+        """Whether the present workers have done all that they can."""
+        if self.grading.unfinished:
+            return False
+        if self._fleet_changed:
+            self._review_fleet()
+        return all(not self.has_work(model) or self.stalled(model) for model in self.models)
 
     # Work goes out
 
     def jobs_for(self, name: str) -> list[Job]:
         """Fills the room that the worker has: calibration first, then audits, then leases."""
-        member = self._members[name]
+        member = self.roster.by_name[name]
         audits = self._audits[member.model]
         if not member.trial or not member.has_room or audits.halted or self.is_removed(name):
             return []
         if not member.held:
-            member.progressed_at = self._clock()
+            member.start_clock(self._clock())
+        if self._fleet_changed:
+            self._review_fleet()
         jobs = audits.calibrator.jobs_for(member)
         if not audits.calibrator.occupies(member):
             jobs += self._run_jobs_for(member, audits)
         return jobs
 
     def _run_jobs_for(self, member: Member, audits: Audits) -> list[Job]:
-        jobs: list[Job] = [*audits.jobs_for(member, self._job_ids)]
-        crew = audits.crew()
-        auditable = any(other.audits for other in crew) or not self._config.audit.proofs
-        if auditable and not self._backlogged() and not audits.trust[member.name].accused:
-            jobs += self._leases_for(member, crew)
+        jobs, leases = list[Job](), self._leases[member.model]
+        if not leases.suspects.isolates(member):
+            jobs += audits.jobs_for(member, self._job_ids)
+        crew = audits.staffed()
+        if crew and not self._backlogged() and not audits.trust[member.name].accused:
+            jobs += leases.grant(member, crew, self.meter.allowance(member.model))
+        if member.leases:
+            self._timed_until.setdefault(member.model, self._clock())
         return jobs
 
     def _backlogged(self) -> bool:
-        over = self._ledger.bytes_at.total() - self._config.store.backlog_mb * MB
+        over = self.ledger.bytes_at.total() - self._config.store.backlog_mb * MB
         # The traces of a model that has lost its auditors never drain, and must not hold up others.
         return over >= 0 and over >= sum(
-            self._ledger.bytes_unaudited(model) for model in self.models if self.stalled(model)
+            self.ledger.bytes_unaudited(model) for model in self.models if self.stalled(model)
         )
-
-    def _leases_for(self, member: Member, crew: list[Member]) -> list[Lease]:
-        # The last slots are shared out by capacity, or the first worker to ask would take them all.
-        unfilled = self._ledger.counts[member.model]["open"]
-        share = math.ceil(unfilled * member.capacity / sum(other.capacity for other in crew))
-        names, leases = {other.name for other in crew}, []
-        with self._ledger.transaction():
-            while member.has_room and len(member.leases) < share:
-                if (slot := self._slots[member.model].take(member.name, names)) is None:
-                    break
-                if assignment := self._assign(slot):
-                    member.leases[assignment.lease.id] = assignment
-                    leases.append(assignment.lease)
-                    self._timed_until.setdefault(member.model, self._clock())
-        return leases
-
-    def _assign(self, slot: Slot) -> Assignment | None:
-        model = self.models[slot.model]
-        stored, prompt = self._prompt(slot.task, slot.model)
-        if (sampling := model.sampling_after(prompt)) is None:
-            self._ledger.set_aside(
-                slot,
-                f"its prompt has {len(prompt.input_ids)} tokens, and the context is "
-                f"{model.context}. Raise the model's context, or shorten the prompt.",
-            )
-            return None
-        lease = Lease(next(self._job_ids), prompt.input_ids, sampling, slot.seed(self._config.seed))
-        return Assignment(slot, model, stored, prompt, lease)
-
-    def _build_prompt(self, task: str, model: str) -> tuple[StoredTask, Prompt]:
-        stored = self._ledger.tasks.get(task)
-        return stored, self.models[model].prompt(stored.message)
 
     # Results come in
 
     def receive(self, name: str, report: Report) -> None:
         """When this returns, the report's traces are durable: they are acknowledged."""
-        member, now = self._members[name], self._clock()
-        audits = self._audits[member.model]
-        if report.trial or report.steps != member.steps:
-            member.steps, member.progressed_at = report.steps, now
+        member, now = self.roster.by_name[name], self._clock()
+        audits, leases = self._audits[member.model], self._leases[member.model]
+        member.hear(report.steps, now)
         if report.trial:
             member.trial = report.trial
+            member.start_clock(now)
             audits.review_setups()
         audits.calibrator.receive(member, report)
-        with self._ledger.transaction():
+        with self.ledger.transaction():
+            before = member.tokens
             for submission in report.submissions:
-                # Without a lease, the slot has gone to someone else or is already filled.
-                if assignment := member.leases.pop(submission.lease, None):
-                    self._accept(member, assignment, submission)
-                    seconds = now - self._timed_until[member.model]
-                    self._timed_until[member.model] = now
-                    self._ledger.add_speed(member.model, len(submission.output_ids), seconds)
+                self._accept(member, submission.lease, len(submission.output_ids), submission)
+            for reply in report.replies:
+                self._accept(member, reply.id, reply.tokens, reply)
+            self.meter.charge(member.model, report.replies)
+            if tokens := member.tokens - before:
+                self.ledger.add_speed(member.model, tokens, now - self._timed_until[member.model])
+                self._timed_until[member.model] = now
+            for refusal in report.refusals:
+                if assignment := leases.end(member, refusal.id, 0):
+                    leases.set_aside(assignment.slot, refusal.reason)
             for result in report.audits:
                 audits.receive(member, result)
 
-    def _accept(self, member: Member, assignment: Assignment, submission: Submission) -> None:
-        assert member.trial is not None
-        trace = self._ledger.add_trace(
-            assignment.slot,
-            assignment.lease.input_ids,
-            assignment.valid_ids(submission),
-            submission.proof,
-            assignment.columns(submission, member.name, member.trial, self._calendar()),
-        )
-        self._audits[member.model].admit(trace, member.name, assignment, submission)
+    def _accept(self, member: Member, lease: str, tokens: int, sent: Submission | Reply) -> None:
+        if assignment := self._leases[member.model].end(member, lease, tokens):
+            payload, columns = assignment.stored_as(sent, self._calendar())
+            trace = self.ledger.add_trace(assignment.slot, payload, columns)
+            member.traces, member.tokens = member.traces + 1, member.tokens + tokens
+            self._audits[member.model].admit(trace, assignment, sent)
 
 
 class CalibrationCoordinator(Coordinator):
     """Measures every pair of setups afresh, and leases nothing."""
 
+    @cached_property
+    def _measured(self) -> set[str]:
+        return set()
+
     def _calibrator(self, model: Model) -> Calibrator:
-        empty, messages = Calibration(model=model.label, key=model.key), self._ledger.tasks.spread
+        empty, messages = Calibration(model=model.label, key=model.key), self.ledger.tasks.spread
         return Calibrator(
             model, self._config.audit, empty, [], messages, self._records.save, self._job_ids
         )
+
+    def unfinished(self, model: str) -> bool:
+        return self.has_work(model)
 
     def calibration(self, model: str) -> Calibration:
         return self._audits[model].calibrator.calibration
 
     def has_work(self, model: str) -> bool:
-        audits = self._audits[model]
-        auditors = [member for member in audits.members.values() if member.audits]
-        loading = not all(member.trial for member in audits.members.values())
-        return loading or audits.calibrator.active or not auditors
+        members = self.roster.of(model).values()
+        if model not in self._measured and any(member.audits for member in members):
+            ready = all(member.trial for member in members)
+            if ready and not self._audits[model].calibrator.active:
+                self._measured.add(model)
+        return model not in self._measured
 
     def _run_jobs_for(self, member: Member, audits: Audits) -> list[Job]:
         return []

@@ -42,7 +42,7 @@ class GradingQueue:
                     continue
                 verdict = {name: _storable(value) for name, value in asdict(result.verdict).items()}
                 columns = {
-                    "response": result.response,
+                    **({} if result.response is None else {"response": result.response}),
                     "verifier_version": result.verifier_version,
                     "verify_seconds": result.seconds,
                 }
@@ -66,7 +66,7 @@ class GradingQueue:
             trace=trace,
             model=slot.model,
             task=self._ledger.tasks.get(slot.task).task,
-            output_ids=row["output_ids"].tolist(),
+            output=row["response"] if row["output_ids"] is None else row["output_ids"].tolist(),
             finish_reason=row["finish_reason"],
             reasoning_open=row["reasoning_open"],
             verdict=verdict,

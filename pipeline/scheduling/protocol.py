@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from tracemill.pipeline.engines.base import Generate, Prefill
+from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.proofs.audit import Finding, defect, proof_defect
 from tracemill.pipeline.proofs.calibration import Setup
@@ -24,7 +25,7 @@ class AuditJob:
         return self.prefill.id
 
 
-Job = Lease | AuditJob
+Job = Lease | Chat | AuditJob
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,11 @@ class Report:
     trial: Trial | None = None
     submissions: list[Submission] = field(default_factory=list)
     audits: list[AuditResult] = field(default_factory=list)
+    replies: list[Reply] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
     error: str | None = None
+    final: bool = False
+    """The error is no crash: starting the worker again would not mend it."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,8 @@ class VerifyJob:
     trace: int
     model: str
     task: Task
-    output_ids: list[int]
+    output: list[int] | str
+    """Token ids, or an endpoint's text."""
     finish_reason: str
     reasoning_open: bool
     verdict: Verdict | None = None
@@ -89,7 +95,8 @@ class VerifyJob:
 @dataclass(frozen=True)
 class VerifyResult:
     trace: int
-    response: str
+    response: str | None
+    """The text, if it had to be decoded."""
     verdict: Verdict
     verifier_version: str | None
     seconds: float

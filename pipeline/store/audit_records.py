@@ -17,21 +17,21 @@ from tracemill.tasks.paths import user_path
 
 class AuditRecords:
     def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
+        self.folder = folder
 
     def calibration(self, model: Model) -> Calibration:
-        path = self._folder.calibration(model.key)
+        path = self.folder.calibration(model.key)
         if path.exists():
             return read_calibration(path, model.key)
         return Calibration(model=model.label, key=model.key)
 
     def save(self, calibration: Calibration) -> None:
-        self._folder.write_text(self._folder.calibration(calibration.key), calibration.to_json())
+        self.folder.write_text(self.folder.calibration(calibration.key), calibration.to_json())
 
     def note_removal(self, **facts: Any) -> None:
-        path = self._folder.removed
+        path = self.folder.removed
         earlier = path.read_text(encoding="utf-8") if path.exists() else ""
-        self._folder.write_text(path, earlier + json.dumps(facts) + "\n")
+        self.folder.write_text(path, earlier + json.dumps(facts) + "\n")
 
     def for_outsiders(self, seed: int, models: Sequence[Model]) -> dict[str, Any]:
         """What is needed, beside a part's rows, to audit it."""

@@ -7,12 +7,16 @@ from pathlib import Path
 
 from tracemill.tasks.errors import InputError
 
+_VERSION = 1
+# Keys are hashes, so a million tasks touch their indexes everywhere.
+_CACHE_KB = 65536
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value NOT NULL);
 CREATE TABLE IF NOT EXISTS tasks (
     key TEXT NOT NULL UNIQUE, origin TEXT NOT NULL, task_type TEXT NOT NULL, need TEXT,
-    message TEXT NOT NULL, task TEXT NOT NULL);
+    message TEXT NOT NULL, task TEXT NOT NULL, source TEXT NOT NULL, level);
 CREATE INDEX IF NOT EXISTS task_needs ON tasks (task_type, need);
+CREATE INDEX IF NOT EXISTS task_cohorts ON tasks (source, level);
 
 -- state: open, filled, or aside (with a reason, until the next resume)
 CREATE TABLE IF NOT EXISTS slots (
@@ -23,19 +27,25 @@ CREATE INDEX IF NOT EXISTS open_slots ON slots (model) WHERE state = 'open';
 CREATE INDEX IF NOT EXISTS slots_aside ON slots (model) WHERE state = 'aside';
 
 -- stage: audit, verify, ready, flushing, stored, revoking (stored, and due to move to rejected/)
+-- task: its row in tasks. cut_at: the budget, if the trace ran into it.
+-- continued: its slot is open again, and the trace that `continues` it will take its place.
 CREATE TABLE IF NOT EXISTS traces (
-    id INTEGER PRIMARY KEY, trace_id TEXT NOT NULL UNIQUE, model TEXT NOT NULL,
-    worker TEXT NOT NULL, stage TEXT NOT NULL, audit TEXT, status TEXT, tokens INTEGER NOT NULL,
+    id INTEGER PRIMARY KEY, trace_id TEXT NOT NULL UNIQUE, task INTEGER NOT NULL,
+    model TEXT NOT NULL, worker TEXT NOT NULL, stage TEXT NOT NULL, audit TEXT, status TEXT,
+    tokens INTEGER NOT NULL, prompt_tokens INTEGER NOT NULL, cut_at INTEGER,
+    continued INTEGER NOT NULL DEFAULT 0, continues INTEGER,
     bytes INTEGER NOT NULL DEFAULT 0, part TEXT);
 CREATE INDEX IF NOT EXISTS unstored ON traces (stage) WHERE stage != 'stored';
+CREATE INDEX IF NOT EXISTS cut_off ON traces (model, cut_at, prompt_tokens)
+    WHERE cut_at IS NOT NULL;
 
 -- The next two hold a trace's columns until it is flushed: what the worker sent, then each stage's.
 CREATE TABLE IF NOT EXISTS payloads (
-    trace INTEGER PRIMARY KEY, input_ids BLOB NOT NULL, output_ids BLOB NOT NULL, proof BLOB);
+    trace INTEGER PRIMARY KEY, input_ids BLOB, output_ids BLOB, proof BLOB);
 CREATE TABLE IF NOT EXISTS columns (trace INTEGER NOT NULL, json TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS columns_by_trace ON columns (trace);
 
--- state: begun, written, or stale (it still holds rows that have moved to rejected/)
+-- state: begun, written, regrading, or stale (it still holds rows that have moved to rejected/)
 CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, state TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS speeds (model TEXT PRIMARY KEY, tokens INTEGER, seconds REAL);
 """
@@ -54,7 +64,13 @@ def open_database(path: Path) -> Iterator[sqlite3.Connection]:
         try:
             database.execute("PRAGMA journal_mode = WAL")
             database.execute("PRAGMA synchronous = FULL")
-            database.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
+            database.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
+            version, tables = database.execute(
+                "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
+            ).fetchone()
+            if tables and version != _VERSION:
+                raise InputError(f"{path} is from another tracemill. {rebuild_advice(path)}")
+            database.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {_VERSION}; COMMIT;")
         except sqlite3.OperationalError:
             raise
         except sqlite3.DatabaseError as error:

@@ -7,31 +7,77 @@ import json
 import secrets
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tracemill.pipeline.store.notes import Notes
 from tracemill.pipeline.store.slot import Slot
-from tracemill.pipeline.store.task_table import TaskTable
+from tracemill.pipeline.store.slot_table import SlotTable
+from tracemill.pipeline.store.task_table import TaskTable, numbers_in
 
 REJECTED = ("failed", "revoked")
 """The audits whose traces go to `rejected/`."""
 
-_SLOT = "task = ? AND model = ? AND sample = ?"
+Outcome = Literal["pending", "correct", "failed", "void"]
+"""What an attempt has come to. One that is `void` has no verdict, and will get none."""
+
+_OUTCOMES: dict[str | None, Outcome] = {
+    None: "pending",
+    "correct": "correct",
+    "error": "void",
+    "unverified": "void",
+}
+_CURRENT = "coalesce(audit, '') NOT IN ('failed', 'revoked') AND NOT continued"
 # SQLite uses the index of unstored traces only if a query repeats its condition.
 _AT_STAGE = "stage != 'stored' AND stage = ?"
 _ID_TYPE = np.dtype("<i4")
+_ADD_TRACE = """
+INSERT INTO traces (
+    trace_id, task, model, worker, stage, audit, status, tokens, prompt_tokens, cut_at, continues,
+    bytes, part)
+SELECT :trace_id, rowid, :model, :worker, :stage, :audit, :status, :tokens, :prompt_tokens,
+    :cut_at, :continues, :bytes, :part FROM tasks WHERE key = :task
+"""
+_UNSET = {"audit": None, "status": None, "continues": None, "bytes": 0, "part": None}
+
+
+@dataclass(frozen=True)
+class Payload:
+    """An endpoint's trace has none of the first three."""
+
+    input_ids: Sequence[int] | None
+    output_ids: Sequence[int] | None
+    proof: bytes | None
+    continues: int | None
+
+
+def outline(columns: Mapping[str, Any], prompt_tokens: int) -> dict[str, Any]:
+    """What decides whether a larger budget would continue the trace."""
+    cut_off = columns["finish_reason"] == "length"
+    cut_at = columns["sampling"]["max_tokens"] if cut_off else None
+    return {"prompt_tokens": prompt_tokens, "cut_at": cut_at}
+
+
+def outcome_of(audit: str | None, status: str | None) -> Outcome:
+    """A rejected trace's slot is leased again."""
+    return "pending" if audit in REJECTED else _OUTCOMES.get(status, "failed")
 
 
 class Ledger:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._db = database
-        self.tasks = TaskTable(database)
         self.counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """For each model: slots by state, traces by `audit:` and `status:`, and totals."""
         self.bytes_at: Counter[str] = Counter()
         """Payload bytes at each stage."""
+        self.on_outcome: Callable[[sqlite3.Row, Outcome, str | None], None] = lambda *_: None
+        """Gets a trace as it was, and its new outcome and status."""
+        self.tasks, self.notes = TaskTable(database), Notes(database)
+        self.slots = SlotTable(database, self.counts)
         self.recount()
 
     def transaction(self) -> sqlite3.Connection:
@@ -39,14 +85,15 @@ class Ledger:
 
     def recount(self) -> None:
         self.counts.clear()
-        for model, state, count in self._db.execute(
-            "SELECT model, state, count(*) FROM slots GROUP BY 1, 2"
+        for state in ("open", "aside"):
+            query = f"SELECT model, count(*) FROM slots WHERE state = '{state}' GROUP BY 1"
+            for model, count in self._db.execute(query):
+                self.counts[model][state] = count
+        for model, audit, status, count, tokens, current in self._db.execute(
+            f"SELECT model, audit, status, count(*), sum(tokens), sum({_CURRENT}) "
+            "FROM traces GROUP BY 1, 2, 3"
         ):
-            self.counts[model][state] = count
-        for model, audit, status, count, tokens in self._db.execute(
-            "SELECT model, audit, status, count(*), sum(tokens) FROM traces GROUP BY 1, 2, 3"
-        ):
-            self.counts[model].update({"generated": count, "tokens": tokens})
+            self.counts[model].update(generated=count, tokens=tokens, filled=current)
             self._count(model, audit, status, count)
         self._recount_bytes()
 
@@ -66,90 +113,71 @@ class Ledger:
         return self._db.execute(query, (task, f"{task}~")).fetchone() is not None
 
     def forget_tasks(self) -> None:
-        self._db.execute("DELETE FROM slots")
-        self._db.execute("DELETE FROM tasks")
+        for table in ("slots", "tasks"):
+            self._db.execute(f"DELETE FROM {table}")
+        self._db.execute("DELETE FROM notes WHERE name LIKE 'slots of %'")
+        self.counts.clear()
 
     def audit_secret(self) -> bytes:
-        with self._db:
-            self._db.execute(
-                "INSERT OR IGNORE INTO notes VALUES ('audit_secret', ?)", (secrets.token_bytes(32),)
-            )
-        query = "SELECT value FROM notes WHERE name = 'audit_secret'"
-        return bytes(self._db.execute(query).fetchone()[0])
+        if not self.notes.get("audit secret"):
+            with self._db:
+                self.notes.set("audit secret", secrets.token_hex(32))
+        return bytes.fromhex(self.notes.get("audit secret"))
 
-    # Slots
+    def attempts(self, model: str) -> dict[Outcome, NDArray[np.int64]]:
+        """By outcome, the task's number for each of the model's traces."""
+        known = ", ".join(f"'{status}'" for status in _OUTCOMES if status)
+        conditions: dict[Outcome, str] = {
+            "pending": "status IS NULL",
+            "correct": "status = 'correct'",
+            "failed": f"status NOT IN ({known})",
+            "void": f"status IN ({known}) AND status != 'correct'",
+        }
+        lists = ", ".join(f"group_concat(task) FILTER (WHERE {c})" for c in conditions.values())
+        query = f"SELECT {lists} FROM traces NOT INDEXED WHERE model = ? AND {_CURRENT}"
+        row = self._db.execute(query, (model,)).fetchone()
+        return dict(zip(conditions, map(numbers_in, row), strict=True))
 
-    def open_slots(self, models: Iterable[str], samples: int) -> None:
-        """Adds the slots that are missing, and gives those set aside another chance."""
-        for model in models:
-            self._db.execute(
-                "WITH RECURSIVE samples(n) AS "
-                "(SELECT 0 UNION ALL SELECT n + 1 FROM samples LIMIT ?) "
-                "INSERT OR IGNORE INTO slots (task, model, sample) "
-                "SELECT key, ?, n FROM tasks NOT INDEXED CROSS JOIN samples",
-                (samples, model),
-            )
-        self._db.execute("UPDATE slots SET state = 'open', reason = NULL WHERE state = 'aside'")
-        self.recount()
-
-    def next_open(self, model: str, after: int, limit: int) -> list[tuple[int, Slot]]:
-        """Open slots in the order they were added, each with the `after` that follows it."""
-        rows = self._db.execute(
-            "SELECT rowid, task, model, sample, attempt FROM slots INDEXED BY open_slots "
-            "WHERE state = 'open' AND model = ? AND rowid > ? ORDER BY rowid LIMIT ?",
-            (model, after, limit),
-        )
-        return [(row[0], Slot(*row[1:])) for row in rows]
-
-    def set_aside(self, slot: Slot, reason: str) -> None:
-        self._move_slot(slot, "open", "aside", reason)
-
-    def reopen(self, slot: Slot) -> None:
-        self._move_slot(slot, "filled", "open")
-
-    def slots_aside(self) -> list[tuple[Slot, str]]:
-        query = "SELECT task, model, sample, attempt, reason FROM slots WHERE state = 'aside'"
-        return [(Slot(*row[:4]), row[4]) for row in self._db.execute(query)]
-
-    def _move_slot(self, slot: Slot, old: str, new: str, reason: str | None = None) -> None:
-        moved = self._db.execute(
-            f"UPDATE slots SET state = ?, reason = ?, attempt = ? WHERE {_SLOT} AND state = ?",
-            (new, reason, slot.attempt, *slot.place, old),
-        )
-        if moved.rowcount != 1:
-            raise RuntimeError(f"the slot of {slot.trace_id} is not {old}")
-        self.counts[slot.model].update({old: -1, new: 1})
+    def unverifiable_tasks(self) -> list[int]:
+        query = f"SELECT DISTINCT task FROM traces WHERE status = 'unverified' AND {_CURRENT}"
+        some = any(counts["status:unverified"] for counts in self.counts.values())
+        return [row[0] for row in self._db.execute(query)] if some else []
 
     # Traces
 
-    def add_trace(
-        self,
-        slot: Slot,
-        input_ids: Sequence[int],
-        output_ids: Sequence[int],
-        proof: bytes | None,
-        columns: Mapping[str, Any],
-    ) -> int:
+    def add_trace(self, slot: Slot, payload: Payload, columns: Mapping[str, Any]) -> int:
         """Fills the slot with a trace that waits for its audit, and gives the trace's number."""
-        self._move_slot(slot, "open", "filled")
-        payload = [np.array(ids, _ID_TYPE).tobytes() for ids in (input_ids, output_ids)]
-        size = sum(map(len, payload)) + len(proof or b"")
-        trace = self._db.execute(
-            "INSERT INTO traces (trace_id, model, worker, stage, tokens, bytes) "
-            "VALUES (?, ?, ?, 'audit', ?, ?)",
-            (slot.trace_id, slot.model, columns["worker"], len(output_ids), size),
-        ).lastrowid
-        assert trace is not None
-        self._db.execute("INSERT INTO payloads VALUES (?, ?, ?, ?)", (trace, *payload, proof))
+        self.slots.move(slot, "open", "filled")
+        ids = payload.input_ids, payload.output_ids
+        blobs = [None if each is None else np.array(each, _ID_TYPE).tobytes() for each in ids]
+        text, tokens = json.dumps(columns), columns["segments"][-1]["tokens"]
+        size = len(text) + sum(len(blob or b"") for blob in (*blobs, payload.proof))
+        facts = {**columns, **outline(columns, len(payload.input_ids or ()))}
+        trace = self._insert(
+            slot, facts, stage="audit", tokens=tokens, bytes=size, continues=payload.continues
+        )
+        self._db.execute("INSERT INTO payloads VALUES (?, ?, ?, ?)", (trace, *blobs, payload.proof))
+        self._db.execute("INSERT INTO columns VALUES (?, ?)", (trace, text))
         self.bytes_at["audit"] += size
-        self.counts[slot.model].update({"generated": 1, "tokens": len(output_ids)})
-        self.advance(trace, "audit", columns)
+        self.counts[slot.model]["generated"] += 1
+        self.counts[slot.model]["tokens"] += tokens
         return trace
+
+    def _insert(self, slot: Slot, facts: Mapping[str, Any], **more: Any) -> int:
+        values = {**_UNSET, **facts, **more, "task": slot.task, "model": slot.model}
+        added = self._db.execute(_ADD_TRACE, values)
+        if not added.rowcount or added.lastrowid is None:
+            raise sqlite3.IntegrityError(f"the task of {slot.trace_id} is unknown")
+        return added.lastrowid
+
+    def trace(self, trace: int) -> sqlite3.Row:
+        query = "SELECT * FROM traces WHERE id = ?"
+        row: sqlite3.Row = self._db.execute(query, (trace,)).fetchone()
+        return row
 
     def advance(self, trace: int, stage: str, columns: Mapping[str, Any]) -> None:
         """Adds a stage's columns to the trace, and moves it on to `stage`."""
-        text = json.dumps(columns)
-        old = self._db.execute("SELECT * FROM traces WHERE id = ?", (trace,)).fetchone()
+        text, old = json.dumps(columns), self.trace(trace)
         audit, status = (columns.get(name, old[name]) for name in ("audit", "status"))
         size = old["bytes"] + len(text)
         self._db.execute("INSERT INTO columns VALUES (?, ?)", (trace, text))
@@ -161,6 +189,18 @@ class Ledger:
         self.bytes_at[stage] += size
         self._count(old["model"], old["audit"], old["status"], -1)
         self._count(old["model"], audit, status, 1)
+        if (outcome := outcome_of(audit, status)) != outcome_of(old["audit"], old["status"]):
+            self.on_outcome(old, outcome, status)
+
+    def regraded(self, statuses: Mapping[str, str]) -> None:
+        """Takes new statuses by `trace_id`. A part is marked `regrading` until this is done."""
+        query = "SELECT id, model, audit, status FROM traces WHERE trace_id = ?"
+        for trace_id, status in statuses.items():
+            old = self._db.execute(query, (trace_id,)).fetchone()
+            if old and old["status"] != status:
+                self._db.execute("UPDATE traces SET status = ? WHERE id = ?", (status, old["id"]))
+                self._count(old["model"], old["audit"], old["status"], -1)
+                self._count(old["model"], old["audit"], status, 1)
 
     def bytes_unaudited(self, model: str) -> int:
         query = f"SELECT total(bytes) FROM traces WHERE {_AT_STAGE} AND model = ?"
@@ -171,8 +211,8 @@ class Ledger:
 
     def written_by(self, worker: str) -> list[sqlite3.Row]:
         """The worker's traces that have not been rejected."""
-        query = "SELECT * FROM traces WHERE worker = ? AND coalesce(audit, '') NOT IN (?, ?)"
-        return self._db.execute(query, (worker, *REJECTED)).fetchall()
+        query = f"SELECT * FROM traces WHERE worker = ? AND {_CURRENT}"
+        return self._db.execute(query, (worker,)).fetchall()
 
     def is_revoked(self, trace_id: str) -> bool:
         query = "SELECT 1 FROM traces WHERE trace_id = ? AND audit = 'revoked'"
@@ -181,6 +221,10 @@ class Ledger:
     def waiting(self, stage: str) -> list[sqlite3.Row]:
         query = f"SELECT * FROM traces WHERE {_AT_STAGE} ORDER BY id"
         return self._db.execute(query, (stage,)).fetchall()
+
+    def count_waiting(self, stage: str) -> int:
+        query = f"SELECT count(*) FROM traces WHERE {_AT_STAGE}"
+        return int(self._db.execute(query, (stage,)).fetchone()[0])
 
     def columns(self, trace: int) -> dict[str, Any]:
         """Those that are not yet in a part."""
@@ -193,7 +237,10 @@ class Ledger:
     def row(self, trace: int) -> dict[str, Any]:
         """All that a trace has so far. Its ids are numpy arrays."""
         payload = self._db.execute("SELECT * FROM payloads WHERE trace = ?", (trace,)).fetchone()
-        ids = {name: np.frombuffer(payload[name], _ID_TYPE) for name in ("input_ids", "output_ids")}
+        ids = {
+            name: None if payload[name] is None else np.frombuffer(payload[name], _ID_TYPE)
+            for name in ("input_ids", "output_ids")
+        }
         return self.columns(trace) | ids | {"proof": payload["proof"]}
 
     def add_speed(self, model: str, tokens: int, seconds: float) -> None:
@@ -206,6 +253,38 @@ class Ledger:
     def speeds(self) -> dict[str, tuple[int, float]]:
         """For each model, tokens and the seconds in which they were generated."""
         return {row[0]: (row[1], row[2]) for row in self._db.execute("SELECT * FROM speeds")}
+
+    # Traces that were cut off
+
+    def reopen_cut_off(self, model: str, max_tokens: int, context: int) -> int:
+        """Opens the slots of stored traces that may now be longer, and says how many."""
+        traces = self._db.execute(
+            "SELECT id, trace_id FROM traces WHERE model = ? AND cut_at < ? "
+            f"AND cut_at + prompt_tokens < ? AND stage = 'stored' AND {_CURRENT}",
+            (model, max_tokens, context),
+        ).fetchall()
+        for trace, trace_id in traces:
+            slot = Slot.of_trace(trace_id)
+            self.slots.move(replace(slot, attempt=self.slots.attempt(slot) + 1), "filled", "open")
+            self._db.execute("UPDATE traces SET continued = 1 WHERE id = ?", (trace,))
+        return len(traces)
+
+    def being_continued(self, slot: Slot) -> sqlite3.Row | None:
+        start = slot.trace_id.rpartition("-")[0]
+        query = "SELECT * FROM traces WHERE trace_id BETWEEN ? AND ? AND continued"
+        row: sqlite3.Row | None = self._db.execute(query, (f"{start}-", f"{start}.")).fetchone()
+        return row
+
+    def supersede(self, trace: sqlite3.Row) -> None:
+        """Forgets the trace that this one continues, whose tokens become its own."""
+        old = self.trace(trace["continues"])
+        self._db.execute("DELETE FROM traces WHERE id = ?", (old["id"],))
+        self._db.execute(
+            "UPDATE traces SET tokens = tokens + ?, continues = NULL WHERE id = ?",
+            (old["tokens"], trace["id"]),
+        )
+        self.counts[old["model"]]["generated"] -= 1
+        self._count(old["model"], old["audit"], old["status"], -1)
 
     # Parts
 
@@ -245,15 +324,6 @@ class Ledger:
             if self.is_revoked(row["trace_id"]):
                 self.set_part(name, "stale")  # a crash left the row in rejected/ and here
                 continue
-            slot, failed = Slot.of_trace(row["trace_id"]), row["audit"] in REJECTED
-            self._db.execute(
-                "INSERT INTO slots (task, model, sample, attempt, state) VALUES (?, ?, ?, ?, ?) "
-                "ON CONFLICT DO UPDATE SET attempt = max(attempt, excluded.attempt), "
-                "state = iif(state = 'filled', state, excluded.state)",
-                (*slot.place, slot.attempt + failed, "open" if failed else "filled"),
-            )
-            self._db.execute(
-                "INSERT INTO traces (trace_id, model, worker, stage, audit, status, tokens, part) "
-                "VALUES (:trace_id, :model, :worker, 'stored', :audit, :status, :tokens, :part)",
-                {**row, "model": slot.model, "part": name},
-            )
+            slot = Slot.of_trace(row["trace_id"])
+            self.slots.restore(slot, row["audit"] in REJECTED)
+            self._insert(slot, row, stage="stored", part=name)

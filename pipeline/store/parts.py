@@ -7,21 +7,19 @@ then are the payloads dropped. Every step can be taken again.
 import json
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from tracemill.pipeline.config import StoreSettings
-from tracemill.pipeline.store.database import rebuild_advice
+from tracemill.pipeline.store.continuation import replace_rows
 from tracemill.pipeline.store.folder import FORMAT, RunFolder
 from tracemill.pipeline.store.ledger import REJECTED, Ledger
 from tracemill.pipeline.store.part_file import new_part_names, writing_part
 from tracemill.pipeline.store.revocation import move_revoked
 from tracemill.pipeline.store.schema import TRACE_SCHEMA
-from tracemill.tasks.errors import InputError, first_line
+from tracemill.pipeline.store.slot import Slot
 
 MB = 2**20
 _ROW_GROUP_BYTES = 16 * MB
@@ -60,6 +58,10 @@ class PartWriter:
         while move_revoked(self._folder, self._ledger):
             pass
         ready, names = self._ledger.waiting("ready"), new_part_names(self._ledger.parts())
+        continued = [each for each in ready if each["continues"] and each["audit"] not in REJECTED]
+        if continued:
+            self._put_in_place(continued)
+            ready = self._ledger.waiting("ready")
         with self._ledger.transaction():
             for place, rejected in ((self._folder.traces, False), (self._folder.rejected, True)):
                 traces = [trace for trace in ready if (trace["audit"] in REJECTED) == rejected]
@@ -76,15 +78,38 @@ class PartWriter:
                 self._ledger.finish_part(name, [trace["id"] for trace in part])
         self._waiting_since = None
 
+    def _put_in_place(self, traces: Sequence[sqlite3.Row]) -> None:
+        by_part: dict[str, list[sqlite3.Row]] = {}
+        with self._ledger.transaction():
+            for trace in traces:
+                old = self._ledger.trace(trace["continues"])
+                by_part.setdefault(old["part"], []).append(trace)
+                if (old["audit"], trace["audit"]) == ("vouched", "passed"):
+                    partly = {"audit": "vouched", "audit_reason": "its last segment passed"}
+                    self._ledger.advance(trace["id"], "ready", partly)
+        for name, part in by_part.items():
+            rows = {Slot.of_trace(t["trace_id"]).place: partial(self._row, t["id"]) for t in part}
+            replace_rows(self._folder, name, self._schema(), rows)
+            with self._ledger.transaction():
+                for trace in part:
+                    self._ledger.supersede(trace)
+                self._ledger.finish_part(name, [trace["id"] for trace in part])
+
     def _write(self, name: str, traces: Sequence[sqlite3.Row]) -> None:
-        metadata = json.dumps({"format": FORMAT, **self._metadata()})
-        schema = TRACE_SCHEMA.with_metadata({"tracemill": metadata})
+        schema = self._schema()
         with writing_part(self._folder, name, schema) as writer:
             for group in _split(traces, _ROW_GROUP_BYTES):
-                rows = [self._ledger.row(trace["id"]) for trace in group]
-                for row in rows:
-                    row["messages"].append({"role": "assistant", "content": row["response"]})
+                rows = [self._row(trace["id"]) for trace in group]
                 writer.write_table(pa.Table.from_pylist(rows, schema))
+
+    def _schema(self) -> pa.Schema:
+        metadata = json.dumps({"format": FORMAT, **self._metadata()})
+        return TRACE_SCHEMA.with_metadata({"tracemill": metadata})
+
+    def _row(self, trace: int) -> dict[str, Any]:
+        row = self._ledger.row(trace)
+        row["messages"].append({"role": "assistant", "content": row["response"]})
+        return row
 
 
 def _split(traces: Sequence[sqlite3.Row], most_bytes: float) -> Iterator[list[sqlite3.Row]]:
@@ -97,45 +122,3 @@ def _split(traces: Sequence[sqlite3.Row], most_bytes: float) -> Iterator[list[sq
             group, size = [], 0
     if group:
         yield group
-
-
-def reconcile(folder: RunFolder, ledger: Ledger) -> None:
-    """Rebuilds a missing ledger from the folder, and refuses one that disagrees with it."""
-    found = {
-        f"{place.name}/{path.name}"
-        for place in (folder.traces, folder.rejected)
-        for path in place.glob(f"part-{'[0-9]' * 6}*.parquet")
-        if path.stem.removeprefix("part-").isdecimal()
-    }
-    if found and not ledger.tasks.count():
-        _rebuild(folder, ledger, sorted(found))
-    known, advice = ledger.parts(), rebuild_advice(folder.ledger)
-    for name in sorted(found - known.keys()):
-        raise InputError(f"{folder.ledger} does not know {name}. {advice}")
-    for name, state in known.items():
-        if state == "written" and name not in found:
-            raise InputError(
-                f"{folder.path / name} is missing. Put it back. Or, to generate it again: {advice}"
-            )
-
-
-def _rebuild(folder: RunFolder, ledger: Ledger, names: Sequence[str]) -> None:
-    path = folder.tasks
-    try:
-        with ledger.transaction():
-            ledger.tasks.restore(folder)
-            for name in names:
-                path = folder.path / name
-                ledger.restore_part(name, _outlines(path))
-    except (OSError, pa.ArrowException, sqlite3.IntegrityError) as error:
-        raise InputError(
-            f"The ledger cannot be rebuilt from {path}: {first_line(error)}. Restore that file."
-        ) from None
-    ledger.recount()
-
-
-def _outlines(path: Path) -> Iterator[dict[str, Any]]:
-    wanted = ["trace_id", "worker", "audit", "status"]
-    for batch in pq.ParquetFile(path).iter_batches(1024, columns=[*wanted, "output_ids"]):
-        tokens = pc.list_value_length(batch["output_ids"])
-        yield from batch.select(wanted).append_column("tokens", tokens).to_pylist()

@@ -1,14 +1,18 @@
 """A run's tasks: in the ledger for look-up, and in `tasks.parquet` for readers and rebuilds."""
 
 import json
+import math
 import sqlite3
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.store.notes import Notes
 from tracemill.tasks.task import Task
 
 _AS_JSON = ("verification_info", "metadata")
@@ -32,10 +36,14 @@ class StoredTask:
     need: str | None
     message: str
 
+    @property
+    def source(self) -> str:
+        return self.task.source or self.origin
+
 
 class TaskTable:
     def __init__(self, database: sqlite3.Connection) -> None:
-        self._db = database
+        self._db, self._notes = database, Notes(database)
 
     def put(self, stored: StoredTask) -> Literal["added", "same", "corrected"]:
         task = stored.task
@@ -43,12 +51,13 @@ class TaskTable:
         old = self._db.execute("SELECT task FROM tasks WHERE key = ?", (key,)).fetchone()
         if old and old["task"] == text:
             return "same"
+        cohort = stored.source, _level(task.difficulty)
         self._db.execute(
-            "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (key) DO UPDATE "
-            "SET task_type = excluded.task_type, need = excluded.need, task = excluded.task",
-            (key, stored.origin, task.task_type, stored.need, stored.message, text),
+            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (key) "
+            "DO UPDATE SET task_type = ?3, need = ?4, task = ?6, level = ?8",
+            (key, stored.origin, task.task_type, stored.need, stored.message, text, *cohort),
         )
-        self._db.execute("INSERT OR IGNORE INTO notes VALUES ('tasks_changed', 1)")
+        self._notes.set("tasks changed", True)
         if old is None:
             return "added"
         was = Task(**json.loads(old["task"]))
@@ -60,6 +69,18 @@ class TaskTable:
         return StoredTask(
             Task(**json.loads(row["task"])), row["origin"], row["need"], row["message"]
         )
+
+    def key(self, number: int) -> str:
+        query = "SELECT key FROM tasks WHERE rowid = ?"
+        return str(self._db.execute(query, (number,)).fetchone()[0])
+
+    def number(self, key: str) -> int:
+        return int(self._db.execute("SELECT rowid FROM tasks WHERE key = ?", (key,)).fetchone()[0])
+
+    def cohorts(self) -> list[tuple[str, float | str | None, NDArray[np.int64]]]:
+        """Each source and stated difficulty, with the numbers of its tasks."""
+        query = "SELECT source, level, group_concat(rowid) FROM tasks GROUP BY 1, 2"
+        return [(row[0], row[1], numbers_in(row[2])) for row in self._db.execute(query)]
 
     def count(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM tasks").fetchone()[0])
@@ -76,8 +97,7 @@ class TaskTable:
         ]
 
     def export(self, folder: RunFolder) -> None:
-        changed = self._db.execute("SELECT 1 FROM notes WHERE name = 'tasks_changed'").fetchone()
-        if folder.tasks.exists() and not changed:
+        if folder.tasks.exists() and not self._notes.get("tasks changed"):
             return
         rows = self._db.execute("SELECT * FROM tasks ORDER BY rowid")
         with (
@@ -87,7 +107,7 @@ class TaskTable:
             while batch := rows.fetchmany(2048):
                 writer.write_table(pa.Table.from_pylist(list(map(_exported, batch)), _SCHEMA))
         with self._db:
-            self._db.execute("DELETE FROM notes WHERE name = 'tasks_changed'")
+            self._notes.set("tasks changed", False)
 
     def restore(self, folder: RunFolder) -> None:
         for batch in pq.ParquetFile(folder.tasks).iter_batches(2048):
@@ -95,6 +115,22 @@ class TaskTable:
                 _, origin, need, message = (row.pop(name) for name in _OWN)
                 task = Task(**row | {name: json.loads(row[name]) for name in _AS_JSON})
                 self.put(StoredTask(task, origin, need, message))
+
+
+def numbers_in(joined: str | None) -> NDArray[np.int64]:
+    """Reads a `group_concat`, which brings a million numbers far sooner than a million rows."""
+    return np.fromstring(joined or "", dtype=np.int64, sep=",")
+
+
+def _level(difficulty: float | str | None) -> float | str | None:
+    """Rounded, so that a difficulty that is measured finely still makes few cohorts."""
+    if difficulty is None:
+        return None
+    try:
+        level = float(f"{float(difficulty):.3g}")
+    except (ValueError, OverflowError):
+        return str(difficulty).encode(errors="replace").decode()
+    return level if math.isfinite(level) else None
 
 
 def _exported(row: sqlite3.Row) -> dict[str, Any]:

@@ -13,19 +13,23 @@ from tracemill.pipeline.proofs.calibration import Calibration, PairFit, Setup
 from tracemill.pipeline.proofs.measure import measure
 from tracemill.pipeline.proofs.toploc import build_proof
 from tracemill.pipeline.scheduling.coordinator import Coordinator
+from tracemill.pipeline.scheduling.member import Member
+from tracemill.pipeline.scheduling.outlook import status_of
 from tracemill.pipeline.scheduling.protocol import AuditJob, AuditResult, Report, Submission, Trial
 from tracemill.pipeline.store.audit_records import AuditRecords
+from tracemill.pipeline.store.continuation import reopen_cut_off
 from tracemill.pipeline.store.database import open_database
 from tracemill.pipeline.store.folder import open_folder
 from tracemill.pipeline.store.ledger import Ledger
-from tracemill.pipeline.store.parts import PartWriter, reconcile
+from tracemill.pipeline.store.parts import PartWriter
+from tracemill.pipeline.store.recovery import reconcile
 from tracemill.pipeline.summary import summarise
 from tracemill.verifiers.settings import VerifierSettings
 
 
 @cache
-def _grader(key, tokenizer):
-    return Grader(VerifierSettings(), {key: tokenizer.backend_tokenizer.to_str()})
+def _grader(keys, tokenizer):
+    return Grader(VerifierSettings(), dict.fromkeys(keys, tokenizer.backend_tokenizer.to_str()))
 
 
 SETUP = Setup(engine="scripted", dtype="float32", accelerator="CPU")
@@ -46,17 +50,19 @@ class Bench(ExitStack):
             self.key, self.records = self.models[0].key, AuditRecords(self.folder)
             if calibrated:
                 fit = PairFit(author=SETUP, auditor=SETUP, traces=1, tokens=1, thresholds=BF16)
-                self.records.save(Calibration(model="test", key=self.key, fits=[fit]))
+                for model in self.models:
+                    self.records.save(Calibration(model="test", key=model.key, fits=[fit]))
             metadata = partial(self.records.for_outsiders, config.seed, self.models)
             self.parts = PartWriter(self.folder, self.ledger, config.store, metadata)
             self.parts.flush()
+            reopen_cut_off(self.ledger, self.models)
             self.coordinator = Coordinator(
                 config, self.models, self.ledger, self.records, lambda: self.now, lambda: 1e9
             )
             self.push(stack.pop_all())
 
-    def join(self, name, capacity=4, audits=True, cheats=False, drift=0, dtype="float32"):
-        self.coordinator.join(name, self.key, capacity, audits)
+    def join(self, name, capacity=4, audits=True, cheats=False, drift=0, dtype="float32", model=0):
+        self.coordinator.join(Member(name, self.models[model].key, capacity, audits))
         self.coordinator.receive(name, Report(trial=Trial("scripted", dtype, "CPU", 3, None)))
         self.names.append(name)
         self.weights[name], self.drifts[name] = int(cheats), drift
@@ -84,7 +90,8 @@ class Bench(ExitStack):
 
     def grade(self, jobs=None):
         jobs = self.coordinator.grading.take(100) if jobs is None else jobs
-        self.coordinator.grading.submit(_grader(self.key, self.models[0].tokenizer).grade(jobs))
+        grader = _grader(tuple(self.coordinator.models), self.models[0].tokenizer)
+        self.coordinator.grading.submit(grader.grade(jobs))
 
     def finish(self):
         if not self.names:
@@ -92,7 +99,7 @@ class Bench(ExitStack):
         for _ in range(1000):
             if self.coordinator.done:
                 self.parts.flush()
-                return summarise(self.folder, self.ledger, self.models)
+                return summarise(self.folder, status_of(self.coordinator, "finished"))
             for name in self.names:
                 self.work(name)
             self.grade()

@@ -18,7 +18,7 @@ receive = Coordinator.receive
 
 
 def receive_and_tell(self, name, report):
-    leases = self._members[name].leases
+    leases = self.roster.by_name[name].leases
     traces = [
         leases[each.lease].slot.trace_id for each in report.submissions if each.lease in leases
     ]

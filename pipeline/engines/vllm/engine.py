@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from tracemill.pipeline.engines.base import Engine, EngineSpec, Finished, Generate, Prefill, Request
@@ -15,9 +16,6 @@ def _import_vllm() -> Any:
     # The engine core stays in this process, so that a request is watched before it is scheduled.
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     os.environ["VLLM_NO_USAGE_STATS"] = "1"
-    # A worker's GPUs share one node, so nothing needs to listen beyond it.
-    os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
     os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
@@ -40,14 +38,19 @@ def engine_args(spec: EngineSpec) -> dict[str, Any]:
         "quantization": spec.quantization,
         "max_model_len": spec.context,
         "max_num_seqs": spec.batch_size,
-        "tensor_parallel_size": max(1, spec.gpus),
+        "tensor_parallel_size": spec.shards,
+        "pipeline_parallel_size": spec.stages,
         # The model's own defaults, such as a repetition penalty, would change the draws.
         "generation_config": "vllm",
         "skip_tokenizer_init": True,
         "disable_log_stats": True,
         "use_tqdm_on_load": False,
     }
-    if spec.gpus > 1:
+    if spec.nodes > 1:
+        args["distributed_executor_backend"] = "ray"  # in the actor's placement group
+        if not Path(spec.name).is_absolute():  # each node has a cache of its own
+            args |= {"model": spec.name, "revision": spec.revision, "load_format": "safetensors"}
+    elif spec.stages * spec.shards > 1:
         args["distributed_executor_backend"] = "mp"  # the actor already holds the GPUs
     if not spec.gpus:
         args |= {
@@ -60,6 +63,9 @@ def engine_args(spec: EngineSpec) -> dict[str, Any]:
 
 class VllmEngine(Engine):
     def __init__(self, spec: EngineSpec) -> None:
+        if spec.nodes == 1:  # nothing needs to listen beyond this node
+            os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         self._vllm = _import_vllm()
         self._spec = spec
         args = self._vllm.EngineArgs(**engine_args(spec), worker_extension_cls=_HOOK)

@@ -8,6 +8,7 @@ import pytest
 from tests.support.bench import Bench
 from tests.support.models import SMALL
 from tests.support.runs import all_slots, slots_of, small_config, stored_rows
+from tracemill.pipeline.scheduling.member import Member
 from tracemill.pipeline.scheduling.protocol import Lease, Report, Submission
 
 HONEST, EIGHT_BIT, MARGINAL = 1.3, 2.1, 4.5
@@ -154,7 +155,7 @@ def test_a_cheat_found_out_only_after_a_resume_loses_its_vouched_traces(tmp_path
 def test_a_model_that_lost_its_auditor_does_not_hold_up_another(tmp_path):
     models = [{"name": SMALL}, {"name": SMALL, "quantization": "fp8"}]
     with Bench(small_config(tmp_path, models=models, store__backlog_mb=0.002)) as bench:
-        bench.coordinator.join("loading", bench.key, 4, True)
+        bench.coordinator.join(Member("loading", bench.key, 4, True))
         bench.join("writer", audits=False)
         bench.work("writer")
         bench.coordinator.leave("loading")

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.bench import Bench
 from tests.support.runs import all_slots, slots_of, small_config, stored_rows, write_rows
+from tracemill.pipeline.scheduling.member import Member
 from tracemill.pipeline.scheduling.protocol import AuditJob, Report, Submission, VerifyResult
 from tracemill.pipeline.scheduling.trust import picked_for_audit
 from tracemill.verifiers.verdict import Verdict
@@ -43,7 +44,7 @@ def test_expired_lease_returns_to_the_queue_with_its_seed(tmp_path):
 def test_an_idle_worker_does_not_expire_and_one_that_never_loads_does(tmp_path):
     with Bench(small_config(tmp_path)) as bench:
         bench.join("idle")
-        bench.coordinator.join("loading", bench.key, 4, True)
+        bench.coordinator.join(Member("loading", bench.key, 4, True))
         bench.now = 4000
         assert bench.coordinator.jobs_for("idle")
         assert list(bench.coordinator.expired()) == ["loading"]
@@ -142,7 +143,7 @@ def test_a_prompt_past_the_context_is_set_aside_and_a_long_one_gets_what_is_left
     config = small_config(tmp_path, tasks__source=source, models__0__context=128, samples=1)
     with Bench(config) as bench:
         assert bench.finish().set_aside == 1
-        assert "the context is 128" in bench.ledger.slots_aside()[0][1]
+        assert "the context is 128" in bench.ledger.slots.aside()[0][1]
     (row,) = stored_rows(bench.folder.path)
     assert row["sampling"]["max_tokens"] == 128 - len(row["input_ids"]) < 40
 

@@ -1,0 +1,83 @@
+"""`tracemill status`."""
+
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+
+from tracemill.pipeline.cli.output import print_table
+from tracemill.pipeline.progress import duration, printable
+from tracemill.pipeline.status import Status, read_status
+
+_WORKERS_LISTED = 20
+_QUIET_SECONDS = 60
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="the run's folder")
+    parser.add_argument("--workers", action="store_true", help="list every worker of a large fleet")
+
+
+def main(args: Namespace) -> int:
+    status = read_status(args.run)
+    if args.json:
+        print(status.model_dump_json())
+        return 0
+    print_table(_facts(status), text_columns=2)
+    print()
+    print_table(_models(status))
+    if status.workers:
+        print()
+        listed = args.workers or len(status.workers) <= _WORKERS_LISTED
+        print_table(_workers(status) if listed else _kinds_of_worker(status), text_columns=3)
+    if status.reason:
+        print(printable(f"\n{status.reason}"))
+    return 0
+
+
+def _facts(status: Status) -> list[list[str]]:
+    state = f"{status.state}, {status.progress:.0%} done"
+    if status.seconds_left is not None:
+        state += f", about {duration(status.seconds_left)} left"
+    if status.state == "interrupted":
+        state += "; the run's command resumes it"
+    elif status.state == "running" and status.age > _QUIET_SECONDS:
+        state += f" (as of {duration(status.age)} ago)"
+    solved = f"{status.solved:,} of {status.tasks:,} tasks"
+    used = [duration(status.hours * 3600), f"{status.counts.tokens:,} tokens"]
+    if status.gpu_hours:
+        solved += f", {status.solved / status.gpu_hours:,.1f} for each GPU-hour"
+        used.append(f"{status.gpu_hours:,.2f} GPU-hours")
+    if status.cost:
+        used.append(f"a cost of {status.cost:,.2f}")
+    facts = [["State", state], ["Solved", solved], ["Used", ", ".join(used)]]
+    if any(status.queues.values()):
+        waiting = (f"{count:,} for {stage}" for stage, count in status.queues.items() if count)
+        facts.append(["Waiting", ", ".join(waiting)])
+    if status.counts.set_aside:
+        facts.append(["Set aside", f"{status.counts.set_aside:,} slots"])
+    return facts
+
+
+def _models(status: Status) -> list[list[str]]:
+    table = [["model", "generated", "rejected", "correct", "yield", "tokens/s"]]
+    for label, counts in status.models.items():
+        graded = sum(counts.statuses.values())
+        share = f"{counts.correct / graded:.0%}" if graded else "-"
+        speed = status.speed_of(label) or counts.tokens_per_second
+        figures = (f"{each:,}" for each in (counts.generated, counts.rejected, counts.correct))
+        table.append([label, *figures, share, f"{speed:,.0f}"])
+    return table
+
+
+def _workers(status: Status) -> list[list[str]]:
+    table = [["worker", "on", "state", "leases", "traces", "tokens/s"]]
+    for each in status.workers:
+        on = f"{each.gpus} x " * (each.gpus > 1) + (each.accelerator or "-")
+        figures = (f"{n:,.0f}" for n in (each.leases, each.traces, each.tokens_per_second))
+        table.append([each.name, on, each.state, *figures])
+    return table
+
+
+def _kinds_of_worker(status: Status) -> list[list[str]]:
+    kinds = Counter((each.model, each.accelerator or "-", each.state) for each in status.workers)
+    rows = [[*kind, f"{count:,}"] for kind, count in sorted(kinds.items())]
+    return [["model", "on", "state", "workers"], *rows]

@@ -1,0 +1,111 @@
+"""The cluster's live nodes, and how much memory their GPUs have."""
+
+import math
+import subprocess
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from tracemill.pipeline.scheduling.sizing import Node
+
+MEMORY_LABEL = "tracemill/gpu-gb"
+_ACCELERATOR_LABEL = "ray.io/accelerator-type"
+# For a node that cannot be asked. A card that comes in two sizes has the smaller.
+_GPU_GB = {
+    "t4": 16,
+    "v100": 16,
+    "a10": 24,
+    "a10g": 24,
+    "l4": 24,
+    "a30": 24,
+    "a40": 48,
+    "l40": 48,
+    "l40s": 48,
+    "a100": 40,
+    "a100-40g": 40,
+    "a100-80g": 80,
+    "h20": 96,
+    "h100": 80,
+    "h800": 80,
+    "h200": 140,
+    "b200": 180,
+    "rtx-3090": 24,
+    "rtx-4090": 24,
+    "rtx-5090": 32,
+}
+
+
+class Nodes:
+    """Ray labels a node with its accelerator but not its memory, so each is asked once."""
+
+    def __init__(self) -> None:
+        self._asked: dict[str, Any] = {}
+        self._gpu_gb: dict[str, float | None] = {}
+
+    @property
+    def asking(self) -> bool:
+        return bool(self._asked)
+
+    def live(self, wait: float = 0) -> list[Node]:
+        """A node that has not answered within `wait` seconds is left for a later call."""
+        alive = {node["NodeID"]: node for node in _alive()}
+        self._asked = {name: call for name, call in self._asked.items() if name in alive}
+        for name in alive.keys() - self._gpu_gb.keys() - self._asked.keys():
+            stated = _positive(alive[name]["Labels"].get(MEMORY_LABEL))
+            if stated or not alive[name]["Resources"].get("GPU"):
+                self._gpu_gb[name] = stated
+            else:
+                self._asked[name] = ray.remote(_least_gpu_gb).options(**on_node(name)).remote()
+        calls = list(self._asked.values())
+        answered = set(ray.wait(calls, num_returns=len(calls), timeout=wait)[0] if calls else ())
+        for name in [name for name, call in self._asked.items() if call in answered]:
+            try:
+                measured = ray.get(self._asked.pop(name))
+            except RayError:
+                measured = None
+            kind = alive[name]["Labels"].get(_ACCELERATOR_LABEL, "").lower()
+            self._gpu_gb[name] = measured or _GPU_GB.get(kind.removeprefix("geforce-"))
+        return [self._node(node) for name, node in alive.items() if name in self._gpu_gb]
+
+    def _node(self, node: dict[str, Any]) -> Node:
+        resources = node["Resources"]
+        return Node(
+            id=node["NodeID"],
+            cpus=int(resources.get("CPU", 0)),
+            gpus=int(resources.get("GPU", 0)),
+            accelerator=node["Labels"].get(_ACCELERATOR_LABEL),
+            gpu_gb=self._gpu_gb[node["NodeID"]],
+            memory_bytes=resources.get("memory"),
+        )
+
+
+def live_ids() -> set[str]:
+    return {node["NodeID"] for node in _alive()}
+
+
+def on_node(node: str) -> dict[str, Any]:
+    # No CPU is reserved: on a small machine that would leave the verifier waiting for ever.
+    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+
+
+def _alive() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+
+
+def _least_gpu_gb() -> float | None:
+    command = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    try:
+        lines = subprocess.check_output(command, text=True, timeout=60).split()
+        return round(min(map(float, lines)) / 1024, 1)
+    except (OSError, subprocess.SubprocessError, ValueError):
+        return None
+
+
+def _positive(text: str | None) -> float | None:
+    try:
+        number = float(text or "")
+    except ValueError:
+        return None
+    return number if 0 < number < math.inf else None

@@ -1,0 +1,102 @@
+"""Tells how a run goes: on the terminal, to Prometheus, and in the files beside its parts."""
+
+import json
+import logging
+import shutil
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Self
+
+from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.progress import Show
+from tracemill.pipeline.scheduling.coordinator import Coordinator
+from tracemill.pipeline.scheduling.meter import DISK
+from tracemill.pipeline.scheduling.outlook import status_of
+from tracemill.pipeline.status import State
+from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.store.pass_rates import write_pass_rates
+
+if TYPE_CHECKING:
+    from tracemill.pipeline.cluster.metrics import Metrics
+
+_log = logging.getLogger(__name__)
+_SHOW_SECONDS, _WRITE_SECONDS = 0.5, 2
+
+
+class Reporter:
+    """As a context manager, it records how the run ended."""
+
+    def __init__(self, folder: RunFolder, coordinator: Coordinator, show: Show) -> None:
+        self._folder, self._coordinator, self._show = folder, coordinator, show
+        self._metrics: Metrics | None = None
+        self._shown_at = self._written_at = 0.0
+        self.status = status_of(coordinator, "running")
+
+    def __enter__(self) -> Self:
+        self._write("running")
+        self._watch_disk()
+        return self
+
+    def tick(self) -> None:
+        """Called only while Ray is connected."""
+        self._watch_disk()
+        if (now := time.monotonic()) - self._shown_at < _SHOW_SECONDS:
+            return
+        self._shown_at = now
+        if now - self._written_at < _WRITE_SECONDS:
+            self.status = status_of(self._coordinator, "running")
+        else:
+            from tracemill.pipeline.cluster.metrics import Metrics
+
+            self._written_at = now
+            self._write("running")
+            self._metrics = self._metrics or Metrics(self._folder.path.name)
+            self._metrics.publish(self.status)
+        self._show(self.status)
+
+    def __exit__(self, kind: object, error: BaseException | None, where: object) -> None:
+        if error is None and self._coordinator.meter.reached != DISK:
+            self._list_set_aside()
+            write_pass_rates(self._folder)
+            reached = self._coordinator.meter.reached
+            self._write("stopped" if reached else "finished", reached)
+            return
+        failure = error or RunFailed(
+            f"The disk of {self._folder.path} is nearly full, so the run has stopped. "
+            "Every finished trace is safe. Make room, and run again to resume."
+        )
+        with suppress(OSError):  # the first failure is the one to tell
+            self._list_set_aside()
+            if isinstance(failure, KeyboardInterrupt):
+                self._write("interrupted")
+            else:
+                self._write("failed", str(failure))
+        if error is None:
+            raise failure
+
+    def _watch_disk(self) -> None:
+        self._coordinator.meter.note_free_bytes(shutil.disk_usage(self._folder.path).free)
+
+    def _write(self, state: State, reason: str | None = None) -> None:
+        self.status = status_of(self._coordinator, state, reason)
+        self._folder.write_text(self._folder.status, self.status.model_dump_json())
+
+    def _list_set_aside(self) -> None:
+        ledger, models = self._coordinator.ledger, self._coordinator.models
+        rows = [
+            {
+                "problem_id": ledger.tasks.get(slot.task).task.problem_id,
+                "model": models[slot.model].label,
+                "sample": slot.sample,
+                "reason": reason,
+            }
+            for slot, reason in ledger.slots.aside()
+        ]
+        path = self._folder.path / "set_aside.jsonl"
+        if not rows:
+            path.unlink(missing_ok=True)
+            return
+        self._folder.write_text(path.name, "".join(json.dumps(row) + "\n" for row in rows))
+        _log.warning(
+            "Slots set aside: %d, listed in %s. The first: %s", len(rows), path, rows[0]["reason"]
+        )

@@ -1,0 +1,140 @@
+"""One model's leases: which slot a worker gets next, and what becomes of those that it loses."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from tracemill.pipeline.config import Config
+from tracemill.pipeline.engines.chat import Chat
+from tracemill.pipeline.intake.models import Model, Prompt
+from tracemill.pipeline.scheduling.assignment import Assignment
+from tracemill.pipeline.scheduling.member import Member
+from tracemill.pipeline.scheduling.protocol import Lease
+from tracemill.pipeline.scheduling.pursuit import Pursuit
+from tracemill.pipeline.scheduling.slot_queue import SlotQueue
+from tracemill.pipeline.scheduling.stragglers import Stragglers, fills_its_slot, frees_its_slot
+from tracemill.pipeline.scheduling.suspects import Suspects
+from tracemill.pipeline.store.continuation import Beginnings
+from tracemill.pipeline.store.ledger import Ledger
+from tracemill.pipeline.store.slot import Slot
+from tracemill.pipeline.store.task_table import StoredTask
+
+_TRIES, _MOST_TRIES = 3, 8
+
+
+class Leases:
+    def __init__(
+        self,
+        model: Model,
+        config: Config,
+        ledger: Ledger,
+        pursuit: Pursuit,
+        beginnings: Beginnings,
+        job_ids: Iterator[str],
+    ) -> None:
+        self._model, self._config, self._ledger = model, config, ledger
+        self._pursuit, self._beginnings, self._job_ids = pursuit, beginnings, job_ids
+        self._slots = SlotQueue(ledger, model.key)
+        self._prompt = lru_cache(maxsize=256)(self._build_prompt)
+        self.suspects, self.stragglers = Suspects(), Stragglers()
+
+    def grant(self, member: Member, crew: Sequence[Member], most: float) -> list[Lease | Chat]:
+        # The last slots are shared out by capacity, or the first worker to ask would take them all.
+        unfilled = self._ledger.counts[member.model]["open"] + self._pursuit.waiting(member.model)
+        share = math.ceil(unfilled * member.capacity / sum(other.capacity for other in crew))
+        names, granted = {other.name for other in crew}, list[Assignment]()
+        with self._ledger.transaction():
+            while member.has_room and len(member.leases) < share and len(granted) < most:
+                if (slot := self._next_slot(member, names)) is None:
+                    break
+                if assignment := self._assign(slot, member):
+                    member.leases[assignment.lease.id] = assignment
+                    granted.append(assignment)
+        if not granted and most > 0 and not self.suspects.isolates(member):
+            while member.has_room and (slow := self.stragglers.worth_hedging(member)):
+                lease = replace(slow.lease, id=next(self._job_ids))
+                slow.twin = replace(
+                    slow, lease=lease, holder=member, first_step=member.steps, twin=slow
+                )
+                member.leases[lease.id] = slow.twin
+                granted.append(slow.twin)
+        return [assignment.lease for assignment in granted]
+
+    def end(self, member: Member, lease: str, tokens: int) -> Assignment | None:
+        """None if the slot has gone to someone else, or is already filled."""
+        assignment = member.leases.pop(lease, None)
+        if assignment is None or not fills_its_slot(assignment, tokens):
+            return None
+        self.suspects.clear(assignment.slot.task)
+        return assignment
+
+    def release(self, member: Member, crash: str | None = None) -> None:
+        """`crash` is the cause, if one of the worker's tasks may be to blame."""
+        alone = member.held == 1
+        slots = [each.slot for each in member.leases.values() if frees_its_slot(each)]
+        member.leases.clear()
+        self.suspects.forget(member)
+        if crash:
+            self.suspects.note_crash(slots, alone, crash)
+        else:
+            for slot in slots:
+                self._slots.put_back(slot)
+
+    def hand_on(self) -> None:
+        """With no worker left here, what a goal had opened can go to another model."""
+        for slot in [*self.suspects.withdraw(), *self._slots.withdraw()]:
+            if not self._pursuit.give_back(slot):
+                self._slots.put_back(slot)
+
+    def again(self, slot: Slot, author: str, reason: str, crew: Sequence[Member]) -> None:
+        """Reopens the slot of a rejected trace, unless it has had its tries."""
+        slot = replace(slot, attempt=slot.attempt + 1)
+        self._ledger.slots.move(slot, "filled", "open")
+        failed_by = self._slots.note_failure(slot, author)
+        all_tried = all(member.name in failed_by for member in crew)
+        if len(failed_by) < (_TRIES if all_tried else _MOST_TRIES):
+            self._slots.put_back(slot)
+        else:
+            self.set_aside(slot, f"every try failed its audit: {reason}.")
+
+    def set_aside(self, slot: Slot, reason: str) -> None:
+        self._ledger.slots.move(slot, "open", "aside", reason)
+        self._pursuit.bar(slot)
+
+    def _next_slot(self, member: Member, names: set[str]) -> Slot | None:
+        if (slot := self.suspects.take(member)) or self.suspects.isolates(member):
+            return slot
+        return self._slots.take(member.name, names) or self._pursuit.open_slot(member.model)
+
+    def _assign(self, slot: Slot, member: Member) -> Assignment | None:
+        model = self._model
+        if reason := self.suspects.convicted.get(slot.task):
+            self.set_aside(slot, reason)
+            return None
+        (stored, prompt), beginning = self._prompt(slot.task), self._beginnings.of(slot)
+        sampling, done = model.sampling_after(prompt), beginning.output_ids
+        if sampling is None or sampling.max_tokens <= len(done):
+            self.set_aside(
+                slot,
+                f"its prompt has {len(prompt.input_ids) + len(done)} tokens, and the context is "
+                f"{model.context}. Raise the model's context, or shorten the prompt.",
+            )
+            return None
+        if done:
+            sampling = sampling.model_copy(update={"max_tokens": sampling.max_tokens - len(done)})
+        name, seed = next(self._job_ids), slot.seed(self._config.seed)
+        lease = (
+            Chat(name, prompt.messages, sampling, seed)
+            if model.settings.endpoint
+            else Lease(name, prompt.input_ids + done, sampling, seed)
+        )
+        # A model's first sample of a task is drawn before any of its verdicts there is known.
+        planned = slot.sample < max(1, self._config.fixed_samples)
+        return Assignment(
+            slot, model, stored, prompt, beginning, planned, lease, member, member.steps
+        )
+
+    def _build_prompt(self, task: str) -> tuple[StoredTask, Prompt]:
+        stored = self._ledger.tasks.get(task)
+        return stored, self._model.prompt(stored.message)

@@ -1,0 +1,46 @@
+"""What each worker is told as it starts."""
+
+from tracemill.pipeline.config import WorkerGroup
+from tracemill.pipeline.engines.base import EngineSpec, Generate
+from tracemill.pipeline.engines.endpoint import read_key
+from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.proofs.toploc import CHUNK_TOKENS
+from tracemill.pipeline.scheduling.sizing import Shape
+from tracemill.pipeline.worker import EndpointSpec, WorkerSpec
+
+_TRIAL_PROMPT = "Count from one to fifty in words."
+_TRIAL_TOKENS = CHUNK_TOKENS + 8
+
+
+def worker_spec(
+    name: str, model: Model, group: WorkerGroup, shape: Shape, threads: int, proofs: bool
+) -> WorkerSpec:
+    settings = model.settings
+    engine = EngineSpec(
+        engine=group.engine or settings.engine,
+        name=model.location,
+        revision=model.revision,
+        stop_ids=model.stop_ids,
+        context=model.context,
+        batch_size=shape.batch_size,
+        gpus=shape.gpus,
+        nodes=shape.nodes,
+        stages=shape.stages,
+        shards=shape.shards,
+        threads=threads,
+        proofs=proofs,
+        dtype=group.dtype or settings.dtype,
+        quantization=settings.quantization,
+        file_bytes=model.footprint.file_bytes,
+        vllm_args=group.vllm,
+    )
+    budget = min(_TRIAL_TOKENS, model.sampling.max_tokens)
+    prompt = model.prompt(_TRIAL_PROMPT).input_ids[budget - model.context :]
+    trial = Generate("trial", prompt, model.sampling.model_copy(update={"max_tokens": budget}), 0)
+    return WorkerSpec(name, model.key, engine, group.audits, trial)
+
+
+def endpoint_spec(name: str, model: Model) -> EndpointSpec:
+    settings = model.settings.endpoint
+    assert settings is not None
+    return EndpointSpec(name, model.key, model.location, settings, read_key(settings))

@@ -1,0 +1,82 @@
+"""Reads the traces that were cut off, and puts each continued one in the place of its old row.
+
+The new row goes into the old one's part, so one rename both removes and adds.
+"""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.store.ledger import Ledger
+from tracemill.pipeline.store.part_file import writing_part
+from tracemill.pipeline.store.slot import Slot
+
+_log = logging.getLogger(__name__)
+_KEPT = ["output_ids", "proof", "segments", "generation_seconds"]
+_PARTS_HELD = 4
+
+
+@dataclass(frozen=True)
+class Beginning:
+    """What a continued trace keeps. An endpoint's has no ids, and so keeps nothing."""
+
+    trace: int | None
+    output_ids: list[int]
+    proof: bytes
+    segments: list[dict[str, Any]]
+    seconds: float
+
+
+NOTHING = Beginning(None, [], b"", [], 0)
+
+
+def reopen_cut_off(ledger: Ledger, models: Sequence[Model]) -> int:
+    with ledger.transaction():
+        count = sum(ledger.reopen_cut_off(m.key, m.sampling.max_tokens, m.context) for m in models)
+    if count:
+        _log.info(f"Traces that were cut off, and now have room to go on: {count:,}.")
+    return count
+
+
+class Beginnings:
+    def __init__(self, folder: RunFolder, ledger: Ledger) -> None:
+        self._folder, self._ledger = folder, ledger
+        self._cut_off = lru_cache(_PARTS_HELD)(self._read)
+
+    def of(self, slot: Slot) -> Beginning:
+        if not slot.attempt or (old := self._ledger.being_continued(slot)) is None:
+            return NOTHING
+        rows = self._cut_off(old["part"])
+        at = pc.index(rows["trace_id"], old["trace_id"]).as_py()
+        ids, proof, segments, seconds = (rows[name][at].as_py() for name in _KEPT)
+        if ids is None:
+            return Beginning(old["id"], [], b"", [], 0)
+        return Beginning(old["id"], ids, proof or b"", segments, seconds)
+
+    def _read(self, part: str) -> pa.Table:
+        cut_off = pc.field("finish_reason") == "length"
+        path = self._folder.path / part
+        return pq.read_table(path, columns=["trace_id", *_KEPT], filters=cut_off)
+
+
+def replace_rows(
+    folder: RunFolder,
+    name: str,
+    schema: pa.Schema,
+    rows: Mapping[tuple[str, str, int], Callable[[], dict[str, Any]]],
+) -> None:
+    """Rows are matched by their slot, so doing this twice changes nothing."""
+    with pq.ParquetFile(folder.path / name) as old, writing_part(folder, name, schema) as writer:
+        for group in map(old.read_row_group, range(old.num_row_groups)):
+            places = [Slot.of_trace(each).place for each in group["trace_id"].to_pylist()]
+            new = pa.Table.from_pylist([rows[place]() for place in places if place in rows], schema)
+            kept = group.filter([place not in rows for place in places])
+            writer.write_table(pa.concat_tables([kept.cast(schema), new]))

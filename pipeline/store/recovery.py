@@ -1,0 +1,64 @@
+"""Brings the ledger into line with the parts, when a run is opened."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tracemill.pipeline.store.database import rebuild_advice
+from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.store.ledger import Ledger, outline
+from tracemill.tasks.errors import InputError, first_line
+
+
+def reconcile(folder: RunFolder, ledger: Ledger) -> None:
+    """Rebuilds a missing ledger from the folder, and refuses one that disagrees with it."""
+    found = {
+        f"{place.name}/{path.name}"
+        for place in (folder.traces, folder.rejected)
+        for path in place.glob(f"part-{'[0-9]' * 6}*.parquet")
+        if path.stem.removeprefix("part-").isdecimal()
+    }
+    if found and not ledger.tasks.count():
+        _rebuild(folder, ledger, sorted(found))
+    known, advice = ledger.parts(), rebuild_advice(folder.ledger)
+    for name in sorted(found - known.keys()):
+        raise InputError(f"{folder.ledger} does not know {name}. {advice}")
+    for name, state in known.items():
+        if state in ("written", "regrading") and name not in found:
+            raise InputError(
+                f"{folder.path / name} is missing. Put it back. Or, to generate it again: {advice}"
+            )
+        if state == "regrading":
+            rows = pq.read_table(folder.path / name, columns=["trace_id", "status"])
+            with ledger.transaction():
+                ledger.regraded(dict(zip(*rows.to_pydict().values(), strict=True)))
+                ledger.set_part(name, "written")
+
+
+def _rebuild(folder: RunFolder, ledger: Ledger, names: Sequence[str]) -> None:
+    path = folder.tasks
+    try:
+        with ledger.transaction():
+            ledger.tasks.restore(folder)
+            for name in names:
+                path = folder.path / name
+                ledger.restore_part(name, _outlines(path))
+    except (OSError, pa.ArrowException, sqlite3.IntegrityError) as error:
+        raise InputError(
+            f"The ledger cannot be rebuilt from {path}: {first_line(error)}. Restore that file."
+        ) from None
+    ledger.recount()
+
+
+def _outlines(path: Path) -> Iterator[dict[str, Any]]:
+    wanted = ["trace_id", "worker", "audit", "status", "finish_reason", "sampling", "segments"]
+    for batch in pq.ParquetFile(path).iter_batches(1024, columns=[*wanted, "input_ids"]):
+        prompts = pc.list_value_length(batch["input_ids"]).fill_null(0).to_pylist()
+        for row, prompt_tokens in zip(batch.select(wanted).to_pylist(), prompts, strict=True):
+            tokens = sum(segment["tokens"] for segment in row["segments"])
+            yield row | outline(row, prompt_tokens) | {"tokens": tokens}
