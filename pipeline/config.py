@@ -266,7 +266,7 @@ class Config(Section):
                 raise ValueError(f"models lists {model.name} twice. Give it two groups of workers")
             if model.endpoint and (unused := _engine_keys(model)):
                 raise ValueError(
-                    f"models.{index} has an endpoint, so its {unused[0]} would do nothing. Remove it"
+                    f"models.{index} has an endpoint, so its {unused[0]} is of no use. Remove it"
                 )
             if self.audit.proofs and not any(group.audits for group in model.workers):
                 raise ValueError(

@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tracemill.pipeline.scheduling.sizing import Node
 
 MEMORY_LABEL = "tracemill/gpu-gb"
-_ACCELERATOR_LABEL = "ray.io/accelerator-type"
+_ACCELERATOR_LABEL, _ACCELERATOR_RESOURCE = "ray.io/accelerator-type", "accelerator_type:"
 # For a node that cannot be asked. A card that comes in two sizes has the smaller.
 _GPU_GB = {
     "t4": 16,
@@ -65,7 +65,7 @@ class Nodes:
                 measured = ray.get(self._asked.pop(name))
             except RayError:
                 measured = None
-            kind = alive[name]["Labels"].get(_ACCELERATOR_LABEL, "").lower()
+            kind = (_accelerator(alive[name]) or "").lower()
             self._gpu_gb[name] = measured or _GPU_GB.get(kind.removeprefix("geforce-"))
         return [self._node(node) for name, node in alive.items() if name in self._gpu_gb]
 
@@ -75,7 +75,7 @@ class Nodes:
             id=node["NodeID"],
             cpus=int(resources.get("CPU", 0)),
             gpus=int(resources.get("GPU", 0)),
-            accelerator=node["Labels"].get(_ACCELERATOR_LABEL),
+            accelerator=_accelerator(node),
             gpu_gb=self._gpu_gb[node["NodeID"]],
             memory_bytes=resources.get("memory"),
         )
@@ -92,6 +92,12 @@ def on_node(node: str) -> dict[str, Any]:
 
 def _alive() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+
+
+def _accelerator(node: dict[str, Any]) -> str | None:
+    declared = (name for name in node["Resources"] if name.startswith(_ACCELERATOR_RESOURCE))
+    label: str = node["Labels"].get(_ACCELERATOR_LABEL) or next(declared, "")
+    return label.removeprefix(_ACCELERATOR_RESOURCE) or None
 
 
 def _least_gpu_gb() -> float | None:

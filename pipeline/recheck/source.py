@@ -23,7 +23,7 @@ _NEEDED = (
     *("model_revision", "sample", "seed", "sampling", "input_ids", "output_ids"),
     *("finish_reason", "proof"),
 )
-_OPTIONAL = ("worker", "created_at", "reasoning_open", "audit")
+_OPTIONAL = ("worker", "created_at", "reasoning_open", "audit", "segments")
 
 ModelName = tuple[str, str]
 """A label and a revision."""

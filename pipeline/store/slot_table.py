@@ -25,7 +25,7 @@ class SlotTable:
             had, until = self._notes.get(f"slots of {model}", (0, 0))
             added = self._db.execute(
                 "INSERT OR IGNORE INTO slots (task, model, sample) "
-                "SELECT key, ?, value FROM tasks NOT INDEXED CROSS JOIN json_each(?) "
+                "SELECT tasks.key, ?, value FROM tasks NOT INDEXED CROSS JOIN json_each(?) "
                 "WHERE tasks.rowid > ?",
                 (model, str(list(range(samples))), until if had == samples else 0),
             )

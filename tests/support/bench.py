@@ -4,7 +4,13 @@ from collections import defaultdict
 from contextlib import ExitStack
 from functools import cache, partial
 
-from tests.support.doubles import certain_shortlist, drifted, scripted_output, scripted_peaks
+from tests.support.doubles import (
+    DIGITS,
+    certain_shortlist,
+    drifted,
+    scripted_output,
+    scripted_peaks,
+)
 from tests.support.thresholds import BF16
 from tracemill.pipeline.engines.base import Finished
 from tracemill.pipeline.grader import Grader
@@ -36,10 +42,14 @@ SETUP = Setup(engine="scripted", dtype="float32", accelerator="CPU")
 
 
 class Bench(ExitStack):
-    """`weights` and `drifts` say, by worker, what its engine computes."""
+    """`weights` and `drifts` say, by worker, what its engine computes.
 
-    def __init__(self, config, calibrated=True, digits=None):
+    With `solves`, a function of the worker and the task, answers are right or wrong as it says.
+    """
+
+    def __init__(self, config, calibrated=True, digits=None, solves=None):
         super().__init__()
+        self.solves = solves
         self.config, self.now, self.names, self.digits = config, 0.0, [], digits
         self.weights, self.drifts = defaultdict(int), defaultdict(float)
         with ExitStack() as stack:
@@ -61,14 +71,23 @@ class Bench(ExitStack):
             )
             self.push(stack.pop_all())
 
-    def join(self, name, capacity=4, audits=True, cheats=False, drift=0, dtype="float32", model=0):
-        self.coordinator.join(Member(name, self.models[model].key, capacity, audits))
+    def join(
+        self, name, capacity=4, audits=True, cheats=False, drift=0, dtype="float32", model=0, **more
+    ):
+        self.coordinator.join(Member(name, self.models[model].key, capacity, audits, **more))
         self.coordinator.receive(name, Report(trial=Trial("scripted", dtype, "CPU", 3, None)))
         self.names.append(name)
         self.weights[name], self.drifts[name] = int(cheats), drift
 
-    def answer(self, name, jobs):
-        report = Report()
+    def leave(self, name, crash=None):
+        self.coordinator.leave(name, crash)
+        self.names.remove(name)
+
+    def task_of(self, name, job):
+        return self.coordinator.roster.by_name[name].leases[job.id].stored.task
+
+    def answer(self, name, jobs, steps=0):
+        report = Report(steps)
         for job in jobs:
             if isinstance(job, AuditJob):
                 ids = job.prefill.output_ids
@@ -77,6 +96,8 @@ class Bench(ExitStack):
                 report.audits.append(AuditResult(job.id, measure(job.prefill, job.proof, again), 1))
             else:
                 ids = scripted_output(job, self.digits)
+                if self.solves:
+                    ids = [DIGITS[1 if self.solves(name, self.task_of(name, job)) else 2], ids[-1]]
                 peaks = scripted_peaks(job.input_ids, ids, self.weights[name])
                 proof = build_proof(drifted(peaks, self.drifts[name]))
                 proof = proof if self.config.audit.proofs else None
@@ -103,5 +124,6 @@ class Bench(ExitStack):
             for name in self.names:
                 self.work(name)
             self.grade()
+            self.coordinator.tick()
             self.parts.flush_if_due(self.now)
         raise AssertionError("the run does not end")

@@ -24,44 +24,63 @@ def _free_ports(count):
 
 
 @contextmanager
-def ray_cluster(python=sys.executable, **extra):
-    """Gives the environment that reaches the cluster, for a driver or for `ray job submit`."""
-    port, dashboard, agent = _free_ports(3)
-    ray = str(Path(python).with_name("ray"))
-    path = f"{Path(python).parent}{os.pathsep}{os.environ['PATH']}"
-    with tempfile.TemporaryDirectory(prefix="ray") as temp:
-        home = stay_at_home(Path(temp))
-        shared = {name: value for name, value in home.items() if name != "HOME"}
-        shared |= {"RAY_AUTH_TOKEN": secrets.token_hex(16), "PATH": path}
-        hub = os.environ.get("HF_HOME") or str(Path.home() / ".cache" / "huggingface")
-        environment = {**os.environ, **shared, "HF_HOME": hub, "PYTHONPATH": str(ROOT), **extra}
-        command = [ray, "start", "--head", "--block", "--num-cpus=2", f"--temp-dir={temp}"]
-        command += [f"--port={port}", f"--dashboard-port={dashboard}"]
-        command += [f"--dashboard-agent-listen-port={agent}", "--object-store-memory=200000000"]
-        log = Path(temp) / "start.log"
+def _ray_start(python, options, environment):
+    """Gives the process, whose group is the node."""
+    metrics, agent = _free_ports(2)
+    command = [str(Path(python).with_name("ray")), "start", "--block", "--num-cpus=2"]
+    command += [f"--dashboard-agent-listen-port={agent}", f"--metrics-export-port={metrics}"]
+    command += ["--min-worker-port=0", "--max-worker-port=0"]  # nodes share this machine's ports
+    with tempfile.TemporaryDirectory(prefix="home") as home:
+        log = Path(home) / "start.log"
         with log.open("w") as output:
-            head = subprocess.Popen(
-                command,
-                env=environment | home | {"PYTHONUNBUFFERED": "1"},
+            node = subprocess.Popen(
+                [*command, "--object-store-memory=200000000", *options],
+                env=environment | stay_at_home(Path(home)) | {"PYTHONUNBUFFERED": "1"},
                 stdout=output,
                 stderr=output,
-                cwd=temp,
+                cwd=home,
                 start_new_session=True,
             )
         try:
-            wait_until(lambda: head.poll() is not None or "runtime started" in log.read_text())
-            assert head.poll() is None, log.read_text()
+            wait_until(lambda: node.poll() is not None or "runtime started" in log.read_text())
+            assert node.poll() is None, log.read_text()
+            yield node
+        finally:
+            node.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                node.wait(30)
+            with suppress(ProcessLookupError):
+                os.killpg(node.pid, signal.SIGKILL)
+            node.wait()
+
+
+def _node_environment(python, reach):
+    hub = os.environ.get("HF_HOME") or str(Path.home() / ".cache" / "huggingface")
+    path = f"{Path(python).parent}{os.pathsep}{os.environ['PATH']}"
+    return {**os.environ, **reach, "HF_HOME": hub, "PYTHONPATH": str(ROOT), "PATH": path}
+
+
+@contextmanager
+def ray_cluster(python=sys.executable, **extra):
+    """Gives the environment that reaches the cluster, for a driver or for `ray job submit`."""
+    port, dashboard = _free_ports(2)
+    with tempfile.TemporaryDirectory(prefix="ray") as temp:
+        shared = {name: value for name, value in stay_at_home(Path(temp)).items() if name != "HOME"}
+        shared["RAY_AUTH_TOKEN"] = secrets.token_hex(16)
+        environment = _node_environment(python, shared) | extra
+        options = ["--head", f"--temp-dir={temp}", f"--port={port}"]
+        with _ray_start(python, [*options, f"--dashboard-port={dashboard}"], environment):
             yield shared | {
+                "PATH": environment["PATH"],
                 "RAY_ADDRESS": f"127.0.0.1:{port}",
                 "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}",
             }
-        finally:
-            head.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                head.wait(30)
-            with suppress(ProcessLookupError):
-                os.killpg(head.pid, signal.SIGKILL)
-            head.wait()
+
+
+def ray_node(reach, *options):
+    """A further node of the cluster."""
+    options = [f"--address={reach['RAY_ADDRESS']}", *options]
+    return _ray_start(sys.executable, options, _node_environment(sys.executable, reach))
 
 
 def wait_until(condition, seconds=300):

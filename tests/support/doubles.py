@@ -93,6 +93,28 @@ class Scripted:
         raise RuntimeError("uncorrectable ECC error")
 
 
+@dataclass(frozen=True)
+class Gated:
+    """Loads the real engine or a scripted one, which then makes no step while `gate` exists."""
+
+    gate: Path
+    real: bool
+
+    def __call__(self, spec):
+        engine = load_engine(spec.engine) if self.real else ScriptedEngine(seconds=0.05)
+        step, trial = engine.step, {"trial", "trial-audit"}
+
+        def gated_step():
+            while self.gate.exists() and not trial:
+                time.sleep(0.05)
+            finished = step()
+            trial.difference_update(each.id for each in finished)
+            return finished
+
+        engine.step = gated_step
+        return engine
+
+
 def smaller_model_unless_auditor(spec):
     """A real cheat: it claims the run's model, and runs SmolLM2-135M."""
     if spec.audits:

@@ -72,7 +72,8 @@ class VllmEngine(Engine):
         self.llm = self._vllm.LLMEngine.from_engine_args(args)
         runner, *_ = self._call_hook("install", spec.proofs)
         self._samples_itself = runner == "V2"
-        self.name = f"vllm {self._vllm.__version__} ({runner} runner)"
+        split = f", {spec.stages} x {spec.shards} processes" * (spec.stages * spec.shards > 1)
+        self.name = f"vllm {self._vllm.__version__} ({runner} runner{split})"
         self.accelerator = accelerator_name(spec)
         self.dtype = compute_dtype(spec)
         # By our id: the request, and vLLM's id for it, which carries a random suffix.

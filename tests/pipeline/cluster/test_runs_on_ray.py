@@ -1,45 +1,16 @@
 import json
-import pickle
 import random
 import signal
-import subprocess
-import sys
 import time
 from datetime import UTC
 from pathlib import Path
 
 import pytest
-import yaml
 
 from tests.support.doubles import Scripted, smaller_model_unless_auditor
+from tests.support.driven import run, saved, start
 from tests.support.models import LARGE
-from tests.support.runs import ROOT, all_slots, slots_of, small_config, stored_rows, tracemill
-
-
-def saved(config):
-    path = Path(config.out).with_name("config.yaml")
-    path.write_text(yaml.safe_dump(config.model_dump(mode="json")))
-    return path
-
-
-def start(config, loader, cluster):
-    given = Path(config.out).with_name("loader.pickle")
-    given.write_bytes(pickle.dumps(loader))
-    command = [sys.executable, "-m", "tests.support.driver", given, "run", saved(config), "--json"]
-    return subprocess.Popen(
-        command, cwd=ROOT, env=cluster, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE
-    )
-
-
-def run(config, loader, cluster, status=0):
-    with start(config, loader, cluster) as process:
-        try:
-            output, messages = process.communicate(timeout=600)
-        finally:
-            process.kill()
-    assert process.returncode == status, messages
-    assert "Traceback" not in messages
-    return (json.loads(output.splitlines()[-1]) if status == 0 else None), messages
+from tests.support.runs import all_slots, slots_of, small_config, stored_rows, tracemill
 
 
 def test_runs_killed_at_random_moments_end_with_exactly_the_expected_rows(tmp_path, cluster):

@@ -6,24 +6,102 @@ import pytest
 from tests.support.models import resolved
 from tracemill.pipeline.config import ModelSettings
 from tracemill.pipeline.config_file import load_config
-from tracemill.pipeline.scheduling.placement import Node, place
+from tracemill.pipeline.intake.footprint import footprint
+from tracemill.pipeline.scheduling.placement import Fleet, place
+from tracemill.pipeline.scheduling.sizing import Node
 from tracemill.tasks.errors import InputError
 
-H100, RTX = Node("h", 64, 8, "H100"), Node("r", 8, 3, "GeForce-RTX-3090")
+H100, RTX = Node("h", 64, 8, "H100", 80), Node("r", 8, 3, "GeForce-RTX-3090", 24)
+H200 = Node("big", 64, 8, "H200", 140)
+
+
+def dense(layers, width, heads, cache_heads, inner, vocabulary, **more):
+    names = "num_hidden_layers hidden_size num_attention_heads num_key_value_heads"
+    names += " intermediate_size vocab_size"
+    sizes = layers, width, heads, cache_heads, inner, vocabulary
+    return dict(zip(names.split(), sizes, strict=True)) | more
+
+
+LATENT = {"kv_lora_rank": 512, "qk_rope_head_dim": 64, "quantization_config": {}}
+FOOTPRINTS = {
+    "4B": footprint(dense(36, 2560, 32, 8, 9728, 151936, head_dim=128), 0),
+    "7B": footprint(dense(28, 3584, 28, 4, 18944, 152064), 0),
+    "32B": footprint(dense(64, 5120, 64, 8, 25600, 151936, head_dim=128), 0),
+    "70B": footprint(dense(80, 8192, 64, 8, 28672, 128256), 0),
+    "R1": footprint(dense(61, 7168, 128, 128, 18432, 129280, **LATENT), 689 * 10**9),
+}
+
+
+def resolve(*settings):
+    small = resolved()
+    return [
+        replace(
+            small,
+            settings=each,
+            label=(label := each.name.split("-")[-1]),
+            revision=label,
+            context=16384,
+            footprint=FOOTPRINTS.get(label, small.footprint),
+        )
+        for each in settings
+    ]
+
+
+def counted(placements):
+    return Counter(
+        (each.spec.name.split("#")[0], "+".join(node.id for node in each.nodes), each.gpus)
+        for each in placements
+    )
 
 
 def placed(nodes, *settings):
-    models = [
-        replace(resolved(), settings=each, label=each.name.split("-")[-1]) for each in settings
-    ]
-    return Counter(
-        (each.spec.name.split("#")[0], each.node.id, each.spec.engine.gpus)
-        for each in place(models, nodes, proofs=True)
-    )
+    return counted(place(resolve(*settings), nodes, proofs=True))
 
 
 def model(name, **workers):
     return ModelSettings(name=name, workers=workers)
+
+
+def test_a_models_memory_is_worked_out_from_its_config():
+    found = {n: (round(f.weight_bytes / 1e9), f.cache_bytes // 1024) for n, f in FOOTPRINTS.items()}
+    assert found["7B"] == (15, 56) and found["70B"] == (141, 320) and found["R1"] == (689, 68)
+
+
+def test_each_node_gets_the_strongest_model_that_it_can_hold():
+    assert placed([RTX, H100, H200], model("7B"), model("70B"), model("R1")) == {
+        ("7B", "r", 1): 3,
+        ("70B", "h", 4): 2,
+        ("R1", "big", 8): 1,
+    }
+
+
+def test_a_model_that_no_node_holds_is_cut_into_stages_across_nodes():
+    (only,) = place(resolve(model("R1")), [H100, replace(H100, id="i")], proofs=True)
+    assert (len(only.nodes), only.spec.engine.stages, only.spec.engine.shards) == (2, 2, 8)
+
+
+def test_gpus_that_do_not_divide_the_heads_become_stages():
+    (only,) = place(resolve(model("70B")), [replace(H100, gpus=3)], proofs=True)
+    assert (only.spec.engine.stages, only.spec.engine.shards) == (3, 1)
+
+
+def test_a_node_that_joins_is_filled_and_one_that_failed_is_not_tried_again():
+    models = resolve(model("7B"), model("70B"))
+    fleet, keys = Fleet(models, proofs=True), [each.key for each in models]
+    first = fleet.fill([RTX], keys)
+    assert counted(first) == {("7B", "r", 1): 3}
+    assert counted(fleet.fill([RTX, H100], keys)) == {("70B", "h", 4): 2}
+    fleet.vacate(first[0].spec.name, failed=True)
+    assert fleet.fill([RTX, H100], keys) == []
+
+
+def test_models_that_do_not_fit_together_take_turns():
+    models, nodes = resolve(model("7B"), model("70B")), [replace(H100, gpus=4)]
+    fleet, keys = Fleet(models, proofs=True), [each.key for each in models]
+    fleet.require_room(nodes, keys)
+    (large,) = fleet.fill(nodes, keys)
+    fleet.vacate(large.spec.name)
+    assert counted(fleet.fill(nodes, keys[:1])) == {("7B", "h", 1): 4}
 
 
 def test_by_default_each_gpu_or_cpu_node_gets_a_worker():
@@ -49,7 +127,7 @@ def test_small_workers_leave_room_for_large_ones():
         ("qwen3", [H100, RTX], {("32B", "h", 2): 2, ("4B", "h", 1): 4, ("4B", "r", 1): 3}),
         (
             "deepseek-r1",
-            [H100, RTX, Node("big", 64, 8, "H200")],
+            [H100, RTX, H200],
             {("R1", "big", 8): 1, ("70B", "h", 4): 2, ("7B", "r", 1): 3},
         ),
     ],
@@ -59,5 +137,5 @@ def test_recipes_fill_the_fleets_they_describe(recipe, nodes, expected):
 
 
 def test_a_model_that_fits_nowhere_is_an_error_that_lists_the_nodes():
-    with pytest.raises(InputError, match=r"R1 needs a node with 8 free H200.*1 with 8 H100"):
-        placed([H100, RTX], *load_config("deepseek-r1").models)
+    with pytest.raises(InputError, match=r"R1 needs .* 689.0 GB .*1 with 8 H100 of 80 GB"):
+        placed([H100, RTX], model("7B"), model("R1"))

@@ -1,0 +1,143 @@
+"""What one coordinator can carry, with real Ray, ledger, verifier and Parquet and no generation.
+
+    python -m benchmarks.coordinator rate [--build-proofs]
+    python -m benchmarks.coordinator scale [--tasks 100000 1000000]
+
+`rate` gives traces/s of 10,000 tokens with proofs, from the first lease to the last part, beside
+SYNTHETIC-2's average. `scale` runs short traces towards a goal, kills the run when it is nearly
+done, and times the same command from its launch to its first lease.
+"""
+
+import argparse
+import json
+import os
+import pickle
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SYNTHETIC_2_RATE = 15
+KILL_AT = 0.95
+STEP = "Wait, $\\frac{{{}}}{{{}}}$ of the crates leaves {} pears, so let me check that again.\n"
+
+
+def prepare(folder, tasks, tokens, builds_proofs=False, **settings):
+    from benchmarks.instant_engine import Instant
+    from tests.support.models import resolved
+
+    with (folder / "tasks.jsonl").open("w") as file:
+        for n in range(tasks):
+            question = f"A farm packs {n} crates, and sells all but 42. How many crates are left?"
+            row = {"id": n, "question": question, "answer": 42, "difficulty": n % 10 / 10}
+            print(json.dumps(row), file=file)
+    rng, encode = random.Random(0), resolved(MODEL).tokenizer.backend_tokenizer.encode
+    text = "".join(STEP.format(*rng.sample(range(999), 3)) for _ in range(10_000))
+    endings = [encode(f"\n\nThe answer is $\\boxed{{{n}}}$.").ids for n in (42, 42, 42, 42, 41)]
+    engine = Instant(encode(text).ids, endings, tokens, builds_proofs)
+    config = {
+        "out": str(folder / "run"),
+        "tasks": {"source": str(folder / "tasks.jsonl")},
+        "models": [{"name": MODEL, "context": 16384, "workers": {"batch_size": 128}}],
+        "audit": {"rate": 0},
+    }
+    (folder / "job.pickle").write_bytes(pickle.dumps((config | settings, engine)))
+
+
+def serve(folder):
+    """The coordinator's process. It prints when it first leases, and when it ends."""
+    from tracemill.pipeline.config_file import load_config
+    from tracemill.pipeline.run import execute
+    from tracemill.pipeline.scheduling.coordinator import Coordinator
+
+    jobs_for = Coordinator.jobs_for
+
+    def telling(self, name):
+        if jobs := jobs_for(self, name):
+            Coordinator.jobs_for = jobs_for
+            print(time.time(), flush=True)
+        return jobs
+
+    Coordinator.jobs_for = telling
+    config, engine = pickle.loads((folder / "job.pickle").read_bytes())
+    summary = execute(load_config(config), lambda _: None, engine)
+    last_part = max(part.stat().st_mtime for part in summary.traces.iterdir())
+    print(json.dumps({"end": last_part, "traces": summary.filled, "peak": peak_mb(os.getpid())}))
+
+
+def launch(folder):
+    """Gives the process, and the seconds and the moment of its first lease."""
+    command, launched = [sys.executable, "-m", __spec__.name, "serve", folder], time.time()
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    leased = float(process.stdout.readline())
+    return process, leased - launched, leased
+
+
+def peak_mb(pid):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) // 1024 for line in lines if line.startswith("VmHWM"))
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def rate(folder, traces, builds_proofs):
+    prepare(folder, traces, 10_000, builds_proofs)
+    process, _, leased = launch(folder)
+    result = json.loads(process.communicate()[0])
+    assert result["traces"] == traces
+    speed = traces / (result["end"] - leased)
+    print(
+        f"{speed:.0f} traces/s, {speed / SYNTHETIC_2_RATE:.1f} times SYNTHETIC-2's rate "
+        f"(target 10); coordinator {result['peak']} MB"
+    )
+
+
+def scale(folder, tasks):
+    prepare(folder, tasks, 32, goal={"attempts": 8})
+    process, intake, leased = launch(folder)
+    cpu, status = cpu_seconds(process.pid), {"progress": 0}
+    while status["progress"] < KILL_AT:
+        time.sleep(0.5)
+        with suppress(OSError):
+            status = json.loads((folder / "run" / "status.json").read_text())
+    peak, done = peak_mb(process.pid), tasks * status["progress"]
+    cpu, wall = cpu_seconds(process.pid) - cpu, status["updated_at"] - leased
+    process.send_signal(signal.SIGKILL)
+    process.wait()
+    process, resume, _ = launch(folder)
+    result = json.loads(process.communicate()[0])
+    print(
+        f"{tasks:,} tasks, {result['traces']:,} traces: first lease after {intake:.1f} s; "
+        f"for each task {1000 * wall / done:.2f} ms, of the coordinator's CPU "
+        f"{1000 * cpu / done:.2f} ms; {max(peak, result['peak'])} MB; resume {resume:.1f} s",
+        flush=True,
+    )
+
+
+def main():
+    if sys.argv[1:2] == ["serve"]:
+        return serve(Path(sys.argv[2]))
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("what", choices=["rate", "scale"])
+    parser.add_argument("--tasks", type=int, nargs="+")
+    parser.add_argument("--build-proofs", action="store_true")
+    args = parser.parse_args()
+    for tasks in args.tasks or {"rate": [5000] * 3, "scale": [100_000, 1_000_000]}[args.what]:
+        with tempfile.TemporaryDirectory() as folder:
+            if args.what == "rate":
+                rate(Path(folder), tasks, args.build_proofs)
+            else:
+                scale(Path(folder), tasks)
+    return None
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,136 @@
+import json
+
+import pytest
+
+from tests.support.bench import Bench
+from tests.support.models import engine_spec
+from tests.support.runs import all_slots, slots_of, small_config, stored_rows
+from tracemill.pipeline.cli.main import main
+from tracemill.pipeline.engines.load import load_engine
+from tracemill.pipeline.proofs.measure import measure
+from tracemill.pipeline.proofs.toploc import build_proof
+from tracemill.pipeline.scheduling.protocol import AuditJob, AuditResult, Report, Submission
+from tracemill.pipeline.store.ledger import Ledger
+from tracemill.tasks.errors import InputError
+
+
+def budget(folder, max_tokens, tasks=10, **more):
+    return small_config(folder, tasks, sampling__max_tokens=max_tokens, **more)
+
+
+def by_slot(run):
+    return {(row["problem_id"], row["sample"]): row for row in stored_rows(run)}
+
+
+@pytest.fixture
+def before(tmp_path):
+    """A run in which the answers of two digits were cut off before their end token."""
+    with Bench(budget(tmp_path, 2)) as bench:
+        bench.finish()
+    rows = by_slot(tmp_path / "run")
+    assert {row["finish_reason"] for row in rows.values()} == {"stop", "length"}
+    return rows
+
+
+def assert_continued(before, run):
+    assert slots_of(stored_rows(run)) == all_slots(10)
+    for slot, row in by_slot(run).items():
+        old = before[slot]
+        if old["finish_reason"] == "stop":
+            assert row == old
+            continue
+        assert (row["finish_reason"], row["audit"], row["seed"]) == ("stop", "passed", old["seed"])
+        assert row["output_ids"][:2] == old["output_ids"]
+        assert row["proof"].startswith(old["proof"])
+        assert [(s["start"], s["proof_start"]) for s in row["segments"]] == [(0, 0), (2, 258)]
+        assert row["response"] == row["messages"][-1]["content"] == 2 * old["response"]
+
+
+def test_a_larger_budget_continues_the_traces_that_were_cut_off_and_no_others(tmp_path, before):
+    with Bench(budget(tmp_path, 40)) as bench:
+        summary = bench.finish()
+    assert_continued(before, tmp_path / "run")
+    assert summary.generated == 20
+    assert summary.tokens == sum(len(row["output_ids"]) for row in stored_rows(tmp_path / "run"))
+    (tmp_path / "run" / "ledger.sqlite").unlink()
+    with Bench(budget(tmp_path, 80)) as bench:
+        assert bench.coordinator.done
+
+
+def test_a_smaller_budget_is_refused(tmp_path, before):
+    with pytest.raises(InputError, match=r"max_tokens of .* is 1 but was 2"):
+        Bench(budget(tmp_path, 1))
+
+
+@pytest.mark.parametrize("ledger_is_lost", [False, True])
+def test_a_crash_just_after_the_rows_were_replaced_doubles_nothing(
+    tmp_path, before, monkeypatch, ledger_is_lost
+):
+    def crash(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, Bench(budget(tmp_path, 40)) as bench:
+        patch.setattr(Ledger, "supersede", crash)
+        with pytest.raises(KeyboardInterrupt):
+            bench.finish()
+    if ledger_is_lost:
+        (tmp_path / "run" / "ledger.sqlite").unlink()
+    with Bench(budget(tmp_path, 40)) as bench:
+        assert bench.finish().generated == 20
+    assert_continued(before, tmp_path / "run")
+
+
+@pytest.mark.parametrize("ledger_is_lost", [False, True])
+def test_a_forged_continuation_is_rejected_and_the_beginning_is_kept(
+    tmp_path, before, ledger_is_lost
+):
+    with Bench(budget(tmp_path, 40)) as bench:
+        bench.join("honest")
+        bench.join("cheat", audits=False, cheats=True)
+        bench.work("cheat")
+        if ledger_is_lost:
+            bench.leave("cheat")
+            bench.answer("honest", bench.coordinator.jobs_for("honest")[:1])
+            bench.grade()
+            bench.parts.flush()
+        else:
+            bench.finish()
+    if ledger_is_lost:
+        (tmp_path / "run" / "ledger.sqlite").unlink()
+    with Bench(budget(tmp_path, 40)) as bench:
+        bench.finish()
+    assert_continued(before, tmp_path / "run")
+    assert ledger_is_lost or stored_rows(tmp_path / "run", "rejected")
+
+
+class RealBench(Bench):
+    def __init__(self, config, engine):
+        super().__init__(config)
+        self.engine = engine
+
+    def answer(self, name, jobs):
+        report = Report()
+        requests = [job.prefill if isinstance(job, AuditJob) else job for job in jobs]
+        for job, result in zip(jobs, self.engine.complete(requests), strict=True):
+            if isinstance(job, AuditJob):
+                measures = measure(job.prefill, job.proof, result)
+                report.audits.append(AuditResult(job.id, measures, 1))
+            else:
+                proof = build_proof(result.peaks)
+                report.submissions.append(Submission(job.id, result.output_ids, proof, 1))
+        self.coordinator.receive(name, report)
+
+
+def test_a_real_model_goes_on_as_if_it_had_never_stopped_and_passes_the_audit(tmp_path, capsys):
+    engine, outputs = load_engine(engine_spec()), {}
+    for name, budgets in {"twice": [5, 12], "once": [12]}.items():
+        (tmp_path / name).mkdir()
+        for max_tokens in budgets:
+            with RealBench(budget(tmp_path / name, max_tokens, tasks=1), engine) as bench:
+                bench.finish()
+        outputs[name] = [row["output_ids"] for _, row in sorted(by_slot(bench.folder.path).items())]
+    assert outputs["twice"] == outputs["once"]
+    assert [len(row["segments"]) for row in stored_rows(tmp_path / "twice" / "run")] == [2, 2]
+    assert main(["audit", str(tmp_path / "twice" / "run")]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [json.loads(line)["audit"] for line in lines] == ["passed"] * 2
