@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
+from tracemill.pipeline.intake.task_settings import TaskSettings
 from tracemill.pipeline.planning.settings import PlanSettings
 from tracemill.pipeline.release.settings import ReleaseSettings
 from tracemill.pipeline.setting_types import Number, OneOrMore, Price, Text, Texts, Whole
@@ -31,21 +32,6 @@ _OWN_TEMPLATE_ARGS = frozenset(
         *("add_generation_prompt", "continue_final_message", "strftime_now"),
     }
 )
-
-
-class TaskSettings(Section):
-    source: Texts = Field(min_length=1)
-    """One or more of: a JSON lines or Parquet file, a folder, a glob, a Hub data set, `starter`."""
-    subset: Text | None = None
-    """The config name of a Hub data set that has several."""
-    split: Text | None = None
-    """The split of a Hub data set. By default `train`, or the only one."""
-    revision: Text | None = None
-    """The branch, tag or commit of a Hub data set."""
-    limit: Whole | None = Field(default=None, ge=1)
-    """Take only the first tasks."""
-    on_bad_row: Literal["stop", "skip"] = "stop"
-    """`skip` lists bad rows in the run's `skipped.jsonl` and carries on."""
 
 
 class PromptSettings(Section):

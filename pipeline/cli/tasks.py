@@ -5,7 +5,7 @@ from collections import Counter
 
 from tracemill.pipeline.cli.arguments import SOURCE_HELP, add_limit, add_out_file
 from tracemill.pipeline.cli.output import json_lines, report_counts
-from tracemill.pipeline.config import TaskSettings
+from tracemill.pipeline.intake.task_settings import TaskSettings
 from tracemill.pipeline.intake.tasks import admit_tasks
 from tracemill.pipeline.progress import say
 from tracemill.tasks.errors import InputError

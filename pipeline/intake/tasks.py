@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 import tracemill
-from tracemill.pipeline.config import TaskSettings
+from tracemill.pipeline.intake.task_settings import TaskSettings
 from tracemill.tasks.errors import BadTask, InputError
 from tracemill.tasks.layouts import task_from_row
 from tracemill.tasks.sources import HubOptions, read_rows, source_version
