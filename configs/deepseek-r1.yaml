@@ -1,11 +1,11 @@
 # DeepSeek-R1 and its distills on mixed GPUs, with SYNTHETIC-1's sampling.
-# It has never run on a GPU: the batch sizes come from the arithmetic below, not from trials.
+# It has never run on a GPU.
 #
 #   ray job submit --runtime-env configs/ray/runtime-env-vllm.yaml -- \
 #       python -m tracemill doctor configs/deepseek-r1.yaml
 #
 # Every worker should say "audit passed". Then submit the same line with `run` for `doctor`.
-# Each model answers every task. Remove the models for which you have no GPUs.
+# Each node gets the strongest model that it can hold. Remove those that fit none of yours.
 
 out: ~/tracemill-runs/deepseek-r1  # on the head node; about 156 KB for a 10,000-token trace
 
@@ -14,28 +14,17 @@ tasks:
   limit: 100000
   on_bad_row: skip  # a public set has some gold answers that no rule can read
 
-models:
-  - name: deepseek-ai/DeepSeek-R1-Distill-Qwen-7B  # 15 GB of weights
+models:  # from the weakest to the strongest
+  - name: deepseek-ai/DeepSeek-R1-Distill-Qwen-7B  # 15 GB of weights: one 24 GB card
     engine: vllm
-    workers:
-      accelerators: [GeForce-RTX-3090, GeForce-RTX-4090]
-      batch_size: 12  # 5 GB of cache, at 56 KB a token
-
-  - name: deepseek-ai/DeepSeek-R1-Distill-Llama-70B  # 141 GB
+  - name: deepseek-ai/DeepSeek-R1-Distill-Llama-70B  # 141 GB: four 80 GB cards
     engine: vllm
-    workers:
-      accelerators: [A100, H100]  # 80 GB cards
-      gpus: 4
-      batch_size: 48  # 140 GB of cache, at 320 KB a token
-
-  - name: deepseek-ai/DeepSeek-R1  # 690 GB in FP8, so a whole node of H200s
+  - name: deepseek-ai/DeepSeek-R1  # 690 GB in FP8: a node of H200s, or two of H100s
     engine: vllm
-    workers:
-      accelerators: [H200]
-      gpus: 8
-      batch_size: 64
 
-samples: 2
+goal:
+  correct: 1
+  attempts: 8
 
 # R1's makers advise no system prompt, and none is sent. Its template opens <think> itself.
 sampling:

@@ -28,7 +28,9 @@ models:
       gpus: 4
       batch_size: 48  # 140 GB of cache, at 320 KB a token
 
-samples: 2
+goal:
+  correct: 1
+  attempts: 8
 
 sampling:
   temperature: 0.6

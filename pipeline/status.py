@@ -64,6 +64,5 @@ def read_status(run: str | Path) -> Status:
         cure = "It is starting; ask again." if folder.in_use() else "Resume it to write one."
         raise InputError(f"{run} has no readable {folder.status.name}. {cure}") from None
     if status.state == "running" and not folder.in_use():
-        ended = {"state": "interrupted", "workers": [], "seconds_left": None}
-        return status.model_copy(update=ended)
+        status.state, status.workers, status.seconds_left = "interrupted", [], None
     return status

@@ -11,6 +11,7 @@ from pathlib import Path
 import datasets
 import pytest
 
+from tests.support.models import LARGE, SMALL
 from tests.support.runs import ROOT, stored_rows, tracemill
 
 
@@ -23,7 +24,8 @@ def submit(cluster, *words):
 
 
 def test_the_quickstart_starts_its_own_ray_and_yields_right_and_wrong_traces(tmp_path):
-    words = ["run", "quickstart", "--out", "my run", "--set", "models.0.engine=transformers"]
+    words = ["run", "quickstart", "--out", "my run", "--limit", "14"]
+    words += ["--set", "models.0.engine=transformers", "--set", "models.1.engine=transformers"]
     # Where strace is at hand, it shows every address that any process of the run touches.
     log = tmp_path / "network.log"
     watch = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind", "-o", log]
@@ -39,7 +41,9 @@ def test_the_quickstart_starts_its_own_ray_and_yields_right_and_wrong_traces(tmp
     lines = result.stdout.strip().splitlines()
     correct = sum(row["status"] == "correct" for row in rows)
     assert lines[0].split() == ["model", "generated", "audited", "rejected", "correct", "tokens/s"]
-    assert list(map(int, lines[1].split()[1:5])) == [len(rows), len(rows), 0, correct]
+    assert [line.split()[0] for line in lines[1:4]] == [SMALL, LARGE, "all"]
+    assert {row["model"] for row in rows} == {SMALL, LARGE}
+    assert list(map(int, lines[3].split()[1:5])) == [len(rows), len(rows), 0, correct]
     assert str(tmp_path / "my run" / "traces") in result.stdout
     assert " traces, " in result.stderr
     if watch:
@@ -57,7 +61,8 @@ def test_the_quickstart_starts_its_own_ray_and_yields_right_and_wrong_traces(tmp
 @pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
 def test_ray_job_submit_runs_vllm_and_a_second_submission_extends_the_run(tmp_path, cluster):
     words = ["run", "configs/quickstart.yaml", "--out", str(tmp_path / "run")]
-    words += ["--set", "sampling.max_tokens=40"]
+    words += ["--set", "sampling.max_tokens=40", "--set", f"models=[{{name: {SMALL}}}]"]
+    words += ["--set", "goal=null", "--set", "samples=2"]
     first = submit(cluster, *words, "--limit", "2")
     assert first.returncode == 0, first.stdout
     before = stored_rows(tmp_path / "run")
@@ -82,7 +87,8 @@ def test_the_python_api_runs_twice_and_leaves_the_environment_as_it_was(tmp_path
     program = """
 import os, ray, tracemill
 home = os.environ["HOME"]
-overrides = {"tasks.limit": 1, "sampling.max_tokens": 4, "models.0.engine": "transformers"}
+model = {"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "engine": "transformers"}
+overrides = {"tasks.limit": 1, "sampling.max_tokens": 4, "models": [model], "goal": None}
 for samples in (1, 2):
     summary = tracemill.run("quickstart", out="run", overrides=overrides | {"samples": samples})
 assert os.environ["HOME"] == home and not ray.is_initialized()

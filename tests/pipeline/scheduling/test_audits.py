@@ -159,8 +159,7 @@ def test_a_model_that_lost_its_auditor_does_not_hold_up_another(tmp_path):
         bench.join("writer", audits=False)
         bench.work("writer")
         bench.coordinator.leave("loading")
-        bench.key = bench.models[1].key
-        bench.join("other")
+        bench.join("other", model=1)
         assert bench.finish().models[f"{SMALL}:fp8"].filled == 8
 
 
