@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tracemill.pipeline.config import ClusterSettings
 from tracemill.pipeline.errors import RunFailed
-from tracemill.tasks.errors import first_line
+from tracemill.tasks.errors import InputError, first_line
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +40,11 @@ def connect(settings: ClusterSettings) -> Iterator[None]:
         yield
         return
     address = settings.address or os.environ.get("RAY_ADDRESS") or "local"
+    if address == "local" and settings.metrics_port and not os.environ.get("RAY_AUTH_TOKEN"):
+        raise InputError(
+            "Ray serves cluster.metrics_port only to those who have its token. "
+            "Set RAY_AUTH_TOKEN to a secret, and give it to Prometheus as a bearer token."
+        )
     on_term = signal.getsignal(signal.SIGTERM)
     with ExitStack() as stack:
         try:

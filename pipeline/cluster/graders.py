@@ -43,7 +43,7 @@ class GraderPool:
         """Called once a second. Adds actors while traces wait, and lets spare ones go."""
         self._admit_started()
         self._behind = self._behind + 1 if waiting > self.size and not self._starting else 0
-        self._spare = self._spare + 1 if len(self._idle) > self.size / 2 else 0
+        self._spare = self._spare + 1 if not waiting and len(self._idle) > self.size / 2 else 0
         if self._behind >= _SECONDS_TO_GROW and self._refused < _REFUSALS:
             room = (self._settings.max_workers or cores // 2) - self.size
             for _ in range(min(room, math.ceil(self.size / 2))):

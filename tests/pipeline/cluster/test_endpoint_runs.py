@@ -62,6 +62,7 @@ def test_prometheus_can_scrape_a_live_run(tmp_path):
     def sample(name):
         with suppress(OSError):
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            direct.addheaders = [("Authorization", f"Bearer {KEY}")]
             lines = direct.open(f"http://127.0.0.1:{port}/metrics", timeout=9).read().decode()
             found = (line for line in lines.splitlines() if line.startswith(f"ray_{name}{{"))
             return next((float(line.split()[-1]) for line in found if 'run="run"' in line), None)
@@ -69,7 +70,7 @@ def test_prometheus_can_scrape_a_live_run(tmp_path):
     with scripted_endpoint(script) as server:
         config = config_for(tmp_path, server, 4, cluster__metrics_port=port)
         command = [sys.executable, "-m", "tracemill", "run", saved(config)]
-        often = os.environ | {"RAY_metrics_report_interval_ms": "500"}
+        often = os.environ | {"RAY_metrics_report_interval_ms": "500", "RAY_AUTH_TOKEN": KEY}
         with subprocess.Popen(command, env=often, stderr=subprocess.PIPE) as process:
             try:
                 wait_until(lambda: process.poll() is not None or sample("tracemill_solved") == 3)
