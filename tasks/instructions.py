@@ -1,24 +1,69 @@
 """What each task family adds to a prompt, so that the answer comes in a form we can check."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
+from string import ascii_uppercase
 
 from tracemill.tasks.code_tests import LANGUAGE_NAMES, read_asserts, read_prediction, read_suite
 from tracemill.tasks.fields import Row
+from tracemill.tasks.gym import ANSWER_KEYS
 from tracemill.tasks.task import Task
+
+# For each family: what a prompt that already asks for the form would hold, and how we ask.
+_FORMS = {
+    "verifiable_math": ("\\boxed", "Put your final answer in \\boxed{}."),
+    "multiple_choice": ("\\boxed", 'End with "Answer: " and the letter of one option.'),
+    "complex_json_output": ("json", "End with the JSON, in a ```json code block."),
+    "pydantic_adherance": ("json", "End with the JSON, in a ```json code block."),
+    "pydantic_adherence": ("json", "End with the JSON, in a ```json code block."),
+    "git_diff": ("```diff", "End with the whole unified diff, in one ```diff code block."),
+    "reverse_text": ("<answer>", "Put the text between <answer> and </answer>."),
+    "ascii_tree_formatting": (
+        "<ascii_formatted>",
+        "Put the tree between <ascii_formatted> and </ascii_formatted>.",
+    ),
+    "unscramble_sentence": (
+        "<unscrambled_text>",
+        "Put the numbered lines between <unscrambled_text> and </unscrambled_text>.",
+    ),
+}
 
 
 def default_instruction(task: Task) -> str:
-    if task.task_type == "verifiable_math" and "\\boxed" not in task.prompt:
-        return "Put your final answer in \\boxed{}."
     if task.task_type in _CODE_INSTRUCTIONS:
         return _CODE_INSTRUCTIONS[task.task_type](task.verification_info)
-    return ""
+    sign, instruction = _form(task)
+    return "" if sign in task.prompt.lower() else instruction
 
 
 def user_message(task: Task, overrides: Mapping[str, str]) -> str:
     """The prompt with its family's instruction, which `overrides` may replace or blank."""
     instruction = overrides.get(task.task_type, default_instruction(task))
-    return f"{task.prompt}\n\n{instruction}" if instruction else task.prompt
+    return "\n\n".join([task.prompt, *filter(None, (_unlisted_options(task), instruction))])
+
+
+def _form(task: Task) -> tuple[str, str]:
+    info = task.verification_info
+    if task.task_type == "formatask":
+        tags = [f"extracted_formatted{n}" for n in ("12" if info.get("ground_truth1") else [""])]
+        places = ", and the second ".join(f"between <{tag}> and </{tag}>" for tag in tags)
+        return f"<{tags[0]}>", f"Put the {'first ' * (len(tags) > 1)}passage {places}."
+    if task.task_type == "reasoning_gym":
+        key = ANSWER_KEYS.get(str(info.get("reasoning_gym_dataset")))
+        sign = key if key and "json" in task.prompt.lower() else "final answer:"
+        return sign, 'End with "Final Answer:" and then only the answer.'
+    return _FORMS.get(task.task_type, ("", ""))
+
+
+def _unlisted_options(task: Task) -> str:
+    choices = task.verification_info.get("choices") if task.task_type == "multiple_choice" else None
+    if not isinstance(choices, list):
+        return ""
+    lettered = list(zip(ascii_uppercase, (str(each).strip() for each in choices), strict=False))
+    has_labels = all(re.search(rf"(?i)\b{letter}[.):\]]", task.prompt) for letter, _ in lettered)
+    if has_labels and all(text in task.prompt for _, text in lettered):
+        return ""
+    return "\n".join(f"{letter}. {text}" for letter, text in lettered)
 
 
 def _program(info: Row) -> str:

@@ -1,7 +1,6 @@
 """The interface that each task family's verifier fills in."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
 
 from tracemill.tasks.task import Task
 from tracemill.verifiers.response import Response
@@ -12,7 +11,7 @@ from tracemill.verifiers.verdict import Verdict
 class Verifier(ABC):
     """Grades the responses of one task family. One instance may serve several threads."""
 
-    version: ClassVar[str]
+    version: str
     """Stored with each verdict. It changes whenever a verdict could."""
 
     def __init__(self, settings: VerifierSettings) -> None:

@@ -1,59 +1,116 @@
-"""Finds the verifier for a task, and turns its faults into `error` verdicts."""
+"""Finds the verifier for a task, applies its pass mark, and turns faults into `error` verdicts."""
 
+import json
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
 from pkgutil import resolve_name
 from typing import Any
+
+from pydantic import ValidationError
 
 from tracemill.tasks.errors import BadTask, InputError, first_line, suggest
 from tracemill.tasks.layouts import task_from_row
 from tracemill.tasks.task import Task
 from tracemill.verifiers.base import Verifier
+from tracemill.verifiers.custom import Custom, Plugin, find_plugin
+from tracemill.verifiers.families import (
+    FAMILIES,
+    JUDGED,
+    PASS_MARKS,
+    REFUSED,
+    family_names,
+    installed,
+)
+from tracemill.verifiers.judge import Judge, Referral, hear, second_look
+from tracemill.verifiers.judged import Judged
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.settings import VerifierSettings
 from tracemill.verifiers.verdict import Verdict
 
-# Named rather than imported, so that a run loads only the families it uses.
-FAMILIES = {
-    "verifiable_math": "math.verifier:MathVerifier",
-    "verifiable_code": "code.io_tests:ShareOfTests",
-    "prime_rl_code": "code.io_tests:AllTests",
-    "code_asserts": "code.assert_tests:AssertTests",
-    "code_output_prediction": "code.prediction:OutputPrediction",
-    "verifiable_code_understanding": "code.prediction:OutputPrediction",
-    "no_verification": "no_check:NoCheck",
-    "null_reward": "no_check:NoCheck",
-}
+__all__ = ["FAMILIES", "Verifiers", "verify"]
 
 
 class Verifiers:
     """Every family's verifier, each made when it is first needed."""
 
-    def __init__(self, settings: VerifierSettings | None = None) -> None:
+    def __init__(
+        self, settings: VerifierSettings | None = None, plugins: Mapping[str, Plugin] | None = None
+    ) -> None:
+        """`plugins` are users' functions as another machine found them."""
         self._settings = settings or VerifierSettings()
+        self._plugins = plugins or {}
         self._made: dict[str, Verifier] = {}
 
     def for_family(self, task_type: str) -> Verifier:
-        if task_type not in FAMILIES:
-            raise BadTask(
-                f'no verifier for task type "{task_type}". {suggest(task_type, FAMILIES)}'
-            )
-        name = FAMILIES[task_type]
-        if name not in self._made:
-            self._made[name] = resolve_name(f"tracemill.verifiers.{name}")(self._settings)
-        return self._made[name]
+        if task_type not in self._made:
+            self._made[task_type] = self._make(task_type)
+        return self._made[task_type]
 
-    def verify(self, task: Task, response: Response) -> Verdict:
+    def _make(self, task_type: str) -> Verifier:
+        settings = self._settings
+        if task_type in self._plugins:
+            return Custom(settings, self._plugins[task_type])
+        if task_type in settings.custom:
+            return Custom(settings, find_plugin(settings.custom[task_type]))
+        if task_type in FAMILIES:
+            made: Verifier = resolve_name(f"tracemill.verifiers.{FAMILIES[task_type]}")(settings)
+            return made
+        if task_type in installed():
+            return Custom(settings, find_plugin(installed()[task_type]))
+        if task_type in REFUSED:
+            raise BadTask(
+                f'task type "{task_type}" is not supported: {REFUSED[task_type]}. Remove its rows.'
+            )
+        hint = suggest(task_type, family_names(settings.custom))
+        raise BadTask(f'no verifier for task type "{task_type}". {hint}')
+
+    def pass_mark(self, task_type: str) -> float:
+        return self._settings.pass_marks.get(task_type, PASS_MARKS.get(task_type, 1.0))
+
+    def version(self, task_type: str) -> str:
+        """The verifier's version, and the pass mark if that was changed."""
+        version, mark = self.for_family(task_type).version, self._settings.pass_marks.get(task_type)
+        return version if mark is None else f"{version}@{mark:g}"
+
+    def verify(self, task: Task, response: Response, judge: Judge | None = None) -> Verdict:
+        verdict = self._by_rule(task, response)
+        referral = self.referral(task, response, verdict) if judge else None
+        return hear(referral, judge) if judge and referral else verdict
+
+    def referral(self, task: Task, response: Response, verdict: Verdict) -> Referral | None:
+        """What a judge is to be asked, if the rules' verdict is not the last word."""
+        verifier = self.for_family(task.task_type)
+        if isinstance(verifier, Judged):
+            return verifier.referral(task, response, self.pass_mark(task.task_type))
+        if self._settings.second_look and task.task_type == "verifiable_math":
+            return second_look(task, verdict, self.pass_mark(JUDGED))
+        return None
+
+    def _by_rule(self, task: Task, response: Response) -> Verdict:
         verifier = self.for_family(task.task_type)
         try:
-            return verifier.verify(task, response)
+            verdict = verifier.verify(task, response)
         except InputError as error:
             return Verdict(None, "error", str(error))
         except Exception as error:  # a fault of ours must never read as a wrong answer
             reason = f"the verifier failed with {type(error).__name__}: {first_line(error)}"
             return Verdict(None, "error", reason)
+        if verdict.score is None or verdict.status == "no_answer":
+            return verdict
+        if verdict.score >= self.pass_mark(task.task_type):
+            return verdict if verdict.status == "correct" else replace(verdict, status="correct")
+        return replace(verdict, status="incorrect") if verdict.status == "correct" else verdict
 
 
-_DEFAULT = Verifiers()
+@lru_cache(maxsize=16)
+def _verifiers(settings: str) -> Verifiers:
+    try:
+        return Verifiers(VerifierSettings.model_validate(json.loads(settings)))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, ("settings", *problem["loc"])))
+        raise InputError(f"{key}: {problem['msg'].removeprefix('Value error, ')}.") from None
 
 
 def verify(
@@ -62,10 +119,17 @@ def verify(
     *,
     finish_reason: str | None = None,
     reasoning_open: bool = False,
+    settings: Mapping[str, Any] | None = None,
+    judge: Judge | None = None,
 ) -> Verdict:
-    """Grades one response to a Task, or to a row in any layout that tracemill reads."""
+    """Grades one response to a Task, or to a row in any layout that tracemill reads.
+
+    `settings` may hold `code`, `custom`, `pass_marks` and `second_look`, as a config's `verify`
+    section does. `judge` takes chat messages and returns a model's reply.
+    """
     if not isinstance(response, str):
         raise InputError(f"the response is a {type(response).__name__}. Pass it as text.")
     if not isinstance(task, Task):
         task = task_from_row(task, needs_prompt=False)
-    return _DEFAULT.verify(task, Response(response, finish_reason, reasoning_open))
+    verifiers = _verifiers(json.dumps(settings, default=str) if settings else "{}")
+    return verifiers.verify(task, Response(response, finish_reason, reasoning_open), judge)

@@ -1,8 +1,14 @@
 """Settings of the verifiers: the `verify` section of a config."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+
+from tracemill.tasks.errors import suggest
+from tracemill.verifiers.families import family_names
+
+_FUNCTION = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*")
 
 
 class Section(BaseModel):
@@ -35,3 +41,29 @@ class CodeSettings(Section):
 class VerifierSettings(Section):
     code: CodeSettings = CodeSettings()
     """The sandbox and the limits for programs."""
+    custom: dict[str, str] = Field(default_factory=dict)
+    """By task type, a function of your own: `checks.py:name` or `package.module:name`."""
+    pass_marks: dict[str, Annotated[float, Field(gt=0, le=1, strict=True)]] = Field(
+        default_factory=dict
+    )
+    """By task type, the least score that is `correct`: 1, except for judged and similarity ones."""
+    second_look: bool = False
+    """Have the judge look again at math answers that the rules reject. Those rows are marked."""
+
+    @field_validator("custom")
+    @classmethod
+    def _functions(cls, custom: dict[str, str]) -> dict[str, str]:
+        for family, function in custom.items():
+            if not _FUNCTION.fullmatch(function):
+                raise ValueError(
+                    f'names no function for "{family}". Write checks.py:name or package.module:name'
+                )
+        return custom
+
+    @field_validator("pass_marks")
+    @classmethod
+    def _known_families(cls, marks: dict[str, float], info: ValidationInfo) -> dict[str, float]:
+        known = family_names(info.data.get("custom", ()))
+        for family in sorted(marks.keys() - known):
+            raise ValueError(f'has no task type "{family}". {suggest(family, known)}'.rstrip("."))
+        return marks

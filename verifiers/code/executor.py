@@ -93,7 +93,7 @@ class Executor:
         packages = tuple(self.settings.packages)
         # Importing numpy costs more than most tests, and having it makes every fork dearer.
         with_numpy = "numpy" in packages and any("numpy" in source for source in sources)
-        return _python_profile(packages, ("numpy",) if with_numpy else ())
+        return python_profile(packages, ("numpy",) if with_numpy else ())
 
     def build(self, language: Language, source: str) -> Program:
         """Raises DoesNotBuild."""
@@ -180,7 +180,7 @@ def explain(outcome: Outcome, language: Language = PYTHON) -> str:
 
 
 @cache
-def _python_profile(packages: tuple[str, ...], preloaded: tuple[str, ...]) -> Profile:
+def python_profile(packages: tuple[str, ...], preloaded: tuple[str, ...]) -> Profile:
     origins, paths = [], []
     for name in packages:
         spec = find_spec(name) if name.isidentifier() else None

@@ -1,0 +1,101 @@
+import pytest
+
+from tests.verifiers.support import grade, task_of
+from tracemill.tasks.instructions import user_message
+from tracemill.tasks.task import Task
+
+CITIES = ["London", "Paris", "Rome", "Both A and B"]
+
+
+def chosen(response, gold="B", choices=CITIES):
+    verdict = grade("multiple_choice", response, ground_truth=gold, choices=choices)
+    return verdict.extracted or verdict.status
+
+
+@pytest.mark.parametrize("choices", [CITIES, None])
+@pytest.mark.parametrize(
+    "response",
+    [
+        *("B", "b", "(B)", "B.", "**B**", "B) Paris", "B. Paris", "Option B", "[B]"),
+        *("Answer: B", "answer: (b)", "**Answer:** B", "**Final Answer**\n\nB", "ANSWER: $B$"),
+        *("\\boxed{B}", "So $\\boxed{\\text{(B)}}$.", "<answer>B</answer>", '{"answer": "B"}'),
+        "The answer is:\n\\[\n\\boxed{\\textbf{B}}\n\\]",
+        "The correct option is **B. Paris**.",
+        "A is wrong, and so is C. The answer is B, because it is the capital.",
+        "The answer is B, not A or C.",
+        "The answer is B. A capital can also be a port.",
+        "Option B is correct.",
+        "I'll go with B.",
+        "B. Paris\n\nIt has been the capital for centuries.",
+        "If the answer is A, it would be in England. So the answer is B.",
+        "The answer is A. Wait, that is wrong. The answer is B.",
+        "A. London: no\nB. Paris: yes\nC. Rome: no\n\nAnswer: B",
+        "Answer: B\n\nA or C would be wrong.",
+    ],
+)
+def test_option_is_found_however_it_is_written(response, choices):
+    assert chosen(response, choices=choices) == "B"
+
+
+@pytest.mark.parametrize(
+    ("response", "letter"),
+    [
+        ("Paris", "B"),
+        ("The answer is Paris.", "B"),
+        ("The answer is Paris, because of the Seine.", "B"),
+        ("\\boxed{\\text{Rome}}", "C"),
+        ("Answer: D. Both A and B", "D"),
+        ("Answer: Both A and B", "D"),
+        ("The answer is A because of the Thames.", "A"),
+    ],
+)
+def test_option_may_be_named_by_its_text(response, letter):
+    assert chosen(response) == letter
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        *("B or C", "Answer: B or C", "Answer: B, C", "Answer: (B) and (C)", "Answer: B/C"),
+        *("\\boxed{B} or \\boxed{C}", "\\boxed{C} or \\boxed{B}", "\\boxed{B, C}", "\\boxed{BC}"),
+        *("The answer is either B or C.", "The answer is B (or maybe C).", "Answer: B. Rome"),
+        *("The answer is Paris or Rome.", "The answer is not B.", "B is wrong."),
+        *("A. London\nB. Paris", "B. Paris\nC. Rome", "Answer: B\nC", "Answer: B C"),
+        "The answer is B, but C is also possible.",
+        "The answer is B.\nIt could also be C.",
+        "Maybe the answer is C, or maybe the answer is B.",
+        "I don't think the answer is B.",
+        "Suppose the answer is B.",
+        "The answer is B. No, actually it is C.",
+        "Vitamin B is good for you.",
+    ],
+)
+def test_hedged_denied_or_supposed_option_is_not_chosen(response):
+    assert chosen(response) != "B"
+
+
+@pytest.mark.parametrize(
+    "response", ["The answer is a city.", "Answer: A city in France", "A cat."]
+)
+def test_article_is_not_option_a(response):
+    assert chosen(response, gold="A") == "no_answer"
+
+
+def test_number_is_not_taken_for_the_start_of_another():
+    assert chosen("The answer is 1.5", choices=["1", "2"]) == "no_answer"
+    assert chosen("The answer is 12.", choices=["1", "12"]) == "B"
+
+
+@pytest.mark.parametrize(
+    ("gold", "status"), [("(b)", "correct"), ("Paris", "correct"), ("E", "error")]
+)
+def test_gold_is_a_letter_or_the_text_of_an_option(gold, status):
+    assert grade("multiple_choice", "B", ground_truth=gold, choices=CITIES).status == status
+
+
+def test_options_are_listed_unless_the_prompt_has_them():
+    task = task_of("multiple_choice", ground_truth="B", choices=["x", "y"])
+    listed = user_message(task, {"multiple_choice": ""})
+    assert listed == "Do it.\n\nA. x\nB. y"
+    again = Task("t", task.task_type, listed, task.verification_info)
+    assert user_message(again, {"multiple_choice": ""}) == listed

@@ -1,0 +1,1 @@
+"""Programs that run only in the sandbox. They are read as text, and never imported."""
