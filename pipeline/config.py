@@ -10,7 +10,7 @@ from tracemill.pipeline.planning.settings import PlanSettings
 from tracemill.pipeline.release.settings import ReleaseSettings
 from tracemill.pipeline.setting_types import Number, OneOrMore, Price, Text, Texts, Whole
 from tracemill.tasks.errors import suggest
-from tracemill.verifiers.registry import FAMILIES
+from tracemill.verifiers.families import family_names
 from tracemill.verifiers.settings import Section, VerifierSettings
 
 MOST_ATTEMPTS = 250
@@ -39,13 +39,6 @@ class PromptSettings(Section):
     """The system prompt. By default none is sent, and the chat template may add its own."""
     instructions: dict[str, str] = Field(default_factory=dict)
     """By task type, the text added after each prompt in place of the default. `""` adds none."""
-
-    @field_validator("instructions")
-    @classmethod
-    def _known_families(cls, instructions: dict[str, str]) -> dict[str, str]:
-        for family in instructions.keys() - FAMILIES.keys():
-            raise ValueError(f'has no task type "{family}". {suggest(family, FAMILIES)}')
-        return instructions
 
 
 class Sampling(Section):
@@ -261,6 +254,14 @@ class Config(Section):
                 )
         if self.goal and not any(model.writes_data for model in self.models):
             raise ValueError("no model writes data, so no goal can be met. Set writes_data: true")
+        return self
+
+    @model_validator(mode="after")
+    def _known_families(self) -> Self:
+        known = family_names(self.verify.custom)
+        for family in self.prompt.instructions.keys() - known:
+            hint = suggest(family, known)
+            raise ValueError(f'prompt.instructions has no task type "{family}". {hint}')
         return self
 
     @property

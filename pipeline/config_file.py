@@ -45,6 +45,7 @@ def load_config(
         path = _find(source)
         label, values = str(source), _read(path)
         _anchor_sources(values, path.parent)
+        _anchor_verifiers(values, path.parent)
     # A section whose keys are all commented out is an empty one.
     values = {key: value for key, value in values.items() if value is not None}
     for key, value in (overrides or {}).items():
@@ -121,6 +122,15 @@ def _anchor_sources(values: dict[str, Any], folder: Path) -> None:
 
     sources = tasks["source"]
     tasks["source"] = list(map(anchored, sources if isinstance(sources, list) else [sources]))
+
+
+def _anchor_verifiers(values: dict[str, Any], folder: Path) -> None:
+    """So are users' verifiers."""
+    match values:
+        case {"verify": {"custom": dict(custom)}}:
+            for task_type, name in custom.items():
+                if (folder / str(name).rpartition(":")[0]).is_file():
+                    custom[task_type] = str(folder.absolute() / name)
 
 
 def _override(values: dict[str, Any], key: str, value: Any) -> None:

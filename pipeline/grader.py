@@ -7,6 +7,7 @@ from tokenizers import Tokenizer
 
 from tracemill.pipeline.scheduling.protocol import VerifyJob, VerifyResult
 from tracemill.tasks.errors import InputError
+from tracemill.verifiers.custom import Plugin
 from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.settings import VerifierSettings
@@ -19,9 +20,14 @@ def response_text(tokenizer: Tokenizer, output_ids: list[int], finish_reason: st
 
 
 class Grader:
-    def __init__(self, settings: VerifierSettings, tokenizers: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        settings: VerifierSettings,
+        tokenizers: Mapping[str, str],
+        plugins: Mapping[str, Plugin] | None = None,
+    ) -> None:
         """`tokenizers` has each model's as JSON, which spares importing transformers and torch."""
-        self._verifiers = Verifiers(settings)
+        self._verifiers = Verifiers(settings, plugins)
         self._tokenizers = {model: Tokenizer.from_str(text) for model, text in tokenizers.items()}
 
     def prepare(self, needs: Sequence[tuple[str, str | None]]) -> str | None:
@@ -50,5 +56,5 @@ class Grader:
         if verdict is None:
             response = Response(text, job.finish_reason, job.reasoning_open)
             verdict = self._verifiers.verify(job.task, response)
-            version = self._verifiers.for_family(job.task.task_type).version
+            version = self._verifiers.version(job.task.task_type)
         return VerifyResult(job.trace, decoded, verdict, version, time.monotonic() - started)

@@ -15,6 +15,7 @@ from tracemill.pipeline.grader import Grader
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.scheduling.grading import GradingQueue
 from tracemill.tasks.errors import InputError
+from tracemill.verifiers.custom import plugins_for
 
 _log = logging.getLogger(__name__)
 _BATCH = 32
@@ -26,7 +27,7 @@ class GraderPool:
     """Each actor holds one batch at most; the rest of the queue waits in the ledger."""
 
     def __init__(self, settings: VerifySettings, models: Sequence[Model]) -> None:
-        self._settings = settings
+        self._settings, self._plugins = settings, plugins_for(settings)
         own = (model for model in models if not model.settings.endpoint)
         self._tokenizers = ray.put({m.key: m.tokenizer.backend_tokenizer.to_str() for m in own})
         self._idle = [self._start() for _ in range(settings.workers)]
@@ -112,4 +113,4 @@ class GraderPool:
 
     def _start(self) -> Any:
         actor = ray.remote(Grader).options(num_cpus=0, scheduling_strategy="SPREAD")
-        return actor.remote(self._settings, self._tokenizers)
+        return actor.remote(self._settings, self._tokenizers, self._plugins)
