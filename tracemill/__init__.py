@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tracemill.pipeline.errors import RunFailed
+    from tracemill.pipeline.reading.run import open_run
     from tracemill.pipeline.run import run
     from tracemill.pipeline.summary import Summary
     from tracemill.tasks.errors import InputError
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from tracemill.verifiers.verdict import Verdict
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "RunFailed", "Summary", "Task", "Verdict", "run", "verify"]
+__all__ = ["InputError", "RunFailed", "Summary", "Task", "Verdict", "open_run", "run", "verify"]
 
 _HOMES = {
     "InputError": "tasks.errors",
@@ -25,6 +26,7 @@ _HOMES = {
     "Summary": "pipeline.summary",
     "Task": "tasks.task",
     "Verdict": "verifiers.verdict",
+    "open_run": "pipeline.reading.run",
     "run": "pipeline.run",
     "verify": "verifiers.registry",
 }

@@ -1,1 +1,1 @@
-"""Reads runs: in Python, in notebooks and in the browser."""
+"""Draws runs and traces, for notebooks and for `tracemill view`."""

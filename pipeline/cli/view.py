@@ -1,0 +1,63 @@
+"""`tracemill view`."""
+
+import errno
+import json
+import os
+import socket
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+
+from aiohttp import web
+
+from tracemill.pipeline.cli.arguments import whole
+from tracemill.pipeline.progress import say
+from tracemill.pipeline.reading.run import open_catalog
+from tracemill.pipeline.viewer.pages import Pages
+from tracemill.pipeline.viewer.server import application
+from tracemill.tasks.errors import InputError
+
+_LOOPBACK, _USUAL_PORT = "127.0.0.1", 8642
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="the folder of a run or a release")
+    parser.add_argument(
+        "--port", metavar="N", type=_port, help=f"by default {_USUAL_PORT}, or any that is free"
+    )
+
+
+def main(args: Namespace) -> int:
+    catalog = open_catalog(args.run)
+    if catalog.folder.in_use():
+        os.nice(10)  # the run's coordinator is on this machine, and comes first
+    with _listen(args.port) as listener:
+        pages = Pages(catalog)
+        pages.warm_up()
+        traces = len(catalog.now().outline)
+        url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/"
+        say(f"Serving {traces:,} traces of {catalog.folder.path}. Stop with Ctrl-C.")
+        print(json.dumps({"url": url}) if args.json else url, flush=True)
+        web.run_app(
+            application(pages),
+            sock=listener,
+            print=None,
+            access_log=None,
+            handler_cancellation=True,
+            shutdown_timeout=0.5,
+        )
+    return 0
+
+
+def _port(text: str) -> int:
+    if (port := whole(text)) > 65535:
+        raise ArgumentTypeError(f"{text!r} should be at most 65535")
+    return port
+
+
+def _listen(port: int | None) -> socket.socket:
+    try:
+        return socket.create_server((_LOOPBACK, _USUAL_PORT if port is None else port))
+    except OSError as error:
+        if port is None:
+            return _listen(0)
+        cause = "it is in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
+        raise InputError(f"--port {port}: {cause}. Choose another, or leave it out.") from None
