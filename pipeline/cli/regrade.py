@@ -1,0 +1,133 @@
+"""`tracemill regrade`."""
+
+import sqlite3
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tracemill.pipeline.cli.arguments import add_out_file, add_set, positive
+from tracemill.pipeline.cli.output import json_lines, report_counts
+from tracemill.pipeline.config import Config
+from tracemill.pipeline.config_file import load_config, parse_assignments
+from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.progress import say, show_messages
+from tracemill.pipeline.reading.filters import NAMED, Filters
+from tracemill.pipeline.regrading.corrections import Corrections
+from tracemill.pipeline.regrading.figures import update_figures
+from tracemill.pipeline.regrading.regrader import Regrader
+from tracemill.pipeline.regrading.verdicts import grader
+from tracemill.pipeline.store.database import open_database
+from tracemill.pipeline.store.folder import RunFolder, open_folder
+from tracemill.pipeline.store.ledger import Ledger
+from tracemill.pipeline.store.recovery import reconcile
+from tracemill.pipeline.store.revocation import move_revoked
+from tracemill.tasks.errors import InputError, suggest
+from tracemill.tasks.paths import user_path
+
+_LINE_SECONDS = 10
+_SELECTORS = [name for name in NAMED if name != "audit"]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="the run's folder")
+    parser.add_argument("--tasks", metavar="SOURCE", help="tasks with corrected answers or tests")
+    parser.add_argument(
+        "--only",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="grade only these traces, as in task_type=verifiable_math or status=error",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="list the changes, and make none")
+    parser.add_argument("--workers", metavar="N", type=positive, default=1, help="processes")
+    add_set(parser, "verify.code.cpu_seconds=20")
+    add_out_file(parser)
+
+
+def main(args: Namespace) -> int:
+    filters, folder = _filters(args.only), _idle_run(args.run)
+    config = _config(folder, args.set)
+    inputs = [path for path in folder.path.rglob("*") if path.is_file()]
+    inputs += [path for path in map(user_path, filter(None, [args.tasks])) if path.exists()]
+    with show_messages(), json_lines(args.out, inputs) as write, _ledger_of(folder) as ledger:
+        corrections = Corrections(config, folder, ledger, args.tasks)
+        if not args.dry_run:
+            corrections.save()
+        with grader(config.verify, args.workers) as grade:
+            report = _reporter(write)
+            regrader = Regrader(folder, ledger, corrections.task, grade, report, args.dry_run)
+            regrader.run(filters)
+        if not args.dry_run:
+            update_figures(config, folder, ledger)
+    counts = {"corrected_tasks": len(corrections.changed), **regrader.counts}
+    report_counts(counts, args.json, rows_on_stdout=args.out in (None, "-"))
+    if regrader.first_error:
+        raise RunFailed(
+            f"Traces that could not be graded, and keep their verdicts: {counts['errors']:,}. "
+            f"The first is of {regrader.first_error}"
+        )
+    return 0
+
+
+def _filters(conditions: Sequence[str]) -> Filters:
+    values = defaultdict(list)
+    for condition in conditions:
+        name, equals, value = condition.partition("=")
+        if not equals:
+            raise InputError(f'--only {condition}: write it as key=value, such as "status=error".')
+        if name not in _SELECTORS:
+            raise InputError(f'--only: no key "{name}". {suggest(name, _SELECTORS)}')
+        values[name].append(value)
+    return Filters().narrowed(values)
+
+
+def _idle_run(name: str) -> RunFolder:
+    folder = RunFolder(user_path(name).resolve())
+    if not folder.exists():
+        cure = "Regrade its runs, and release them again." if folder.traces.is_dir() else ""
+        raise InputError(f"{name} is not a run's folder. {cure or 'Name one that has run.json.'}")
+    if folder.in_use():
+        raise InputError(f"{name} is in use. Stop its run, regrade, and then resume it.")
+    if not folder.tasks.exists():
+        raise InputError(f"{name} has no {folder.tasks.name}. Resume the run to write it.")
+    return folder
+
+
+def _config(folder: RunFolder, assignments: Sequence[str]) -> Config:
+    overrides = parse_assignments(assignments)
+    for key in (key for key in overrides if not key.startswith("verify.")):
+        raise InputError(f'--set {key}: only settings under "verify." bear on a regrade.')
+    return load_config(folder.path / "config.yaml", overrides)
+
+
+@contextmanager
+def _ledger_of(folder: RunFolder) -> Iterator[Ledger]:
+    try:
+        with open_folder(str(folder.path)), open_database(folder.ledger) as database:
+            reconcile(folder, ledger := Ledger(database))
+            while move_revoked(folder, ledger):
+                pass
+            yield ledger
+    except BrokenPipeError:
+        raise
+    except (OSError, sqlite3.OperationalError) as error:
+        raise RunFailed(f"{folder.path}: {error}. Check the disk, then regrade again.") from error
+
+
+def _reporter(write: Callable[[Any], None]) -> Callable[[Sequence[Any], Counter[str]], None]:
+    shown = time.monotonic()
+
+    def report(changes: Sequence[Any], counts: Counter[str]) -> None:
+        nonlocal shown
+        for change in changes:
+            write(change)
+        sys.stdout.flush()
+        if time.monotonic() - shown >= _LINE_SECONDS:
+            shown = time.monotonic()
+            say(f"{counts['graded']:,} traces graded, {counts['changed']:,} verdicts changed.")
+
+    return report

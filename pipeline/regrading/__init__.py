@@ -1,0 +1,1 @@
+"""`tracemill regrade`: gives a run's traces fresh verdicts, and generates nothing."""

@@ -1,0 +1,65 @@
+"""Verifies stored responses, in this process or in several."""
+
+import multiprocessing
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from tracemill.pipeline.errors import RunFailed
+from tracemill.tasks.task import Task
+from tracemill.verifiers.registry import Verifiers
+from tracemill.verifiers.response import Response
+from tracemill.verifiers.settings import VerifierSettings
+
+VERDICT = ("score", "status", "reason", "extracted", "verifier_version", "task_type")
+"""The columns that a regrade may change."""
+
+Job = tuple[Task, Response]
+Grade = Callable[[Sequence[Job]], list[dict[str, Any]]]
+
+_TRIES, _CHUNK = 3, 16
+_verifiers: Verifiers  # of a process in the pool
+
+
+@contextmanager
+def grader(settings: VerifierSettings, workers: int) -> Iterator[Grade]:
+    if workers == 1:
+        verifiers = Verifiers(settings)
+        yield lambda jobs: list(map(partial(_verdict, verifiers), jobs))
+        return
+    context = multiprocessing.get_context("spawn")
+    pool = ProcessPoolExecutor(workers, context, initializer=_start, initargs=(settings,))
+    try:
+        yield lambda jobs: list(pool.map(_in_pool, jobs, chunksize=_CHUNK))
+    except BrokenExecutor:
+        raise RunFailed("A verifier process was killed. Run again with fewer --workers.") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start(settings: VerifierSettings) -> None:
+    global _verifiers
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _verifiers = Verifiers(settings)
+
+
+def _in_pool(job: Job) -> dict[str, Any]:
+    return _verdict(_verifiers, job)
+
+
+def _verdict(verifiers: Verifiers, job: Job) -> dict[str, Any]:
+    task, response = job
+    for _ in range(_TRIES):
+        if (verdict := verifiers.verify(task, response)).status != "error":
+            break
+    version = verifiers.version(task.task_type)
+    columns = asdict(verdict) | {"verifier_version": version, "task_type": task.task_type}
+    # A reason may quote a program's output, and Parquet refuses half a surrogate pair.
+    return {
+        name: value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+        for name, value in columns.items()
+    }
