@@ -71,6 +71,8 @@ def find_files(source: str) -> list[Path]:
     if (path / "run.json").is_file():
         RunFolder(path).manifest()
         path = RunFolder(path).traces
+    elif (path / "traces").is_dir():
+        path = path / "traces"  # a release's other subsets have no token ids
     if not path.is_dir():
         if files := local_files(str(path)):
             return files

@@ -1,0 +1,125 @@
+"""Drafts a release from a snapshot: its subsets, its report and the files that the card shows."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+import tracemill
+from tracemill.pipeline.release.chats import PairWriter, read_chats
+from tracemill.pipeline.release.plots import plots
+from tracemill.pipeline.release.recipe import release_recipe, run_recipe
+from tracemill.pipeline.release.report import SUBSETS, TEMPLATE, Report, Subset
+from tracemill.pipeline.release.rl import write_rl
+from tracemill.pipeline.release.roster import Roster, draw_up
+from tracemill.pipeline.release.selection import choose
+from tracemill.pipeline.release.settings import ReleaseSettings
+from tracemill.pipeline.release.shards import SubsetWriter
+from tracemill.pipeline.release.snapshot import Rows, Run
+from tracemill.pipeline.release.student import Student
+from tracemill.pipeline.release.tallies import family_tallies, model_tallies, sources_of
+from tracemill.pipeline.release.task_index import TaskIndex
+from tracemill.pipeline.release.traces import Facts, write_traces
+from tracemill.tasks.errors import InputError
+
+_log = logging.getLogger(__name__)
+_LINE_SECONDS = 10
+_LONGEST, _LENGTH_STEP = 32, 256
+
+
+def build(
+    runs: Sequence[Run], settings: ReleaseSettings, student: Student | None, draft: Path
+) -> Report:
+    tasks = TaskIndex(runs, settings.held_out)
+    sources = sources_of(tasks, settings.source_licenses)
+    roster = draw_up(runs)
+    if not len(roster.ids):
+        raise InputError("Every trace was rejected, so there is nothing to release.")
+
+    writers = {name: SubsetWriter(draft, name, settings.shard_mb) for name in SUBSETS}
+    show = _progress("Traces", len(roster.ids))
+    facts, contributors = write_traces(runs, roster, tasks, settings.sft, writers["traces"], show)
+
+    sft, pairs, paired = choose(runs, facts, len(tasks), settings)
+    pair_writer, wanted = PairWriter(pairs, facts, draft), sft.kept.copy()
+    wanted[pairs] = True
+    show = _progress("Conversations", len(roster.ids))
+    for rows, chats in read_chats(runs, roster, facts, np.flatnonzero(wanted)):
+        kept = sft.kept[rows]
+        writers["sft"].write(chats.filter(kept), tasks.held[facts.task[rows[kept]]])
+        pair_writer.add(rows, chats)
+        show(int(rows[-1]))
+    same = pair_writer.write(writers["preference"], tasks.held[facts.task[pairs[0]]])
+    rl = write_rl(tasks, facts, settings.rl, writers["rl"])
+
+    left_out = {
+        "traces": {
+            "failed an audit, or was revoked": roster.rejected,
+            "the same trace is in another run": roster.repeated,
+        },
+        "sft": sft.left_out,
+        "preference": paired.left_out | {"both sides have the same text": same},
+        "rl": rl.left_out,
+    }
+    subsets = {
+        name: Subset(
+            splits=writer.finish(),
+            left_out={reason: count for reason, count in left_out[name].items() if count},
+        )
+        for name, writer in writers.items()
+    }
+    for name, rows in (("sft", np.flatnonzero(sft.kept)), ("preference", pairs.ravel())):
+        if subsets[name].splits:
+            subsets[name].max_length = _max_length(runs, roster, facts, rows, student)
+
+    about = plots(facts, len(tasks))
+    about |= {f"about/run-{number}.yaml": run_recipe(run) for number, run in enumerate(runs, 1)}
+    about |= {TEMPLATE: student.cure} if student and student.cure else {}
+    (draft / "about").mkdir()
+    for name, text in about.items():
+        (draft / name).write_text(text, encoding="utf-8")
+    return Report(
+        tracemill=tracemill.__version__,
+        settings=release_recipe(settings),
+        runs=len(runs),
+        subsets=subsets,
+        about=sorted(about),
+        renumbered=roster.renumbered,
+        statuses=facts.status.counts(),
+        audits=facts.audit.counts(),
+        models=model_tallies(runs, facts),
+        families=family_tallies(facts),
+        sources=sources,
+        contributors=contributors,
+        student=student.check if student else None,
+    )
+
+
+def _max_length(
+    runs: Sequence[Run], roster: Roster, facts: Facts, rows: Rows, student: Student | None
+) -> int:
+    """Tokenising everything would take longer than the release, so only the longest are."""
+    tokens = facts.tokens[rows] + facts.prompt_tokens[rows]
+    if student is None:
+        length = 1.25 * int(tokens.max())
+    else:
+        sizes = tokens, facts.size[rows]
+        longest = np.union1d(*(rows[np.argsort(by, kind="stable")[-_LONGEST:]] for by in sizes))
+        batches = (chats for _, chats in read_chats(runs, roster, facts, longest))
+        conversations = (each for chats in batches for each in chats["messages"].to_pylist())
+        length = 1.02 * max(map(student.tokens, conversations))
+    return int(-(-length // _LENGTH_STEP) * _LENGTH_STEP)
+
+
+def _progress(what: str, total: int) -> Callable[[int], None]:
+    shown = time.monotonic()
+
+    def show(done: int) -> None:
+        nonlocal shown
+        if time.monotonic() - shown >= _LINE_SECONDS:
+            shown = time.monotonic()
+            _log.info("%s: %d%% written.", what, 100 * done // total)
+
+    return show

@@ -1,0 +1,231 @@
+"""Writes the data set's card from its report."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from tracemill.pipeline.release.markdown import code, plain, table
+from tracemill.pipeline.release.report import TEMPLATE, Report, Tally
+
+_TITLE = "Verified reasoning traces"
+_PURPOSES = {
+    "traces": "every trace that was not rejected, with its score, token ids and proof",
+    "sft": "verified traces as `messages`, with their reasoning",
+    "preference": "a right and a wrong trace of one task: `prompt`, `chosen`, `rejected`",
+    "rl": "tasks with their `verification_info`, and each model's average reward",
+}
+_UNITS = {"traces": "traces", "sft": "traces", "preference": "tasks", "rl": "tasks"}
+_AUDITS = {
+    "passed": "audited, and passed",
+    "vouched": "not picked for an audit, from a worker in good standing",
+    "unproven": "without a proof, so they cannot be audited",
+}
+_SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B")
+_TALLY = ["Tasks", "Traces", "Tokens", "Pass rate"]
+
+
+def card(report: Report) -> str:
+    sections = (_opening, _training, _origins, _results, _audits, _left_out, _credit, _commands)
+    blocks = [block for section in sections for block in section(report)]
+    return f"---\n{_metadata(report)}---\n\n" + "\n\n".join(blocks) + "\n"
+
+
+def _metadata(report: Report) -> str:
+    rows = sum(subset.rows() for subset in report.subsets.values())
+    size = min(max(0, len(str(rows)) - 3), len(_SIZES) - 1)
+    configs: list[dict[str, Any]] = [
+        {
+            "config_name": name,
+            "data_files": [{"split": key, "path": s.pattern} for key, s in subset.splits.items()],
+        }
+        for name, subset in report.subsets.items()
+        if subset.splits
+    ]
+    configs[0]["default"] = True
+    values = {
+        "pretty_name": " ".join(report.settings.get("title", _TITLE).split()),
+        "license": report.settings.get("license", "unknown"),
+        "task_categories": ["text-generation"],
+        "tags": ["synthetic", "reasoning", "tracemill"],
+        "size_categories": [f"{_SIZES[size - 1]}<n<{_SIZES[size]}" if size else "n<1K"],
+        "configs": configs,
+    }
+    return yaml.safe_dump(values, sort_keys=False)
+
+
+def _opening(report: Report) -> Iterator[str]:
+    traces = report.subsets["traces"].rows()
+    tasks = sum(family.tasks for family in report.families)
+    yield f"# {plain(report.settings.get('title', _TITLE))}"
+    yield (
+        f"{traces:,} model-written traces for {tasks:,} tasks, made with tracemill "
+        f"{plain(report.tracemill)}. Verifiers found {report.statuses.get('correct', 0):,} of them "
+        f"correct, and {report.audits.get('passed', 0) / traces:.1%} were audited."
+    )
+    splits = ["train", "test"] if "held_out" in report.settings else ["train"]
+    rows: list[list[str | int]] = [
+        [f"`{name}`", *map(subset.rows, splits), _PURPOSES[name]]
+        for name, subset in report.subsets.items()
+    ]
+    yield table(["Subset", *(f"`{split}` rows" for split in splits), "Holds"], rows)
+    if "test" in splits:
+        yield "No task is in both splits, in any subset."
+    if not all(subset.splits for subset in report.subsets.values()):
+        yield "A subset without rows cannot be loaded."
+
+
+def _training(report: Report) -> Iterator[str]:
+    name, student = json.dumps(report.repository or "path/to/this/release"), report.student
+    lines = ["from datasets import load_dataset", ""]
+    for subset, held in report.subsets.items():
+        if held.splits:
+            split = next(iter(held.splits))
+            lines.append(f'{subset} = load_dataset({name}, "{subset}", split="{split}")')
+    yield "## Training"
+    yield _fenced("python", lines)
+    lengths = [
+        f"`{config}(max_length={length})` for `{subset}`"
+        for subset, config in (("sft", "SFTConfig"), ("preference", "DPOConfig"))
+        if (length := report.subsets[subset].max_length)
+    ]
+    if not lengths:
+        return
+    counted = (
+        f"That fits the longest conversations in the tokens of {code(student.name)}."
+        if student
+        else "That is the longest conversation in its author's tokens, and a quarter more for "
+        "another tokenizer."
+    )
+    yield (
+        "TRL's trainers read these columns as they are, but cut at 1,024 tokens by default. "
+        f"Use {', and '.join(lengths)}. {counted}"
+    )
+    if not student:
+        yield (
+            "Some chat templates, such as DeepSeek-R1's, silently drop the text before `</think>`. "
+            "Check that yours keeps it: print `tokenizer.apply_chat_template(messages, "
+            "tokenize=False)` for one row."
+        )
+    elif student.template == "keeps":
+        yield f"The chat template of {code(student.name)} keeps the reasoning."
+    else:
+        yield f"**The chat template of {code(student.name)} drops the reasoning.** {cure(report)}"
+
+
+def cure(report: Report) -> str:
+    if TEMPLATE in report.about:
+        return (
+            f"Train with the release's `{TEMPLATE}`, which keeps it: set `tokenizer.chat_template` "
+            "to that file's text, and give the tokenizer to the trainer as `processing_class`."
+        )
+    return (
+        "Before you train, set `tokenizer.chat_template` to a copy without the lines that cut an "
+        "assistant's message at `</think>`."
+    )
+
+
+def _origins(report: Report) -> Iterator[str]:
+    yield "## Sources"
+    yield table(
+        ["Source", "Tasks", "Licence"],
+        [
+            [code(source.name), source.tasks, plain(source.license or "not stated")]
+            for source in report.sources
+        ],
+    )
+    yield "The tasks stay under their sources' licences, and a model's may govern what it wrote."
+    yield "## Models"
+    rows = []
+    for model in report.models:
+        ways = [
+            ", ".join(f"{key} {value}" for key, value in sampling.items() if value is not None)
+            for sampling in model.sampling
+        ]
+        rows.append([code(model.name), code(model.revision), "; ".join(map(plain, ways))])
+    yield table(["Model", "Revision", "Sampling"], rows)
+
+
+def _results(report: Report) -> Iterator[str]:
+    yield "## Results"
+    yield table(["Model", *_TALLY], [_cells(model) for model in report.models])
+    yield table(["Task family", *_TALLY], [_cells(family) for family in report.families])
+    verdicts = ", ".join(f"{count:,} {code(name)}" for name, count in report.statuses.items())
+    yield (
+        f"Verdicts: {verdicts}. Pass rates and average rewards count planned samples only, since "
+        "retries stop at a success. A trace that could not be verified is not counted as wrong."
+    )
+    for path, words in (("pass-rates", "Tasks by pass rate"), ("lengths", "Traces by length")):
+        if f"about/{path}.svg" in report.about:
+            yield f"![{words}](about/{path}.svg)"
+
+
+def _cells(tally: Tally) -> list[str | int]:
+    rate = "none" if tally.pass_rate is None else f"{tally.pass_rate:.1%}"
+    return [code(tally.name), tally.tasks, tally.traces, tally.tokens, rate]
+
+
+def _audits(report: Report) -> Iterator[str]:
+    total = sum(report.audits.values())
+    yield "## Audits"
+    yield (
+        "An audit runs the model over a trace again. It checks the trace's TOPLOC proof, and that "
+        "its tokens came from its seed. Traces that failed, or were revoked, are in no subset."
+    )
+    rows: list[list[str | int]] = [
+        [code(name), count, f"{count / total:.1%}", _AUDITS.get(name, "")]
+        for name, count in report.audits.items()
+    ]
+    yield table(["`audit`", "Traces", "Share", "Meaning"], rows)
+
+
+def _left_out(report: Report) -> Iterator[str]:
+    rows: list[list[str | int]] = [
+        [f"`{name}`", count, _UNITS[name], plain(reason)]
+        for name, subset in report.subsets.items()
+        for reason, count in subset.left_out.items()
+    ]
+    yield "## What was left out"
+    yield table(["From", "Count", "Of", "First reason"], rows) if rows else "Nothing."
+    if report.renumbered:
+        yield (
+            f"{report.renumbered:,} traces had the id of another run's trace. They are kept, "
+            "with millions added to the last number of their ids."
+        )
+
+
+def _credit(report: Report) -> Iterator[str]:
+    if report.contributors:
+        yield "## Contributors"
+        yield table(
+            ["Worker", "Traces", "Tokens"],
+            [[code(each.name), each.traces, each.tokens] for each in report.contributors],
+        )
+
+
+def _commands(report: Report) -> Iterator[str]:
+    runs = [f"run-{number}" for number in range(1, report.runs + 1)]
+    fetch = f"hf download {report.repository} --repo-type dataset --local-dir release && cd release"
+    yield "## Audit it again"
+    yield _fenced("bash", [*([fetch] if report.repository else []), "tracemill audit ."])
+    yield "## Reproduce it"
+    yield (
+        "The configs give task files and local models by their bare names, and leave out "
+        "endpoints' addresses and the hardware. Other hardware may write other traces."
+    )
+    settings = report.settings | ({"student": report.student.name} if report.student else {})
+    words = [" ".join(["tracemill release", *runs, "--out again"])]
+    for key, value in settings.items():
+        # YAML's escapes, for whatever could end the block or act on a reader.
+        text = json.dumps(value, ensure_ascii=False)
+        text = re.sub(r"[^ -~]|[<`]", lambda found: f"\\U{ord(found[0]):08x}", text)
+        words.append(f"--set {shlex.quote(f'{key}={text}')}")
+    commands = [f"tracemill run about/{run}.yaml --out {run}" for run in runs]
+    yield _fenced("bash", [*commands, " \\\n  ".join(words)])
+
+
+def _fenced(language: str, lines: list[str]) -> str:
+    return "\n".join([f"```{language}", *lines, "```"])

@@ -1,0 +1,111 @@
+"""Writes `sft` and `preference`, in one more pass over the conversations."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tracemill.pipeline.release.flaws import as_mask
+from tracemill.pipeline.release.roster import Roster
+from tracemill.pipeline.release.shards import MB, SubsetWriter
+from tracemill.pipeline.release.snapshot import Mask, Rows, Run, rows_at
+from tracemill.pipeline.release.traces import Facts
+
+_TASK = ["problem_id", "task_type", "source"]
+_BUCKET_BYTES = 64 * MB
+
+
+def read_chats(
+    runs: Sequence[Run], roster: Roster, facts: Facts, rows: Rows
+) -> Iterator[tuple[Rows, pa.Table]]:
+    """Rising `rows` in batches, with the columns of `sft`."""
+    columns = [*_TASK, "model", "score", "messages", "reasoning_open"]
+    for _, span, table in rows_at(runs, columns, roster.positions[rows]):
+        chats = {
+            "trace_id": roster.ids.take(rows[span]),
+            **{name: table[name] for name in (*_TASK, "model", "score")},
+            "tokens": facts.tokens[rows[span]].astype(np.int32),
+            "messages": _opened(table["messages"].combine_chunks(), table["reasoning_open"]),
+        }
+        yield rows[span], pa.table(chats)
+
+
+def _opened(messages: pa.ListArray, reasoning_open: pa.Array) -> pa.ListArray:
+    """Puts back the `<think>` that was in the prompt. An endpoint's only sign of one is its end."""
+    turns, ends = messages.flatten(), np.cumsum(messages.value_lengths())
+    role, content = turns.field("role"), turns.field("content")
+    answers = content.take(ends - 1)
+    lacking = as_mask(reasoning_open) & ~as_mask(pc.match_substring_regex(answers, r"^\s*<think>"))
+    lacking |= as_mask(pc.match_substring_regex(answers, "</think>")) & ~as_mask(
+        pc.match_substring_regex(answers, "<think>")
+    )
+    if lacking.any():
+        tags = np.zeros(len(turns), np.int8)
+        tags[ends - 1] = lacking * (2 - as_mask(pc.starts_with(answers, "\n")))
+        opening = pa.array(["", "<think>", "<think>\n"]).take(tags)
+        content = pc.binary_join_element_wise(opening, content, "")
+    return conversations(np.append(0, ends), role, content)
+
+
+def conversations(offsets: Rows, roles: pa.Array, contents: pa.Array) -> pa.ListArray:
+    turns = pa.StructArray.from_arrays([roles, contents], ["role", "content"])
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), turns)
+
+
+class PairWriter:
+    """A pair's sides may lie anywhere in the runs, so they meet in buckets on disk."""
+
+    def __init__(self, pairs: Rows, facts: Facts, scratch: Path) -> None:
+        self._places = np.full(len(facts.task), -1)
+        self._places[pairs.T.ravel()] = np.arange(pairs.size)
+        self._buckets = np.cumsum(facts.size[pairs].sum(axis=0) + 512) // _BUCKET_BYTES
+        self._scratch, self._stack = scratch, ExitStack()
+        self._files: dict[int, pa.RecordBatchStreamWriter] = {}
+
+    def add(self, rows: Rows, chats: pa.Table) -> None:
+        places = self._places[rows]
+        chats = chats.append_column("place", pa.array(places))
+        buckets = np.append(self._buckets, -1)[places // 2]
+        for bucket in np.unique(buckets[places >= 0]).tolist():
+            if bucket not in self._files:
+                file = self._stack.enter_context(pa.OSFile(str(self._path(bucket)), "wb"))
+                self._files[bucket] = pa.ipc.new_stream(file, chats.schema)
+            self._files[bucket].write_table(chats.take(np.flatnonzero(buckets == bucket)))
+
+    def write(self, writer: SubsetWriter, held: Mask) -> int:
+        """Says how many pairs were dropped because one text had got both verdicts."""
+        self._stack.close()
+        same = 0
+        for bucket in sorted(self._files):
+            with pa.OSFile(str(self._path(bucket))) as file:
+                sides = pa.ipc.open_stream(file).read_all().combine_chunks()
+            self._path(bucket).unlink()
+            order = np.argsort(sides["place"])
+            table = _side_by_side(sides.take(order[::2]), sides.take(order[1::2]))
+            texts = (pc.list_flatten(table[side]) for side in ("chosen", "rejected"))
+            differ = as_mask(pc.not_equal(*(pc.struct_field(each, "content") for each in texts)))
+            same += int((~differ).sum())
+            writer.write(table.filter(differ), held[self._buckets == bucket][differ])
+        return same
+
+    def _path(self, bucket: int) -> Path:
+        return self._scratch / f"pairs-{bucket}.arrow"
+
+
+def _side_by_side(chosen: pa.Table, rejected: pa.Table) -> pa.Table:
+    columns = {name: chosen[name] for name in _TASK}
+    for name, side in (("chosen", chosen), ("rejected", rejected)):
+        messages = side["messages"].combine_chunks()
+        turns, ends = messages.flatten(), np.cumsum(messages.value_lengths())
+        if name == "chosen":
+            asked = turns.take(np.delete(np.arange(len(turns)), ends - 1))
+            offsets = np.append(0, ends) - np.arange(len(side) + 1)
+            columns["prompt"] = conversations(offsets, *asked.flatten())
+        columns[name] = conversations(np.arange(len(side) + 1), *turns.take(ends - 1).flatten())
+    for name, side in (("chosen", chosen), ("rejected", rejected)):
+        columns[f"{name}_id"] = side["trace_id"]
+        columns |= {f"{name}_{column}": side[column] for column in ("model", "score")}
+    return pa.table(columns)

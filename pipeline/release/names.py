@@ -1,0 +1,31 @@
+"""Refuses a filter that names nothing in the runs, which would quietly empty a subset."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pyarrow.compute as pc
+
+from tracemill.pipeline.release.held_file import HeldFile
+from tracemill.pipeline.release.settings import ReleaseSettings
+from tracemill.tasks.errors import InputError, suggest
+
+
+def check_names(
+    settings: ReleaseSettings, runs: Iterable[tuple[Mapping[str, Any], HeldFile]]
+) -> None:
+    """Each run is given as its manifest and its tasks."""
+    models, families, sources = set[str](), set[str](), set[str]()
+    for manifest, tasks in runs:
+        models.update(manifest.get("models", {}))
+        if settings.sft.task_types or settings.source_licenses:
+            for table in tasks.read(["task_type", "source", "origin"]):
+                families.update(table["task_type"].unique().to_pylist())
+                sources.update(pc.coalesce(table["source"], table["origin"]).unique().to_pylist())
+    for key, names, known in (
+        ("sft.models", settings.sft.models, models),
+        ("rl.model", [settings.rl.model] if settings.rl.model else [], models),
+        ("sft.task_types", settings.sft.task_types, families),
+        ("source_licenses", list(settings.source_licenses), sources),
+    ):
+        for name in (name for name in names if name not in known):
+            raise InputError(f'release.{key}: no run has "{name}". {suggest(name, known)}')

@@ -1,0 +1,92 @@
+"""The way from runs to a release, and from there to the Hub."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tracemill.pipeline.release.build import build
+from tracemill.pipeline.release.card import cure
+from tracemill.pipeline.release.destination import check_destination, holding, install
+from tracemill.pipeline.release.names import check_names
+from tracemill.pipeline.release.report import Report, read_report
+from tracemill.pipeline.release.settings import ReleaseSettings
+from tracemill.pipeline.release.snapshot import run_folders, snapshot
+from tracemill.pipeline.release.student import Student
+from tracemill.tasks.errors import InputError
+from tracemill.tasks.paths import user_path
+
+if TYPE_CHECKING:
+    from tracemill.pipeline.release.push import Repository
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Released:
+    folder: Path
+    report: Report
+    url: str | None = None
+    commit: str | None = None
+
+
+class Release:
+    """Making one checks the folder, the student and the token, ahead of any long work."""
+
+    def __init__(self, runs: Sequence[str | Path], settings: ReleaseSettings) -> None:
+        self._runs, self._settings = runs, settings
+        self._out = user_path(settings.out or user_path(runs[0]) / "release").resolve()
+        check_destination(self._out, [user_path(run).resolve() for run in runs])
+        self._student = Student(settings.student) if settings.student else None
+        self._repository = _repository(settings)
+
+    def publish(self) -> Released:
+        with holding(self._out) as draft:
+            with snapshot(run_folders(self._runs)) as runs:
+                check_names(self._settings, ((run.manifest, run.tasks) for run in runs))
+                report = build(runs, self._settings, self._student, draft)
+            _advise(report)
+            return _finish(draft, report, self._repository)
+
+
+def push_folder(folder: Path, settings: ReleaseSettings) -> Released:
+    """Publishes a release as it was built. Only its card changes, to name the data set."""
+    report = read_report(folder)
+    repository = _repository(settings)
+    with holding(folder) as draft:
+        return _finish(draft, report, repository)
+
+
+def _repository(settings: ReleaseSettings) -> "Repository | None":
+    if not settings.push:
+        if settings.tag or settings.public:
+            raise InputError("A tag and public apply to a push. Add --push, or release.push.")
+        return None
+    from tracemill.pipeline.release.push import Repository
+
+    return Repository(settings.push, settings)
+
+
+def _finish(draft: Path, report: Report, repository: "Repository | None") -> Released:
+    report.repository = repository.name if repository else None
+    install(draft, report)
+    _log.info("The release is in %s.", draft.parent)
+    if not repository:
+        return Released(draft.parent, report)
+    commit = repository.push(draft.parent, report)
+    _log.info("It is published at %s.", repository.url)
+    return Released(draft.parent, report, repository.url, commit)
+
+
+def _advise(report: Report) -> None:
+    if report.student and report.student.template != "keeps":
+        name = report.student.name
+        _log.warning("The chat template of %s would drop the reasoning. %s", name, cure(report))
+    for name, subset in report.subsets.items():
+        if not subset.splits:
+            reasons = ", ".join(f"{why} ({count:,})" for why, count in subset.left_out.items())
+            _log.warning("%s has no rows, and cannot be loaded: %s.", name, reasons)
+    if unstated := [source.name for source in report.sources if not source.license]:
+        names = ", ".join(unstated[:3]) + (" and more" if len(unstated) > 3 else "")
+        _log.warning("The card states no licence for %s. Set source_licenses.", names)

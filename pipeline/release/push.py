@@ -1,0 +1,229 @@
+"""Publishes a release's folder on the Hub.
+
+A shard's name holds a hash of its split, so the card that readers have never matches a new one.
+The last commit brings the new card and deletes the old shards. What the Hub has is asked of the
+Hub, so nothing local is needed to resume.
+"""
+
+import hashlib
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from huggingface_hub import (
+    CommitOperationAdd,
+    CommitOperationDelete,
+    DatasetCard,
+    HfApi,
+    RepoFile,
+    get_token,
+)
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+from huggingface_hub.utils.tqdm import disable_progress_bars
+
+from tracemill.pipeline.release.report import CARD, REPORT, Report, Shard, is_ours
+from tracemill.pipeline.release.retry import T, persist, status_of
+from tracemill.pipeline.release.settings import ReleaseSettings
+from tracemill.tasks.errors import InputError
+
+_log = logging.getLogger(__name__)
+_SHARDS_A_COMMIT, _SHARDS_AT_ONCE, _COMMIT_SECONDS = 50, 5, 300
+_CHECK_TRIES, _PUSH_TRIES = 4, 12
+_TAG = r"(?!.*\.\.|main$|.*\.lock$|.*\.$)\w[\w.-]{0,99}"
+# Without a card, `datasets` would load whichever shards it found.
+_PLACEHOLDER = b"""---
+configs:
+- config_name: traces
+  data_files: upload-in-progress/*.parquet
+---
+
+This data set is being uploaded.
+"""
+
+
+class Repository:
+    def __init__(self, name: str, settings: ReleaseSettings) -> None:
+        """Makes the data set if it is new, and checks that it can be written to."""
+        try:
+            validate_repo_id(name)
+        except HFValidationError:
+            raise InputError(f'"{name}" cannot name a data set. Write it as owner/name.') from None
+        if settings.tag and not re.fullmatch(_TAG, settings.tag):
+            raise InputError(f'"{settings.tag}" cannot be a tag. Write it like v1.0.')
+        if not get_token():
+            raise InputError(f"A token is needed for {name}. Set HF_TOKEN, or run: hf auth login")
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        disable_progress_bars()
+        self.name, self._settings, self._api = name, settings, HfApi()
+        self._persist(self._check, _CHECK_TRIES)
+
+    @property
+    def url(self) -> str:
+        return f"{self._api.endpoint}/datasets/{self.name}"
+
+    def push(self, folder: Path, report: Report) -> str:
+        """Gives the commit that holds the release."""
+        small = {name: (folder / name).read_bytes() for name in report.small_files()}
+        tagged = self._persist(partial(self._is_tagged, small[REPORT]))
+        _, files = self._persist(self._head)
+        shards = report.shards()
+        todo = [shard for shard in shards if not _has(files, shard)]
+        batch: list[CommitOperationAdd] = []
+        due = time.monotonic() + _COMMIT_SECONDS
+        for start in range(0, len(todo), _SHARDS_AT_ONCE):
+            # The Hub limits commits, and need not keep for ever an upload that none refers to.
+            if len(batch) >= _SHARDS_A_COMMIT or time.monotonic() > due:
+                self._persist(partial(self._commit_shards, batch))
+                batch, due = [], time.monotonic() + _COMMIT_SECONDS
+            sending = [_addition(folder, shard) for shard in todo[start : start + _SHARDS_AT_ONCE]]
+            self._persist(partial(self._upload, sending))
+            batch += sending
+            _log.info("Sent %d of %d files.", start + len(sending), len(todo))
+        commit = self._persist(partial(self._switch, folder, shards, batch, small))
+        if self._settings.tag and not tagged:
+            self._persist(partial(self._tag, commit, small[REPORT]))
+        if self._settings.public:
+            self._persist(self._open_up)
+        return commit
+
+    def _persist(self, step: Callable[[], T], tries: int = _PUSH_TRIES) -> T:
+        return persist(step, self.name, self._settings.hub_seconds, tries)
+
+    def _check(self) -> None:
+        if self._settings.license != "unknown":
+            self._check_license()
+        api, private = self._api, not self._settings.public
+        made = api.create_repo(self.name, repo_type="dataset", private=private, exist_ok=True)
+        self.name = self.name if "/" in self.name else made.repo_id
+        try:
+            api.auth_check(self.name, repo_type="dataset", write=True)
+        except HfHubHTTPError as error:
+            if status_of(error) != 404:
+                raise
+            # An older Hub lacks that route. Asking how a file would be sent needs the same right.
+            self._upload([CommitOperationAdd(CARD, _PLACEHOLDER)])
+        if private and api.dataset_info(self.name).private is False:
+            raise InputError(
+                f"{self.name} is public. To publish there, pass --public or set release.public."
+            )
+        if (tag := self._settings.tag) and self._tagged() is not None:
+            _log.warning('The tag "%s" is taken, so only that very release can be pushed.', tag)
+
+    def _check_license(self) -> None:
+        """Only the Hub knows its names for licences, and it would object at the last commit."""
+        name = self._settings.license
+        try:
+            DatasetCard(f'---\nlicense: "{name}"\n---\n').validate()
+        except ValueError:
+            raise InputError(
+                f'The Hub knows no licence "{name}". Set license to one like apache-2.0, or other.'
+            ) from None
+
+    def _head(self, revision: str | None = None) -> tuple[str, dict[str, RepoFile]]:
+        commit = str(self._api.dataset_info(self.name, revision=revision).sha)
+        tree = self._api.list_repo_tree(
+            self.name, recursive=True, revision=commit, repo_type="dataset"
+        )
+        return commit, {file.path: file for file in tree if isinstance(file, RepoFile)}
+
+    def _upload(self, additions: Sequence[CommitOperationAdd]) -> None:
+        self._api.preupload_lfs_files(self.name, additions, repo_type="dataset", free_memory=False)
+
+    def _commit_shards(self, batch: Sequence[CommitOperationAdd]) -> None:
+        head, files = self._head()
+        if operations := [each for each in batch if not _has_addition(files, each)]:
+            if CARD not in files:
+                operations.append(CommitOperationAdd(CARD, _PLACEHOLDER))
+            self._commit(operations, head, "Upload shards of the next release")
+
+    def _switch(
+        self,
+        folder: Path,
+        shards: Sequence[Shard],
+        sent: Sequence[CommitOperationAdd],
+        small: dict[str, bytes],
+    ) -> str:
+        head, files = self._head()
+        ready = {addition.path_in_repo: addition for addition in sent}
+        # Every shard is looked for again, in case another release has deleted some meanwhile.
+        operations: list[CommitOperationAdd | CommitOperationDelete] = [
+            ready.get(shard.path) or _addition(folder, shard)
+            for shard in shards
+            if not _has(files, shard)
+        ]
+        for name, content in small.items():
+            if not _has_content(files.get(name), content):
+                operations.append(CommitOperationAdd(name, content))
+        stale = files.keys() - small.keys() - {shard.path for shard in shards}
+        operations += map(CommitOperationDelete, filter(is_ours, sorted(stale)))
+        return self._commit(operations, head, "Release with tracemill") if operations else head
+
+    def _commit(
+        self,
+        operations: Sequence[CommitOperationAdd | CommitOperationDelete],
+        head: str,
+        message: str,
+    ) -> str:
+        made = self._api.create_commit(
+            self.name, operations, commit_message=message, repo_type="dataset", parent_commit=head
+        )
+        return made.oid
+
+    def _is_tagged(self, report: bytes) -> bool:
+        """A tag that names another release is never moved."""
+        if not (tag := self._settings.tag) or (files := self._tagged()) is None:
+            return False
+        if not _has_content(files.get(REPORT), report):
+            raise InputError(f'{self.name} has another release tagged "{tag}". Choose a new tag.')
+        return True
+
+    def _tagged(self) -> dict[str, RepoFile] | None:
+        try:
+            return self._head(self._settings.tag)[1]
+        except HfHubHTTPError as error:
+            if status_of(error) == 404:
+                return None
+            raise
+
+    def _tag(self, commit: str, report: bytes) -> None:
+        if not self._is_tagged(report):
+            tag = str(self._settings.tag)
+            self._api.create_tag(self.name, tag=tag, revision=commit, repo_type="dataset")
+
+    def _open_up(self) -> None:
+        if self._api.dataset_info(self.name).private:
+            self._api.update_repo_settings(self.name, private=False, repo_type="dataset")
+
+
+def _addition(folder: Path, shard: Shard) -> CommitOperationAdd:
+    path = folder / shard.path
+    addition = CommitOperationAdd(shard.path, path) if path.is_file() else None
+    if addition is None or addition.upload_info.sha256.hex() != shard.sha256:
+        raise InputError(f"{path} is missing or was changed. Release the runs again.")
+    return addition
+
+
+def _has(files: dict[str, RepoFile], shard: Shard) -> bool:
+    file = files.get(shard.path)
+    return bool(
+        file and file.size == shard.size and (not file.lfs or file.lfs.sha256 == shard.sha256)
+    )
+
+
+def _has_addition(files: dict[str, RepoFile], addition: CommitOperationAdd) -> bool:
+    file = files.get(addition.path_in_repo)
+    return bool(file and file.size == addition.upload_info.size)
+
+
+def _has_content(file: RepoFile | None, content: bytes) -> bool:
+    if file is None:
+        return False
+    if file.lfs:
+        return file.lfs.sha256 == hashlib.sha256(content).hexdigest()
+    blob = b"blob %d\0%b" % (len(content), content)
+    return file.blob_id in (hashlib.sha1(blob).hexdigest(), hashlib.sha256(blob).hexdigest())

@@ -1,0 +1,64 @@
+"""The settings that may be published. They are listed by name, so a new one stays private."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from typing import Any
+
+import yaml
+
+from tracemill.pipeline.release.settings import ReleaseSettings
+from tracemill.pipeline.release.snapshot import Run
+
+_RUN = ("seed", "samples", "goal", "stop", "prompt", "sampling", "audit")
+_TASKS = ("subset", "split", "revision", "limit", "on_bad_row")
+_MODEL = (
+    *("revision", "dtype", "quantization", "context"),
+    *("template_args", "sampling", "writes_data"),
+)
+_RELEASE = {
+    *("title", "license", "source_licenses", "held_out", "shard_mb"),
+    *("sft", "preference", "rl"),
+}
+
+
+def run_recipe(run: Run) -> str:
+    """A config with the run's settings, in which files and local models have bare names."""
+    config, tasks = run.config, run.config.get("tasks") or {}
+    origins = {
+        name for table in run.tasks.read(["origin"]) for name in table[0].unique().to_pylist()
+    }
+    sources = [_bare(name, origins) for name in tasks.get("source", [])]
+    recipe = _picked(config, _RUN) | {
+        "tasks": {"source": sources} | _picked(tasks, _TASKS),
+        "models": [_model(model, run) for model in config.get("models", [])],
+        "verify": _picked(config.get("verify") or {}, ("code",)),
+    }
+    return yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True)
+
+
+def _model(model: Mapping[str, Any], run: Run) -> dict[str, Any]:
+    labels = {re.sub(r":[^:/]*$", "", label) for label in run.manifest.get("models", {})}
+    entry = {"name": _bare(model["name"], labels)} | _picked(model, _MODEL)
+    return entry | ({"endpoint": {"url": "URL"}} if model.get("endpoint") else {})
+
+
+def _bare(name: str, published: set[str]) -> str:
+    """A Hub id is what the rows show too. Of a path, they show no more than its last part."""
+    return name if name in published else PurePath(name).name or "."
+
+
+def _picked(values: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: values[name] for name in names if values.get(name) not in (None, {})}
+
+
+def release_recipe(settings: ReleaseSettings) -> dict[str, Any]:
+    return dict(_dotted(settings.model_dump(include=_RELEASE, exclude_defaults=True)))
+
+
+def _dotted(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if name in ("sft", "preference", "rl"):
+            yield from ((f"{name}.{key}", inner) for key, inner in value.items())
+        else:
+            yield name, value

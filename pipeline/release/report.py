@@ -1,0 +1,114 @@
+"""`release.json`: what a release holds. The card is written from it alone."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from tracemill.tasks.errors import InputError
+
+REPORT, CARD, TEMPLATE = "release.json", "README.md", "about/chat_template.jinja"
+SUBSETS = ("traces", "sft", "preference", "rl")
+
+_SHARD = rf"({'|'.join(SUBSETS)})/(train|test)-[0-9]{{5,}}-[0-9a-f]{{12}}\.parquet"
+_ABOUT = r"about/(pass-rates\.svg|lengths\.svg|chat_template\.jinja|run-[0-9]+\.yaml)"
+
+
+def is_ours(path: str) -> bool:
+    """Whether a release could have written it. No other file is ever deleted."""
+    return re.fullmatch(f"{_SHARD}|{_ABOUT}", path) is not None
+
+
+class Shard(BaseModel):
+    path: str
+    rows: int
+    size: int
+    sha256: str
+
+
+class Split(BaseModel):
+    pattern: str
+    """It matches these shards, and none of another release."""
+    shards: list[Shard]
+
+
+class Subset(BaseModel):
+    splits: dict[str, Split]
+    left_out: dict[str, int]
+    """By the first reason that applied."""
+    max_length: int | None = None
+
+    def rows(self, *splits: str) -> int:
+        chosen = (split for name, split in self.splits.items() if name in splits or not splits)
+        return sum(shard.rows for split in chosen for shard in split.shards)
+
+
+class Tally(BaseModel):
+    name: str
+    tasks: int
+    traces: int
+    tokens: int
+    pass_rate: float | None
+    """The share correct of the planned samples that have a score."""
+
+
+class ModelTally(Tally):
+    revision: str
+    sampling: list[dict[str, Any]]
+
+
+class Source(BaseModel):
+    name: str
+    tasks: int
+    license: str | None
+
+
+class Contributor(BaseModel):
+    name: str
+    traces: int
+    tokens: int
+
+
+class StudentCheck(BaseModel):
+    name: str
+    template: Literal["keeps", "cured", "drops"]
+    """What its chat template does with reasoning. If `cured`, the release has one that keeps it."""
+
+
+class Report(BaseModel):
+    format: Literal[1] = 1
+    tracemill: str
+    repository: str | None = None
+    settings: dict[str, Any]
+    """Those that shape the content and are not at their defaults, with dotted keys."""
+    runs: int
+    subsets: dict[str, Subset]
+    about: list[Annotated[str, Field(pattern=f"^{_ABOUT}$")]]
+    renumbered: int
+    statuses: dict[str, int]
+    audits: dict[str, int]
+    models: list[ModelTally]
+    families: list[Tally]
+    sources: list[Source]
+    contributors: list[Contributor]
+    student: StudentCheck | None
+
+    def shards(self) -> list[Shard]:
+        splits = (split for subset in self.subsets.values() for split in subset.splits.values())
+        return [shard for split in splits for shard in split.shards]
+
+    def small_files(self) -> list[str]:
+        return [*self.about, REPORT, CARD]
+
+
+def read_report(folder: Path) -> Report:
+    try:
+        report = Report.model_validate_json((folder / REPORT).read_bytes())
+        if all(is_ours(shard.path) for shard in report.shards()):
+            return report
+    except (OSError, ValidationError):
+        pass
+    raise InputError(
+        f"{folder / REPORT} is damaged, or from a later tracemill. Release the runs again."
+    )

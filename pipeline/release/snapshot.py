@@ -1,0 +1,149 @@
+"""One moment of each run, which stays readable while the run replaces or deletes its parts.
+
+The files are held open. That needs no lock and no right to write, and leaves nothing behind if the
+process is killed.
+"""
+
+import json
+import logging
+import resource
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import yaml
+from numpy.typing import NDArray
+
+from tracemill.pipeline.release.held_file import HeldFile, gathered
+from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.store.schema import TRACE_SCHEMA
+from tracemill.tasks.errors import InputError, first_line
+from tracemill.tasks.paths import user_path
+
+_log = logging.getLogger(__name__)
+
+Rows = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Run:
+    traces: list[HeldFile]
+    rejected: list[HeldFile]
+    revoking: list[str]
+    """Revoked traces that the run has yet to move out of `traces/`."""
+    tasks: HeldFile
+    manifest: dict[str, Any]
+    config: dict[str, Any]
+    """It holds addresses and paths, which must not be published."""
+
+
+def run_folders(names: Sequence[str | Path]) -> list[RunFolder]:
+    folders = {}
+    for name in names:
+        folder = RunFolder(user_path(name).resolve())
+        if not folder.exists():
+            raise InputError(f"{name} is not a run: it has no run.json. Name a run's folder.")
+        folder.manifest()
+        folders[folder.path] = folder
+    return list(folders.values())
+
+
+@contextmanager
+def snapshot(folders: Sequence[RunFolder]) -> Iterator[list[Run]]:
+    """The oldest run comes first, however they were named."""
+    with ExitStack() as stack:
+        yield sorted((_hold_run(folder, stack) for folder in folders), key=_age)
+
+
+def _hold_run(folder: RunFolder, stack: ExitStack) -> Run:
+    if folder.in_use():
+        _log.info("%s is still running. Its traces so far are released.", folder.path)
+    try:
+        # In this order: a row is in rejected/ before the ledger or traces/ lets go of it.
+        traces, revoking = _hold(folder.traces, stack), _revoking(folder)
+        rejected = _hold(folder.rejected, stack)
+        if not any(part.rows for part in traces):
+            raise InputError(f"{folder.path} has no traces yet. Release it once it has some.")
+        tasks = HeldFile(folder.tasks, stack.enter_context(pa.OSFile(str(folder.tasks))))
+        config = dict(yaml.safe_load((folder.path / "config.yaml").read_bytes()))
+    except OSError as error:
+        raise InputError(
+            f"{folder.path} cannot be read: {first_line(error)}. "
+            "Restore that file, or raise `ulimit -n` if too many are open."
+        ) from None
+    except InputError:
+        raise
+    except (yaml.YAMLError, TypeError, ValueError):
+        raise InputError(
+            f"{folder.path / 'config.yaml'} is damaged. Resume the run, which writes it again."
+        ) from None
+    return Run(traces, rejected, revoking, tasks, folder.manifest(), config)
+
+
+def _revoking(folder: RunFolder) -> list[str]:
+    if not folder.ledger.exists():
+        return []
+    # Without a log nobody is writing, and a reader must not leave one behind.
+    mode = "mode=ro" if Path(f"{folder.ledger}-wal").exists() else "immutable=1"
+    query = "SELECT trace_id FROM traces WHERE stage != 'stored' AND stage = 'revoking'"
+    try:
+        with closing(sqlite3.connect(f"{folder.ledger.as_uri()}?{mode}", uri=True)) as ledger:
+            return [name for (name,) in ledger.execute(query)]
+    except sqlite3.Error as error:
+        _log.warning(
+            "%s cannot be read (%s), so only the traces in rejected/ are known to be revoked.",
+            *(folder.ledger, error),
+        )
+        return []
+
+
+def _hold(place: Path, stack: ExitStack) -> list[HeldFile]:
+    paths, held = sorted(place.glob("[!.]*.parquet")), []
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = soft + len(paths)
+    with suppress(ValueError, OSError):
+        limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit) if soft > 0 else soft, hard))
+    for path in paths:
+        with suppress(FileNotFoundError):  # all of its rows were revoked just now
+            held.append(HeldFile(path, stack.enter_context(pa.OSFile(str(path)))))
+    return held
+
+
+def _age(run: Run) -> tuple[int, str, list[int]]:
+    columns = ["created_at", "trace_id"]
+    first = next(batch for part in run.traces for batch in part.read(columns, TRACE_SCHEMA))
+    began = first["created_at"].cast(pa.int64())[0].as_py() or 0
+    content = json.dumps([first["trace_id"][0].as_py(), run.manifest], sort_keys=True)
+    return began, content, [part.rows for part in run.traces]
+
+
+def rows_at(
+    runs: Sequence[Run], columns: Sequence[str], positions: Rows
+) -> Iterator[tuple[int, slice, pa.Table]]:
+    """The traces at rising positions: each batch with its run, and its span of `positions`."""
+    first = done = 0
+    for number, run in enumerate(runs):
+        for table in gathered(_taken(run.traces, columns, positions - first)):
+            yield number, slice(done, done + len(table)), table
+            done += len(table)
+        first += sum(part.rows for part in run.traces)
+
+
+def _taken(parts: Sequence[HeldFile], columns: Sequence[str], at: Rows) -> Iterator[pa.Table]:
+    end = 0
+    for part in parts:
+        start, end = end, end + part.rows
+        if at.searchsorted(start) == at.searchsorted(end):
+            continue
+        for table in part.read(columns, TRACE_SCHEMA):
+            rows = at[at.searchsorted(start) : at.searchsorted(start + len(table))] - start
+            start += len(table)
+            if len(rows):
+                yield table if len(rows) == len(table) else table.take(rows)

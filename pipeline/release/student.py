@@ -1,0 +1,95 @@
+"""Checks that the model to be trained would see the reasoning, and counts in its tokens."""
+
+import os
+import re
+from typing import Any
+
+from tracemill.pipeline.release.report import StudentCheck
+from tracemill.tasks.errors import InputError, first_line
+from tracemill.tasks.paths import user_path
+
+_THOUGHT = "One and one make two."
+_PROBE = [
+    {"role": "user", "content": "What is 1 + 1?"},
+    {"role": "assistant", "content": f"<think>\n{_THOUGHT}\n</think>\n\nIt is 2."},
+]
+# Templates find the reasoning by its tags. So these are disguised while the student's own template
+# runs, and all else that it does stays as it is. U+FDD0 and U+FDD1 are reserved for such use.
+_BEFORE = """\
+{%- set kept = namespace(messages=[]) -%}
+{%- for message in messages -%}
+{%- if message['role'] == 'assistant' and message['content'] is string -%}
+{%- set text = message['content'].replace('<think>', '\\ufdd0').replace('</think>', '\\ufdd1') -%}
+{%- set kept.messages = kept.messages + [dict(message, content=text)] -%}
+{%- else -%}
+{%- set kept.messages = kept.messages + [message] -%}
+{%- endif -%}
+{%- endfor -%}
+{%- set messages = kept.messages -%}
+{%- filter replace('\\ufdd0', '<think>') | replace('\\ufdd1', '</think>') %}
+"""
+_AFTER = "{% endfilter %}"
+
+
+class Student:
+    def __init__(self, name: str) -> None:
+        folder = user_path(name)
+        if name.startswith(("/", ".", "~")) and not folder.is_dir():
+            raise InputError(f"The student {name} is no folder. Name a model's folder or Hub id.")
+        self._tokenizer = _load(str(folder) if folder.is_dir() else name)
+        own = self._tokenizer.get_chat_template()
+        self.cure: str | None = None
+        """A chat template that keeps the reasoning, if its own does not and could be mended."""
+        try:
+            keeps = _THOUGHT in self._render(_PROBE)
+        except Exception as error:  # a template may raise anything
+            raise InputError(
+                f"The chat template of {name} failed: {first_line(error)}. Name another student."
+            ) from None
+        if not keeps:
+            self.cure = self._if_sound(_BEFORE + own.removesuffix("\n") + _AFTER)
+        self.check = StudentCheck(
+            name=folder.resolve().name if folder.is_dir() else name,
+            template="keeps" if keeps else "cured" if self.cure else "drops",
+        )
+
+    def tokens(self, messages: list[dict[str, str]]) -> int:
+        try:
+            text = self._render(messages, self.cure)
+        except Exception as error:
+            raise InputError(
+                f"The chat template of {self.check.name} refuses these conversations: "
+                f"{first_line(error)}. Name another student."
+            ) from None
+        if self.check.template == "drops":
+            text += messages[-1]["content"].rpartition("</think>")[0]
+        return len(self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def _if_sound(self, template: str) -> str | None:
+        try:
+            answer = self._render(_PROBE, template).rpartition(_PROBE[0]["content"])[2]
+        except Exception:
+            return None
+        found = re.findall(f"</?think>|{_THOUGHT}", answer)
+        return template if found == ["<think>", _THOUGHT, "</think>"] else None
+
+    def _render(self, messages: list[dict[str, str]], template: str | None = None) -> str:
+        return str(
+            self._tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False)
+        )
+
+
+def _load(name: str) -> Any:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from transformers import AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(user_path(name), trust_remote_code=False)
+    except Exception as error:  # transformers and its HTTP client share no base class
+        raise InputError(
+            f"The tokenizer of the student {name} did not load: {first_line(error)}. "
+            "Check the name, the network, and HF_TOKEN if it is gated."
+        ) from None
+    if not tokenizer.chat_template:
+        raise InputError(f"The student {name} has no chat template. Name its instruct version.")
+    return tokenizer

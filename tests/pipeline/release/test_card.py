@@ -1,0 +1,114 @@
+import html
+import re
+import shlex
+from xml.etree import ElementTree
+
+import pytest
+from huggingface_hub import DatasetCard
+from markdown_it import MarkdownIt
+
+from tests.support.written_parts import (
+    MODEL,
+    contents,
+    release,
+    subset_rows,
+    task_of,
+    trace,
+    write_run,
+)
+from tracemill.pipeline.cli.main import main
+from tracemill.pipeline.config_file import load_config
+
+MARKUP = [
+    "<script>alert(1)</script>",
+    "![x](x.png) [y](z) <b>",
+    "a | b\n\n# Head\n---\nlicense: mit",
+    "```\n**bold** _it_ ~~no~~ `code` $$x$$ :smile: &amp; \\",
+    'it\'s "$(true)" 😀 www.example.test',
+]
+
+
+def page(folder):
+    text = DatasetCard.load(folder / "README.md").text
+    return MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(text)
+
+
+def table_rows(folder):
+    rows = re.findall("<tr>(.*?)</tr>", page(folder), re.DOTALL)
+    cells = [re.findall("<t[dh].*?>(.*?)</t[dh]>", row) for row in rows]
+    return [[html.unescape(re.sub("</?code>", "", cell)) for cell in row] for row in cells]
+
+
+def test_the_card_is_written_from_the_data(tmp_path):
+    stated = task_of(2, source="contest", metadata={"license": "CC-BY-4.0"})
+    rows = [trace(1), trace(1, 1, "incorrect", audit="vouched"), trace(1, 2, "error")]
+    rows.append(trace(stated, worker="bo", tokens=3000, finish_reason="length"))
+    run = write_run(tmp_path / "run", rows, rejected=[trace(1, 3, worker="cheat")])
+    out = release(tmp_path / "out", run, license="mit", source_licenses={"sums": "MIT"}).folder
+
+    metadata, shown = DatasetCard.load(out / "README.md").data, table_rows(out)
+    assert (metadata.license, metadata.size_categories) == ("mit", ["n<1K"])
+    assert [c["config_name"] for c in metadata["configs"]] == ["traces", "sft", "preference", "rl"]
+    for row in (
+        ["contest", "1", "CC-BY-4.0"],
+        ["sums", "1", "MIT"],
+        [MODEL, "a" * 40, "temperature 0.6"],
+        [MODEL, "2", "4", "3,060", "66.7%"],
+        ["passed", "3", "75.0%", "audited, and passed"],
+        ["traces", "1", "traces", "failed an audit, or was revoked"],
+        ["sft", "1", "traces", "cut off at the token budget"],
+        ["ann", "3", "60"],
+        ["bo", "1", "3,000"],
+    ):
+        assert row in shown
+    assert "cheat" not in page(out)
+    assert "SFTConfig(max_length=256)" in page(out)
+    pictures = re.findall('<img src="(.*?)"', page(out))
+    assert len(pictures) == 2
+    assert all(ElementTree.parse(out / name).getroot().tag.endswith("svg") for name in pictures)
+
+
+@pytest.mark.parametrize("text", MARKUP)
+def test_other_peoples_text_stays_text(tmp_path, text):
+    def released(name, words):
+        task = task_of(1, source=words, prompt=words)
+        run = write_run(tmp_path / name / "run", [trace(task, worker=words)])
+        return release(tmp_path / name / "out", run, title=words, source_licenses={words: words})
+
+    plain, marked = released("plain", "words").folder, released("marked", text).folder
+    assert re.findall("<.*?>", page(marked)) == re.findall("<.*?>", page(plain))
+    assert [text.replace("\n", "\\n"), "1", "20"] in table_rows(marked)
+    assert DatasetCard.load(marked / "README.md").data.license == "unknown"
+
+
+@pytest.mark.parametrize("title", MARKUP[2:])
+def test_the_cards_command_gives_the_same_release(tmp_path, monkeypatch, title):
+    monkeypatch.chdir(tmp_path)
+    rows = [trace(n, k, ["correct", "incorrect"][k % 2]) for n in range(9) for k in range(3)]
+    settings = {"sft": {"per_task": 1, "models": [MODEL]}, "rl": {"layout": "verl"}}
+    run = write_run(tmp_path / "run-1", rows, seed=7, samples=3)
+    out = release(tmp_path / "out", run, title=title, held_out=0.25, **settings).folder
+    block = (out / "README.md").read_text().rpartition("```bash\n")[2].removesuffix("```\n")
+    first, second = block.replace("\\\n", "").splitlines()
+    config = load_config(out / shlex.split(first)[2])
+    assert (config.seed, config.samples, config.models[0].name) == (7, 3, MODEL)
+    assert main(shlex.split(second)[1:]) == 0
+    assert contents(tmp_path / "again") == contents(out)
+
+
+def test_no_secret_address_or_path_is_published(tmp_path):
+    token = "hf_" + "x" * 30
+    reason = f"no /home/ann/work/judge.py at http://judge.internal:81/v1, 127.0.0.9:6379, {token}"
+    rows = [trace(1), trace(1, 1, "error", reason=f"{reason} llm.internal", worker="127.0.0.8")]
+    models = [
+        {"name": MODEL, "endpoint": {"url": "http://llm.internal/v1", "key_env": "MY_KEY"}},
+        {"name": "/home/ann/weights", "calibration": "/home/ann/limits.json"},
+    ]
+    settings = {"cluster": {"address": "head.internal:6379"}, "store": {"mirror": "s3://attic/x"}}
+    run = write_run(tmp_path / "run", rows, **settings, config={"models": models})
+    made = release(tmp_path / "out", run)
+    published = str([subset_rows(made.folder, name) for name in made.report.subsets])
+    published += str(contents(made.folder))
+    for private in (str(tmp_path), "/home/ann", ".internal", "127.0.0", token, "MY_KEY", "attic"):
+        assert private not in published
+    assert subset_rows(made.folder, "traces")[1]["reason"].startswith("no [hidden] at [hidden]")

@@ -1,0 +1,215 @@
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+from fnmatch import fnmatch
+from types import SimpleNamespace
+
+import pytest
+from huggingface_hub import DatasetCard, constants
+
+from tests.support.hub import READ_TOKEN, TOKEN, Refusal, reaching, serving
+from tests.support.runs import tracemill
+from tests.support.written_parts import contents, release, subset_rows, trace, write_run
+from tracemill.pipeline.cli.main import main
+from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.release import push, retry
+from tracemill.tasks.errors import InputError
+
+NAME = "me/sums"
+LOAD = """
+import json, sys, datasets
+names = datasets.get_dataset_config_names(sys.argv[1])
+found = {name: datasets.load_dataset(sys.argv[1], name) for name in names}
+print(json.dumps({n: {s: list(d["problem_id"]) for s, d in f.items()} for n, f in found.items()}))
+"""
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """The client in this process reaches the stand-in, and our pauses are noted and skipped."""
+    with serving() as served:
+        for name, value in [
+            ("ENDPOINT", served.endpoint),
+            ("HF_HUB_OFFLINE", False),
+            ("HF_HUB_DISABLE_XET", True),
+        ]:
+            monkeypatch.setattr(constants, name, value)
+        monkeypatch.setenv("HF_TOKEN", TOKEN)
+        served.pauses = []
+        monkeypatch.setattr(retry, "time", SimpleNamespace(sleep=served.pauses.append))
+        yield served
+
+
+@pytest.fixture
+def run(tmp_path):
+    statuses = ["correct", "incorrect"]
+    return write_run(
+        tmp_path / "run", [trace(n, k, statuses[k]) for n in range(20) for k in (0, 1)]
+    )
+
+
+def pushed(run, **settings):
+    return release(run.parent / "out", run, **{"push": NAME} | settings)
+
+
+def in_turn(*steps):
+    """A hook that takes the next step at each request: it raises it, calls it, or passes."""
+    left = list(steps)
+
+    def hook():
+        step = left.pop(0) if left else None
+        if isinstance(step, Exception):
+            raise step
+        if step:
+            step()
+
+    return hook
+
+
+def visible(files):
+    """The shards that a reader of this commit would load."""
+    configs = (
+        DatasetCard(files["README.md"].decode()).data["configs"] if "README.md" in files else []
+    )
+    lists = [config["data_files"] for config in configs if isinstance(config["data_files"], list)]
+    patterns = [entry["path"] for each in lists for entry in each]
+    return {path for path in files if any(fnmatch(path, pattern) for pattern in patterns)}
+
+
+def test_a_push_survives_a_kill_a_rate_limit_and_a_lost_answer(run, tmp_path):
+    words = ["release", run, "--out", tmp_path / "out", "--push", NAME, "--tag", "v1", "--json"]
+    words += ["--held-out", "0.3", "--set", "shard_mb=0.002", "--set", "hub_seconds=3"]
+    with serving() as hub:
+        env = os.environ | reaching(hub, tmp_path)
+        hub.after["put"] = in_turn(*[None] * 7, lambda: process.kill())
+        with subprocess.Popen([sys.executable, "-m", "tracemill", *words], env=env) as process:
+            assert process.wait(300) == -9
+        local, repository = contents(tmp_path / "out"), hub.repositories[NAME]
+        shards = {hashlib.sha256(local[n]).hexdigest() for n in local if n.endswith(".parquet")}
+        assert 8 <= len(hub.received) < len(shards)
+        assert not visible(repository.files)
+
+        ended = threading.Event()
+        hub.before["commit"] = in_turn(Refusal(429, {"RateLimit": '"api";r=0;t=1'}))
+        hub.after["commit"] = in_turn(ended.wait)
+        try:
+            result = tracemill(*words, env=env)
+        finally:
+            ended.set()
+        assert result.returncode == 0, result.stderr
+        assert re.search(r"429.*again in 2 s(.|\n)*timed out", result.stderr)
+        assert sorted(hub.received) == sorted(shards)
+        assert (repository.private, len(repository.history)) == (True, 2)
+        assert repository.tags == {"v1": json.loads(result.stdout)["commit"]}
+        assert repository.files == local | repository.history[0]
+
+        for source in (NAME, tmp_path / "out"):
+            command = [sys.executable, "-c", LOAD, source]
+            loaded = subprocess.run(command, env=env, capture_output=True, text=True)
+            assert loaded.returncode == 0, loaded.stderr
+            assert json.loads(loaded.stdout) == {
+                name: {
+                    split: [row["problem_id"] for row in subset_rows(tmp_path / "out", name, split)]
+                    for split in ("train", "test")
+                }
+                for name in ("traces", "sft", "preference", "rl")
+            }
+
+
+def test_each_commit_shows_one_whole_release_and_the_users_files_stay(hub, run, monkeypatch):
+    monkeypatch.setattr(push, "_SHARDS_A_COMMIT", 5)
+    own = {"LICENSE": b"mine", "sft/train-extra.parquet": b"mine", "about/logo.svg": b"mine"}
+    hub.add(NAME, own, private=True)
+    wholes = [set()]
+    for settings in ({"held_out": 0.5}, {"sft": {"per_task": 1}}):
+        made = pushed(run, shard_mb=0.002, **settings)
+        wholes.append({shard.path for shard in made.report.shards()})
+    history = hub.repositories[NAME].history
+    seen = [wholes.index(visible(files)) for files in history]
+    assert seen == sorted(seen)
+    assert (seen.count(0) > 2, seen.count(1) > 2, seen.count(2)) == (True, True, 1)
+    # Without a card, `datasets` would load the shards that it finds.
+    assert all("README.md" in files for files in history[1:])
+    assert history[-1] == own | contents(made.folder)
+
+
+def test_pushing_the_same_release_again_sends_and_commits_nothing(hub, run):
+    first, received = pushed(run, tag="v1"), list(hub.received)
+    assert (pushed(run, tag="v1").commit, hub.received) == (first.commit, received)
+
+
+def test_a_tag_is_never_moved_to_another_release(hub, run):
+    pushed(run, tag="v1")
+    with pytest.raises(InputError, match="another release tagged"):
+        pushed(run, tag="v1", held_out=0.5)
+    assert len(hub.repositories[NAME].history) == 2
+
+
+@pytest.mark.parametrize("route", ["create", "commit", "tag", "info"])
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_server_error_is_retried_whether_or_not_the_request_took_effect(hub, run, route, moment):
+    getattr(hub, moment)[route] = in_turn(Refusal(503, {"Retry-After": 7}))
+    made, repository = pushed(run, tag="v1"), hub.repositories[NAME]
+    assert hub.pauses == [7]
+    assert (len(repository.history), repository.tags) == (2, {"v1": made.commit})
+
+
+def test_someone_elses_commit_in_between_is_kept(hub, run):
+    hub.add(NAME, {}, private=True)
+    history = hub.repositories[NAME].history
+    hub.before["commit"] = in_turn(lambda: history.append({"NOTES.md": b"theirs"}))
+    assert contents(pushed(run).folder) | {"NOTES.md": b"theirs"} == history[-1]
+
+
+def test_a_hub_that_stays_down_ends_with_the_cure(hub, run):
+    hub.before["commit"] = in_turn(*[Refusal(500, {})] * 99)
+    with pytest.raises(RunFailed, match="run the same command again"):
+        pushed(run)
+    assert hub.pauses == [1, 2, 4, 8, 16, 32, 60, 60, 60, 60, 60]
+
+
+def test_a_data_set_is_public_only_when_that_is_asked(hub, run):
+    pushed(run)
+    assert hub.repositories[NAME].private
+    pushed(run, public=True)
+    assert not hub.repositories[NAME].private
+    with pytest.raises(InputError, match="is public"):
+        pushed(run)
+
+
+@pytest.mark.parametrize(
+    ("token", "settings", "message"),
+    [
+        ("", {}, "A token is needed"),
+        ("expired", {}, "refuses the token"),
+        (READ_TOKEN, {}, "may not write"),
+        (READ_TOKEN, {"push": "me/existing"}, "may not write"),
+        (TOKEN, {"push": "a/b/c"}, "cannot name a data set"),
+        (TOKEN, {"tag": "v 1"}, "cannot be a tag"),
+        (TOKEN, {"license": "made-up"}, "knows no licence"),
+        (TOKEN, {"push": None, "tag": "v1"}, "Add --push"),
+    ],
+)
+def test_a_push_that_cannot_succeed_is_refused_before_any_work(
+    hub, run, monkeypatch, token, settings, message
+):
+    hub.add("me/existing", {}, private=True)
+    monkeypatch.setenv("HF_TOKEN", token)
+    monkeypatch.setattr(constants, "HF_TOKEN_PATH", os.devnull)
+    with pytest.raises(InputError, match=message):
+        pushed(run, **settings)
+    assert not (run.parent / "out").exists()
+
+
+def test_a_release_can_be_read_first_and_pushed_later_unless_it_was_changed(hub, run, capsys):
+    out = release(run.parent / "out", run).folder
+    assert main(["release", str(out), "--push", NAME]) == 0
+    assert f'load_dataset("{NAME}", "sft"' in hub.repositories[NAME].files["README.md"].decode()
+    next((out / "sft").iterdir()).write_bytes(b"changed")
+    assert main(["release", str(out), "--push", "me/other"]) == 2
+    assert "missing or was changed" in capsys.readouterr().err
+    assert not visible(hub.repositories["me/other"].files)

@@ -1,0 +1,27 @@
+"""Small models to be trained, with a chat template of the test's choice."""
+
+from tests.support.models import resolved
+
+KEEPS = """\
+{% for turn in messages %}<|im_start|>{{ turn.role }}
+{{ turn.content }}<|im_end|>
+{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant
+{% endif %}"""
+# As R1's does, it cuts an answer at the end of its reasoning, and opens the next one's itself.
+DROPS = KEEPS.replace("turn.content", "turn.content.split('</think>')[-1]").replace(
+    "assistant\n", "assistant\n<think>\n"
+)
+
+
+def write_student(folder, template, weights=False):
+    resolved().tokenizer.save_pretrained(folder)
+    (folder / "chat_template.jinja").write_text(template)
+    if weights:
+        from transformers import LlamaConfig, LlamaForCausalLM, set_seed
+
+        set_seed(0)
+        sizes = {"hidden_size": 16, "intermediate_size": 32, "max_position_embeddings": 32768}
+        layers = {"num_hidden_layers": 1, "num_attention_heads": 1}
+        config = LlamaConfig(vocab_size=resolved().vocabulary, **sizes, **layers)
+        LlamaForCausalLM(config).save_pretrained(folder)
+    return str(folder)
