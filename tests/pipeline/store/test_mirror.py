@@ -1,0 +1,200 @@
+import itertools
+import json
+import random
+import shutil
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.bench import Bench
+from tests.support.cluster import wait_until
+from tests.support.runs import all_slots, slots_of, small_config, stored_rows
+from tests.support.s3 import needs_s3, s3_server
+from tests.support.written_parts import contents, trace, write_part
+from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.store import mirror
+from tracemill.pipeline.store.folder import open_folder
+from tracemill.pipeline.store.mirror import mirrored
+from tracemill.pipeline.store.mirror_files import Remote
+from tracemill.tasks.errors import InputError
+
+FIRST, SECOND = "traces/part-000000.parquet", "traces/part-000001.parquet"
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with s3_server() as address_of:
+        yield address_of
+
+
+@pytest.fixture(params=["drive", pytest.param("s3", marks=needs_s3)])
+def address(request, tmp_path):
+    if request.param == "s3":
+        return request.getfixturevalue("s3")(tmp_path.name)
+    return str(tmp_path / "drive")
+
+
+@pytest.fixture(autouse=True)
+def one_last_try(monkeypatch):
+    monkeypatch.setattr(mirror, "_LAST_TRIES", 1)
+
+
+@contextmanager
+def mirroring(path, address):
+    with open_folder(str(path)) as folder, mirrored(folder, address) as start:
+        start()
+        yield folder
+
+
+def restored(path, address):
+    with open_folder(str(path)) as folder, mirrored(folder, address):
+        return folder.path
+
+
+def shown(path):
+    return {name: data for name, data in contents(path).items() if name[0] != "."}
+
+
+def test_a_run_resumes_from_its_mirror_with_its_traces_and_its_spending(tmp_path, address):
+    with Bench(small_config(tmp_path)) as bench, mirrored(bench.folder, address) as start:
+        start()
+        bench.finish()
+        bench.folder.status.write_text(json.dumps({"hours": 2, "gpu_hours": 16, "cost": 40}))
+        assert "ledger" not in str(Remote(address, bench.folder).listing())
+    before = stored_rows(bench.folder.path)
+    shutil.rmtree(bench.folder.path)
+    restored(bench.folder.path, address)
+    with Bench(small_config(tmp_path, samples=3)) as bench:
+        summary = bench.finish()
+    rows = stored_rows(bench.folder.path)
+    assert (rows[:8], slots_of(rows)) == (before, all_slots(4, 3))
+    assert summary.cost == 40
+
+
+def test_the_mirror_follows_parts_that_are_added_replaced_and_deleted(tmp_path, address):
+    with mirroring(tmp_path / "run", address) as folder:
+        folder.ledger.write_text("the secret")
+        write_part(folder.path / FIRST, [trace(1)])
+        write_part(folder.path / SECOND, [trace(2), trace(3)])
+        wait_until(lambda: {FIRST, SECOND} <= Remote(address, folder).listing().keys())
+        write_part(folder.rejected / "part-000002.parquet", [trace(1), trace(2)])
+        write_part(folder.path / SECOND, [trace(3)])
+        (folder.path / FIRST).unlink()
+    folder.ledger.unlink()
+    assert shown(restored(tmp_path / "new", address)) == shown(folder.path)
+    assert Remote(address, folder).listing().keys() == {*shown(folder.path), "mirror.json"}
+
+
+def test_a_head_that_comes_back_cannot_write_over_its_successor(tmp_path, address):
+    with pytest.raises(RunFailed, match="resumed from it elsewhere"):  # noqa: SIM117
+        with mirroring(tmp_path / "old", address) as old:
+            with mirroring(tmp_path / "new", address) as new:
+                write_part(new.path / FIRST, [trace(1)])
+            write_part(old.path / FIRST, [trace(2)])
+    with pytest.raises(InputError, match="resumed elsewhere"):
+        restored(old.path, address)
+    assert stored_rows(restored(tmp_path / "third", address)) == stored_rows(new.path)
+
+
+def test_a_resume_sends_nothing_again(tmp_path, monkeypatch):
+    address = str(tmp_path / "drive")
+    with mirroring(tmp_path / "run", address) as folder:
+        write_part(folder.path / FIRST, [trace(1)])
+    sent = []
+    monkeypatch.setattr(Remote, "put", lambda _, name, file: sent.append(name))
+    for path in (folder.path, tmp_path / "new"):
+        with mirroring(path, address):
+            pass
+    assert sent == []
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_wherever_copying_is_cut_no_trace_is_lost_doubled_or_revived(tmp_path, monkeypatch, seed):
+    rng, address = random.Random(seed), str(tmp_path / "drive")
+    rows = [trace(n) for n in range(6)]
+    parts = {FIRST: rows[:3], SECOND: rows[3:]}
+    with mirroring(tmp_path / "run", address) as folder:
+        for name, part in parts.items():
+            write_part(folder.path / name, part)
+    revoked = rng.sample(rows, rng.randrange(1, 6))
+    write_part(folder.rejected / "part-000002.parquet", revoked)
+    for name, part in parts.items():
+        (folder.path / name).unlink()
+        if kept := [row for row in part if row not in revoked]:
+            write_part(folder.path / name, kept)
+    again = [trace(row["task"], attempt=1) for row in revoked]
+    write_part(folder.traces / "part-000003.parquet", again)
+
+    put, steps = Remote.put, itertools.count()
+
+    def put_until_the_head_is_lost(*given):
+        if next(steps) >= seed % 3:
+            raise OSError("lost")
+        put(*given)
+
+    monkeypatch.setattr(Remote, "put", put_until_the_head_is_lost)
+    monkeypatch.setattr(Remote, "delete", put_until_the_head_is_lost)
+    with pytest.raises(RunFailed, match="is behind: lost"), mirroring(folder.path, address):
+        pass
+    new = restored(tmp_path / "new", address)
+    kept, rejected = ({r["trace_id"] for r in stored_rows(new, p)} for p in ("traces", "rejected"))
+    assert not kept & rejected
+    assert kept | rejected >= {row["trace_id"] for row in rows}
+    assert len(set(slots := slots_of(stored_rows(new)))) == len(slots)
+
+
+def test_the_run_goes_on_through_an_outage_and_the_mirror_catches_up(tmp_path, caplog):
+    drive = tmp_path / "drive"
+    with mirroring(tmp_path / "run", str(drive)) as folder:
+        wait_until((drive / "run.json").exists)
+        drive.rename(tmp_path / "unmounted")
+        write_part(folder.path / FIRST, [trace(1)])
+        wait_until(lambda: "The mirror is behind, and the run goes on" in caplog.text)
+        (tmp_path / "unmounted").rename(drive)
+    assert stored_rows(drive) == stored_rows(folder.path)
+
+
+def test_a_disk_that_is_lost_under_a_run_does_not_empty_the_mirror(tmp_path):
+    drive = tmp_path / "drive"
+    with pytest.raises(RunFailed, match="folder has gone"):  # noqa: SIM117
+        with mirroring(tmp_path / "run", str(drive)) as folder:
+            write_part(folder.path / FIRST, [trace(1)])
+            wait_until((drive / FIRST).exists)
+            folder.path.rename(tmp_path / "lost")
+    assert len(stored_rows(drive)) == 1
+
+
+def test_a_restore_that_meets_a_damaged_part_names_it_and_can_be_taken_up_again(tmp_path):
+    drive = tmp_path / "drive"
+    with mirroring(tmp_path / "run", str(drive)) as folder:
+        write_part(folder.path / FIRST, [trace(1)])
+        write_part(folder.path / SECOND, [trace(2)])
+    (drive / SECOND).write_bytes(b"PAR1")
+    with pytest.raises(InputError, match=f"{SECOND} is damaged"):
+        restored(tmp_path / "new", str(drive))
+    (drive / SECOND).unlink()
+    assert slots_of(stored_rows(restored(tmp_path / "new", str(drive)))) == [("t1", 0)]
+
+
+@pytest.mark.parametrize(
+    ("place", "message"),
+    [
+        ("{}/run/inside", "overlaps the run"),
+        ("{}/mine", "holds other files"),
+        ("s3://id:secret@runs/x?endpoint_override=127.0.0.1:1", "holds a key"),
+        ("ftp://127.0.0.1/x", "cannot begin with"),
+    ],
+)
+def test_a_place_that_cannot_be_a_mirror_is_refused(tmp_path, place, message):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "notes.txt").touch()
+    with pytest.raises(InputError, match=message) as refusal:
+        restored(tmp_path / "run", place.format(tmp_path))
+    assert "secret" not in str(refusal.value)
+
+
+@needs_s3
+def test_a_wrong_key_is_found_before_the_run(tmp_path, s3, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(RunFailed, match="its credentials"):
+        restored(tmp_path / "run", s3("denied"))
