@@ -19,6 +19,7 @@ from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.intake.tasks import require_sources
 from tracemill.pipeline.progress import Show, show_progress
 from tracemill.pipeline.proofs.calibration import Calibration
+from tracemill.pipeline.release.at_end import releasing
 from tracemill.pipeline.reporter import Reporter
 from tracemill.pipeline.scheduling.coordinator import CalibrationCoordinator, Coordinator
 from tracemill.pipeline.store.audit_records import AuditRecords
@@ -26,6 +27,7 @@ from tracemill.pipeline.store.continuation import reopen_cut_off
 from tracemill.pipeline.store.database import open_database
 from tracemill.pipeline.store.folder import RunFolder, open_folder
 from tracemill.pipeline.store.ledger import Ledger
+from tracemill.pipeline.store.mirror import mirrored
 from tracemill.pipeline.store.parts import PartWriter
 from tracemill.pipeline.store.recovery import reconcile
 from tracemill.pipeline.summary import Summary, summarise
@@ -50,7 +52,12 @@ def run(
 
 
 def execute(config: Config, show: Show, load: EngineLoader | None = None) -> Summary:
-    with _opened(config) as (folder, ledger, models), ExitStack() as stack:
+    with (
+        releasing(_out(config), config.release) as check_release,
+        _opened(config) as (folder, ledger, models),
+        ExitStack() as stack,
+    ):
+        check_release(folder)
         records = AuditRecords(folder)
         metadata = partial(records.for_outsiders, config.seed, models)
         parts = PartWriter(folder, ledger, config.store, metadata)
@@ -107,6 +114,7 @@ def calibrate(config: Config) -> dict[Path, Calibration]:
             "models": [at_pinned_revision(each, folder.manifest()) for each in proven],
             "goal": None,
             "stop": StopSettings(),
+            "store": config.store.model_copy(update={"mirror": None}),
         }
         config = config.model_copy(update=changes)
         _, ledger, models = stack.enter_context(_opened(config))
@@ -140,11 +148,14 @@ def _opened(config: Config) -> Iterator[tuple[RunFolder, Ledger, list[Model]]]:
     with (
         _disk_faults(out),
         open_folder(out) as folder,
+        mirrored(folder, config.store.mirror) as start_mirror,
         open_database(folder.ledger) as database,
     ):
         ledger = Ledger(database)
         reconcile(folder, ledger)
-        yield folder, ledger, enrol(config, folder, ledger)
+        models = enrol(config, folder, ledger)
+        start_mirror()
+        yield folder, ledger, models
 
 
 @contextmanager

@@ -1,0 +1,33 @@
+"""Lets a run release itself, and finds what would prevent that before the run begins."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.release.held_file import HeldFile
+from tracemill.pipeline.release.names import check_names
+from tracemill.pipeline.release.publish import Release
+from tracemill.pipeline.release.settings import ReleaseSettings
+from tracemill.pipeline.store.folder import RunFolder
+from tracemill.tasks.errors import InputError
+
+
+@contextmanager
+def releasing(run: str, settings: ReleaseSettings | None) -> Iterator[Callable[[RunFolder], None]]:
+    """Checks the token now, and gives the check of the filters, for when the tasks are in."""
+    if settings is None:
+        yield lambda folder: None
+        return
+    release = Release([run], settings)
+
+    def check_filters(folder: RunFolder) -> None:
+        with pa.OSFile(str(folder.tasks)) as file:
+            check_names(settings, [(folder.manifest(), HeldFile(folder.tasks, file))])
+
+    yield check_filters
+    try:
+        release.publish()
+    except (InputError, RunFailed) as error:
+        raise RunFailed(f"The run has ended and is safe, but its release failed. {error}") from None
