@@ -23,7 +23,7 @@ def check_names(
                 sources.update(pc.coalesce(table["source"], table["origin"]).unique().to_pylist())
     for key, names, known in (
         ("sft.models", settings.sft.models, models),
-        ("rl.model", [settings.rl.model] if settings.rl.model else [], models),
+        ("rl.rated_by", [settings.rl.rated_by] if settings.rl.rated_by else [], models),
         ("sft.task_types", settings.sft.task_types, families),
         ("source_licenses", list(settings.source_licenses), sources),
     ):

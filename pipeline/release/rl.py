@@ -51,7 +51,7 @@ def _choose(tasks: TaskIndex, facts: Facts, settings: RlSettings) -> Sieve:
     unchecked = [name for name, verifier in FAMILIES.items() if verifier.startswith("no_check:")]
     sieve.drop("has no check", as_mask(pc.is_in(tasks.families, pa.array(unchecked, pa.string()))))
     if (settings.min_pass_rate, settings.max_pass_rate) != (0, 1):
-        whose = facts.model.among([settings.model]) if settings.model else True
+        whose = facts.model.among([settings.rated_by]) if settings.rated_by else True
         rates = rates_of(facts, len(tasks), whose)
         sieve.drop("has no pass rate", rates.samples == 0)
         sieve.drop("too hard", rates.pass_rate < settings.min_pass_rate)

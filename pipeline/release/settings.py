@@ -48,8 +48,8 @@ class RlSettings(Section):
     """Leave out tasks that were solved less often."""
     max_pass_rate: Number = Field(default=1, ge=0, le=1)
     """Leave out tasks that were solved more often."""
-    model: Text | None = None
-    """Whose pass rate that is. By default the samples of all models are pooled."""
+    rated_by: Text | None = None
+    """The model whose pass rate that is. By default the samples of all models are pooled."""
     layout: Literal["synthetic", "verl"] = "synthetic"
     """The columns: those of SYNTHETIC-2, or those that verl reads."""
 

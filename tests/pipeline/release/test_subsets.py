@@ -159,7 +159,9 @@ def test_the_band_keeps_tasks_by_their_pass_rate(released):
     rows += [trace(0, n, model=OTHER) for n in range(4)]
     band = {"min_pass_rate": 0.25, "max_pass_rate": 0.5}
     for whose, kept in ((None, ["t0", "t1", "t2"]), (MODEL, ["t1", "t2"])):
-        assert [r["problem_id"] for r in released(rows, rl=band | {"model": whose})["rl"]] == kept
+        assert [
+            r["problem_id"] for r in released(rows, rl=band | {"rated_by": whose})["rl"]
+        ] == kept
 
 
 def test_the_layout_for_verl_has_its_five_columns(released):
@@ -188,7 +190,7 @@ def test_a_held_out_task_is_not_trained_on_under_another_id_or_in_a_later_releas
     [
         {"sft": {"models": ["maker/teachr"]}},
         {"sft": {"task_types": ["verifiable_maths"]}},
-        {"rl": {"model": "maker/teachr"}},
+        {"rl": {"rated_by": "maker/teachr"}},
         {"source_licenses": {"summs": "MIT"}},
     ],
 )
