@@ -60,7 +60,7 @@ def serve(folder):
     def telling(self, name):
         if jobs := jobs_for(self, name):
             Coordinator.jobs_for = jobs_for
-            print(time.time(), flush=True)
+            print(time.time(), file=sys.__stdout__, flush=True)
         return jobs
 
     Coordinator.jobs_for = telling

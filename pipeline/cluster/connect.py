@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 
 from tracemill.pipeline.config import ClusterSettings
@@ -46,7 +46,8 @@ def connect(settings: ClusterSettings) -> Iterator[None]:
             "Set RAY_AUTH_TOKEN to a secret, and give it to Prometheus as a bearer token."
         )
     on_term = signal.getsignal(signal.SIGTERM)
-    with ExitStack() as stack:
+    # Ray tells of a dead node or actor on standard output, which is for results.
+    with redirect_stdout(sys.stderr), ExitStack() as stack:
         try:
             if address == "local":
                 _log.info("Starting a local Ray.")

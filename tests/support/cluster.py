@@ -14,6 +14,15 @@ from pathlib import Path
 from tests.support.runs import ROOT
 from tracemill.pipeline.cluster.connect import stay_at_home
 
+# The `ray` command, except that a second node may stay on loopback too.
+_RAY = """
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+ray_constants.ENABLE_RAY_CLUSTER = True
+services.get_node_ip_address = lambda *_: "127.0.0.1"
+main()
+"""
+
 
 def _free_ports(count):
     sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
@@ -27,7 +36,7 @@ def _free_ports(count):
 def _ray_start(python, options, environment):
     """Gives the process, whose group is the node."""
     metrics, agent = _free_ports(2)
-    command = [str(Path(python).with_name("ray")), "start", "--block", "--num-cpus=2"]
+    command = [python, "-c", _RAY, "start", "--block", "--num-cpus=2"]
     command += [f"--dashboard-agent-listen-port={agent}", f"--metrics-export-port={metrics}"]
     command += ["--min-worker-port=0", "--max-worker-port=0"]  # nodes share this machine's ports
     with tempfile.TemporaryDirectory(prefix="home") as home:

@@ -24,7 +24,7 @@ def receive_and_tell(self, name, report):
     ]
     receive(self, name, report)
     for trace in traces:
-        print(f"acknowledged {trace} {self._calendar()}", flush=True)
+        print(f"acknowledged {trace} {self._calendar()}", file=sys.__stdout__, flush=True)
 
 
 if __name__ == "__main__":
