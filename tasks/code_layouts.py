@@ -1,14 +1,19 @@
-"""HumanEval, MBPP and CRUXEval rows as published. Each reader gives None for other rows."""
+"""HumanEval, MBPP, CRUXEval and contest rows as published. Each reader gives None for others."""
 
 import builtins
 import json
 import re
 import sys
+from collections.abc import Mapping
+from typing import Any
 
 from tracemill.tasks.code_tests import language_key
+from tracemill.tasks.columns import ANSWERS
 from tracemill.tasks.errors import BadTask
-from tracemill.tasks.fields import Row, first_filled, is_blank, mapping, optional_text
+from tracemill.tasks.fields import Row, first_filled, is_blank, mapping, optional_text, structured
 from tracemill.tasks.python_names import defined_names, imports_by_name, undefined_names
+
+_TEST_COLUMNS = ("tests", "public_tests", "private_tests", "generated_tests", "input_output")
 
 
 def humaneval(row: Row) -> Row | None:
@@ -76,6 +81,31 @@ def cruxeval(row: Row) -> Row | None:
         "prompt": f"```python\n{row['code']}\n```\n\nWhat does `{call}` return?",
         "verification_info": {"ground_truth": row["output"], "python_literal": True},
         "gold_standard_solution": json.dumps({"output": row["output"]}),
+    }
+
+
+def contest(row: Row) -> Row | None:
+    """CodeContests keeps lists of inputs and outputs; APPS and TACO, the JSON text of them."""
+    if row.keys().isdisjoint(_TEST_COLUMNS) or first_filled(row, *ANSWERS) is not None:
+        return None
+    suites = [structured(row[name]) for name in _TEST_COLUMNS if name in row]
+    if not (suites := [suite for suite in suites if isinstance(suite, Mapping)]):
+        return None
+    tests: dict[str, Any] = {"inputs": [], "outputs": []}
+    for suite in suites:
+        for side, values in tests.items():
+            if not isinstance(given := suite.get(side, suite.get(side[:-1])), list):
+                raise BadTask(f'its tests have no list of "{side}". Add one.')
+            values += given
+    if name := suites[0].get("fn_name"):
+        tests["fn_name"] = name
+    prompt, starter = first_filled(row, "prompt", "description"), row.get("starter_code")
+    if prompt and not is_blank(starter):
+        prompt = f"{prompt}\n\n```python\n{str(starter).strip()}\n```"
+    return {
+        "task_type": first_filled(row, "task_type") or "prime_rl_code",
+        "prompt": optional_text(prompt),
+        "verification_info": {"test_cases": tests},
     }
 
 

@@ -3,6 +3,7 @@
 import ast
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from tracemill.tasks.errors import BadTask
@@ -22,7 +23,10 @@ def is_blank(value: object) -> bool:
 
 def first_filled(row: Row, *columns: str) -> Any:
     """The value of the first of these columns that has one, or None."""
-    return next((row[name] for name in columns if not is_blank(row.get(name))), None)
+    for name in columns:
+        if name in row and not is_blank(row[name]):
+            return row[name]
+    return None
 
 
 def optional_text(value: object) -> str | None:
@@ -33,19 +37,22 @@ def mapping(value: object, column: str) -> dict[str, Any]:
     """A mapping given as such, as a JSON string or as a Python repr. It is never evaluated."""
     if is_blank(value):
         return {}
-    if isinstance(value, str):
-        try:
-            value = json.loads(value)
-        except (ValueError, RecursionError):
-            value = _literal(str(value))
-    if value is None:
+    if (value := _decoded(value) if isinstance(value, str) else value) is None:
         return {}
     if not isinstance(value, Mapping):
         raise BadTask(f'"{column}" is not a mapping. Write it as a JSON object.')
     return dict(value)
 
 
-def _literal(text: str) -> object:
+def structured(value: object) -> Any:
+    """A list or a mapping that a table holds as text. Any other value stays as it is."""
+    is_bracketed = isinstance(value, str) and value.lstrip().startswith(("[", "{"))
+    return _decoded(str(value)) if is_bracketed else value
+
+
+def _decoded(text: str) -> object:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
     try:
         return ast.literal_eval(text.strip())
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):

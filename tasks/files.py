@@ -1,135 +1,113 @@
-"""Streams the rows of one JSON lines or Parquet file, each with its place."""
+"""Streams the rows of one file, each with its place. Its first bytes say what kind it is."""
 
+import bz2
 import gzip
 import io
-import json
-import math
+import lzma
 import re
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
+from tracemill.tasks.delimited import delimited_rows
 from tracemill.tasks.errors import InputError, first_line
-from tracemill.tasks.text import as_text
+from tracemill.tasks.json_rows import json_rows
+from tracemill.tasks.rows import PlacedRow, ReadOptions
+from tracemill.tasks.text import as_text, first_characters
+from tracemill.tasks.workbooks import workbook_rows
 
-MAX_LINE_CHARACTERS = 2**27
-SPREADSHEETS = (".csv", ".tsv", ".xlsx", ".xls")
+__all__ = ["PlacedRow", "file_rows", "has_rows", "stream_rows"]
+
+_JSON = ("jsonl", "ndjson", "json")
+_DELIMITED = ("csv", "tsv", "tab")
+_WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods")
+_KINDS = "|".join([*_JSON, *_DELIMITED, *_WORKBOOKS, "txt", "parquet", "arrow"])
+_PACKED = "gz|zstd?|bz2|xz"
+_KIND = re.compile(rf"\.({_KINDS})(\.({_PACKED}))?$", re.IGNORECASE)
+_ENDINGS = re.compile(rf"(\.({_KINDS}|{_PACKED}))+$", re.IGNORECASE)
+_STARTS_AS_JSON = re.compile(r"\s*(```\w*\s*)?(\{\s*[\"'}]|\[\s*[{\]])")
+# A zstd file may start with a frame that is to be skipped.
+_ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
 
 
-@dataclass(frozen=True)
-class PlacedRow:
-    """`problem` says why there are no `values`. `origin` names the data set, without its path."""
-
-    place: str
-    origin: str
-    values: dict[str, Any]
-    problem: str | None = None
+def has_rows(name: str) -> bool:
+    """Whether a file's name says that it is of a kind that we read."""
+    return bool(_KIND.search(name))
 
 
-def file_rows(path: Path) -> Iterator[PlacedRow]:
-    if path.suffix.lower() in SPREADSHEETS:
-        raise InputError(f"{path}: spreadsheets are not read. Save it as JSON lines or Parquet.")
+def file_rows(path: Path, options: ReadOptions | None = None) -> Iterator[PlacedRow]:
     try:
-        with path.open("rb") as file:
-            if file.peek(4).startswith(b"PAR1") or path.suffix.lower() == ".parquet":
-                yield from _parquet_rows(path)
-            elif file.peek(2).startswith(b"\x1f\x8b"):
-                yield from _json_rows(path, gzip.GzipFile(fileobj=file))
-            else:
-                yield from _json_rows(path, file)
-    except (OSError, EOFError, UnicodeError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or first_line(error)
-        raise InputError(f"{path} cannot be read: {cause}. Check the file.") from None
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the file.") from None
+    with file:
+        yield from stream_rows(str(path), _ENDINGS.sub("", path.name), file, options)
 
 
-def _json_rows(path: Path, file: io.BufferedReader | gzip.GzipFile) -> Iterator[PlacedRow]:
-    text = as_text(file)
-    origin, started = _origin(path), False
-    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS), ""), 1):
-        place = f"{path}, line {number}"
-        _require_within_limit(line, place)
-        # Files that were joined keep a byte-order mark at each seam.
-        if not (line := line.strip().lstrip("\ufeff")):
-            continue
-        if not started and (line == "{" or line.startswith("[")):
-            document = line + "\n" + text.read(MAX_LINE_CHARACTERS)
-            yield from _document_rows(path, document, number)
-            return
-        started = True
-        try:
-            yield _placed(place, origin, _DECODER.decode(line))
-        except (ValueError, RecursionError) as error:
-            yield PlacedRow(place, origin, {}, _not_json(error))
-
-
-def _document_rows(path: Path, text: str, first_line_number: int) -> Iterator[PlacedRow]:
-    """Rows saved as one JSON array, or as indented objects one after another."""
-    _require_within_limit(text, str(path))
-    position, count = 0, 0
-    while found := _NOT_SPACE.search(text, position):
-        try:
-            value, position = _DECODER.raw_decode(text, found.start())
-        except (ValueError, RecursionError) as error:
-            line = first_line_number - 1 + getattr(error, "lineno", 1)
-            raise InputError(f"{path}, line {line}: {_not_json(error)}") from None
-        for row in value if isinstance(value, list) else [value]:
-            count += 1
-            yield _placed(f"{path}, row {count}", _origin(path), row)
-
-
-def _whole_number(digits: str) -> int | str:
-    # Python refuses to convert very long numbers; as text, they keep every digit.
-    return int(digits) if len(digits) < 4000 else digits
-
-
-def _fraction(digits: str) -> float | str:
-    # So do those that a float cannot hold. 17 digits is how programs print a float.
-    number, significant = float(digits), digits.lower().partition("e")[0].strip("-0.")
-    fits = math.isfinite(number) and len(significant.replace(".", "")) <= 17
-    return number if fits and (number != 0 or not significant) else digits
-
-
-_DECODER = json.JSONDecoder(parse_int=_whole_number, parse_float=_fraction, strict=False)
-_NOT_SPACE = re.compile(r"\S")
-
-
-def _require_within_limit(text: str, place: str) -> None:
-    if len(text) >= MAX_LINE_CHARACTERS:
+def stream_rows(
+    name: str, origin: str, file: io.BufferedReader, options: ReadOptions | None = None
+) -> Iterator[PlacedRow]:
+    options = options or ReadOptions()
+    kind = found[1].lower() if (found := _KIND.search(name)) else ""
+    try:
+        file = _unpacked(file)
+        head = file.peek(8)
+        if head.startswith(b"PAR1") or kind == "parquet":
+            yield from _arrow_rows(name, origin, _seekable(file), "Parquet")
+        elif kind == "arrow":
+            yield from _arrow_rows(name, origin, file, "Arrow")
+        elif head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            yield from workbook_rows(name, origin, _seekable(file), options)
+        elif kind in _JSON or _STARTS_AS_JSON.match(first_characters(file)):
+            yield from json_rows(name, origin, as_text(file))
+        else:
+            yield from delimited_rows(name, origin, as_text(file), options.columns)
+    except UnicodeError:
         raise InputError(
-            f"{place}: over the limit of {MAX_LINE_CHARACTERS:,} characters for one JSON value. "
-            "Save one row on each line."
-        )
+            f"{name} cannot be read: it is not text in UTF-8, UTF-16 or Windows-1252. "
+            "Save it as UTF-8."
+        ) from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        cause = getattr(error, "strerror", None) or first_line(error)
+        raise InputError(f"{name} cannot be read: {cause}. Check the file.") from None
 
 
-def _not_json(error: Exception) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        cure = "Double each backslash." if "escape" in error.msg else "Write one object a line."
-        return f"not JSON ({error.msg.removesuffix(' at')} at column {error.colno}). {cure}"
-    return "the JSON is nested too deeply. Flatten it."
+def _unpacked(file: io.BufferedReader) -> io.BufferedReader:
+    head = file.peek(10)
+    inner: Any
+    if head.startswith(b"\x1f\x8b"):
+        inner = gzip.GzipFile(fileobj=file)
+    elif _ZSTD.match(head):
+        import pyarrow as pa
+
+        inner = pa.CompressedInputStream(pa.PythonFile(file, "r"), "zstd")
+    elif re.match(rb"BZh\d1AY&SY", head):
+        inner = bz2.BZ2File(file)
+    elif head.startswith(b"\xfd7zXZ\0"):
+        inner = lzma.LZMAFile(file)  # noqa: SIM115 - closed with the file under it
+    else:
+        return file
+    return cast(io.BufferedReader, io.BufferedReader(inner))
 
 
-def _placed(place: str, origin: str, value: object) -> PlacedRow:
-    if isinstance(value, dict):
-        return PlacedRow(place, origin, value)
-    return PlacedRow(place, origin, {}, "not a JSON object. Write each row as {...}.")
+def _seekable(file: io.BufferedReader) -> IO[bytes]:
+    return file if file.seekable() else io.BytesIO(file.read())
 
 
-def _origin(path: Path) -> str:
-    return re.sub(r"(\.(jsonl?|ndjson|parquet|gz))+$", "", path.name, flags=re.IGNORECASE)
-
-
-def _parquet_rows(path: Path) -> Iterator[PlacedRow]:
+def _arrow_rows(name: str, origin: str, file: IO[bytes], kind: str) -> Iterator[PlacedRow]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
-        batches = pq.ParquetFile(path).iter_batches(batch_size=256)
+        if kind == "Parquet":
+            batches = pq.ParquetFile(file).iter_batches(batch_size=256, use_threads=False)
+        else:
+            batches = pa.ipc.open_stream(file)
         rows = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="lossy"))
         for number, row in enumerate(rows, 1):
-            yield PlacedRow(f"{path}, row {number}", _origin(path), row)
+            yield PlacedRow(f"{name}, row {number}", origin, row)
     except pa.ArrowException as error:
         raise InputError(
-            f"{path} is not whole Parquet: {first_line(error)}. Copy it again."
+            f"{name} is not whole {kind}: {first_line(error)}. Copy it again."
         ) from None

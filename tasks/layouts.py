@@ -5,75 +5,81 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from tracemill.tasks.code_layouts import cruxeval, humaneval, mbpp
+from tracemill.tasks import columns
+from tracemill.tasks.answer_layouts import ifeval, implied_family, question_and_answer, verl
+from tracemill.tasks.chat import Chat, as_chat, as_messages
+from tracemill.tasks.choice_layouts import multiple_choice
+from tracemill.tasks.code_layouts import contest, cruxeval, humaneval, mbpp
 from tracemill.tasks.errors import BadTask
-from tracemill.tasks.fields import Row, first_filled, is_blank, mapping, optional_text, tidy_columns
+from tracemill.tasks.fields import Row, first_filled, is_blank, mapping, optional_text
 from tracemill.tasks.task import Task, digest
 
-_ID_COLUMNS = ("problem_id", "task_id", "unique_id", "id", "idx")
-_PROMPT_COLUMNS = ("prompt", "problem", "question")
-_ANSWER_COLUMNS = ("ground_truth", "answer", "final_answer", "gold")
-_WORKED_ANSWER = re.compile(r"(?:^|\s)####[ \t]*(\S[^\n]*)\s*\Z")
-
 # Each takes a row and gives the task columns that it implies, or None if the row is not its own.
-_LAYOUTS: list[Callable[[Row], Row | None]] = [humaneval, mbpp, cruxeval]
+_LAYOUTS: list[Callable[[Row], Row | None]] = [
+    *(humaneval, mbpp, cruxeval, contest),
+    *(ifeval, multiple_choice, verl),
+]
+_NUMBER = re.compile(r"[-+]?\d{1,15}(\.\d+)?([eE][-+]?\d\d?)?")
+_ENCODER = json.JSONEncoder(default=str)
 
 
 def task_from_row(row: Row, *, needs_prompt: bool = True) -> Task:
     """Raises BadTask if the row is no task. Grading alone can do without the prompt."""
-    row = tidy_columns(row)
+    given_id = columns.given_id(row)
+    row = columns.with_plain_names(row)
+    chat = asked_in(row, strict=needs_prompt)
+    row["prompt"] = chat.prompt
     if is_blank(row.get("verification_info")):
         implied = next((found for layout in _LAYOUTS if (found := layout(row))), None)
-        row = {**row, **(implied or _question_and_answer(row))}
-    prompt = _prompt(row, needs_prompt)
+        row |= implied or question_and_answer(row)
+        given_id = given_id or optional_text(implied and implied.get("own_id"))
+    prompt = row["prompt"] or ""
+    if needs_prompt and not prompt:
+        raise BadTask('no prompt. Fill the "prompt", "problem" or "question" column.')
     info = _as_json(mapping(row.get("verification_info"), "verification_info"))
     task = Task(
-        problem_id=optional_text(first_filled(row, *_ID_COLUMNS)) or digest(prompt),
-        task_type=_task_type(row, info),
+        problem_id=given_id or digest(prompt, *chat.history),
+        task_type=(optional_text(row.get("task_type")) or implied_family(info, prompt)).strip(),
         prompt=prompt,
         verification_info=info,
         source=optional_text(row.get("source")),
-        gold_standard_solution=optional_text(
-            first_filled(row, "gold_standard_solution", "solution")
-        ),
+        gold_standard_solution=_solution(row),
         difficulty=_difficulty(row),
         metadata=_metadata(row.get("metadata")),
+        history=chat.history,
     )
     _require_unicode(task)
     return task
 
 
-def _question_and_answer(row: Row) -> Row:
-    answer = first_filled(row, *_ANSWER_COLUMNS)
-    if answer is None:
-        if is_blank(row.get("task_type")):
-            raise BadTask('no answer. Fill the "answer" or "verification_info" column.')
-        return {}
-    if isinstance(answer, str) and (worked := _WORKED_ANSWER.search(answer)):
-        return {
-            "verification_info": {"ground_truth": worked[1].strip()},
-            "gold_standard_solution": answer,
-        }
-    return {"verification_info": {"ground_truth": answer}}
+def asked_in(row: Row, strict: bool = True) -> Chat:
+    """What a row with plain names asks, before any layout adds to it. The prompt may be empty."""
+    given = first_filled(row, *columns.PROMPTS)
+    in_prompt = given is not None
+    if not in_prompt:
+        given = first_filled(row, *columns.CHATS, *columns.OTHER_PROMPTS)
+    if given is None:
+        return Chat("", [])
+    try:
+        if chat := as_chat(given):
+            if in_prompt and chat.reply is not None and strict:
+                raise BadTask("the prompt ends with the assistant's message. Remove that one.")
+            return chat
+        if not isinstance(given, str):
+            raise BadTask(f"the prompt is a {type(given).__name__}. Write it as text or messages.")
+        if not in_prompt and given is row.get("instruction") and optional_text(row.get("input")):
+            given = f"{given}\n\n{row['input']}"  # as Alpaca's layout has it
+        return Chat(given, as_messages(row.get("history")) or [])
+    except BadTask:
+        if strict:
+            raise
+        return Chat("", [])
 
 
-def _prompt(row: Row, required: bool) -> str:
-    prompt = first_filled(row, *_PROMPT_COLUMNS)
-    if isinstance(prompt, str):
-        return prompt
-    if not required:
-        return ""
-    if prompt is None:
-        raise BadTask('no prompt. Fill the "prompt", "problem" or "question" column.')
-    raise BadTask(f"the prompt is a {type(prompt).__name__}. Write it as text.")
-
-
-def _task_type(row: Row, info: Row) -> str:
-    if task_type := optional_text(row.get("task_type")):
-        return task_type.strip()
-    if {name for name, value in info.items() if value is not None} == {"ground_truth"}:
-        return "verifiable_math"
-    raise BadTask('no task type. Fill the "task_type" column.')
+def _solution(row: Row) -> str | None:
+    solution = first_filled(row, *columns.SOLUTIONS)
+    # OlympiadBench lists several.
+    return optional_text(next(iter(solution), None) if isinstance(solution, list) else solution)
 
 
 def _difficulty(row: Row) -> float | str | None:
@@ -88,8 +94,8 @@ def _difficulty(row: Row) -> float | str | None:
 def _number_or_text(value: object) -> float | str | None:
     if isinstance(value, int | float) and not is_blank(value):
         return value
-    if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]+)?", value.strip()):
-        return float(value) if "." in value else int(value)
+    if isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
+        return int(number) if (number := float(value)).is_integer() else number
     return optional_text(value)
 
 
@@ -102,15 +108,20 @@ def _metadata(value: object) -> dict[str, Any]:
 
 def _as_json(values: dict[str, Any]) -> dict[str, Any]:
     """Dates, decimals and tuples become what a stored task gives back."""
+    if all(type(name) is str and type(value) is str for name, value in values.items()):
+        return values
     try:
-        plain: dict[str, Any] = json.loads(json.dumps(values, default=str))
+        plain: dict[str, Any] = json.loads(_ENCODER.encode(values))
     except (TypeError, ValueError, RecursionError) as error:
         raise BadTask(f"a value cannot be stored as JSON ({error}). Write it as text.") from None
     return plain
 
 
 def _require_unicode(task: Task) -> None:
+    earlier = (message["content"] for message in task.history)
     try:
-        "".join((task.problem_id, task.task_type, task.prompt, task.source or "")).encode()
+        "".join(
+            (task.problem_id, task.task_type, task.prompt, task.source or "", *earlier)
+        ).encode()
     except UnicodeEncodeError:
         raise BadTask("the text holds half of a \\u escape pair. Mend or remove it.") from None

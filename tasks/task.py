@@ -7,10 +7,12 @@ from typing import Any
 
 KEY_DIGITS = 24
 
+_ENCODER = json.JSONEncoder(sort_keys=True)
+
 
 def digest(*parts: object, size: int = 16) -> str:
     """A hash of JSON values, as `size` hex digits. Stored runs depend on it never changing."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:size]
+    return hashlib.sha256(_ENCODER.encode(parts).encode()).hexdigest()[:size]
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,14 @@ class Task:
     gold_standard_solution: str | None = None
     difficulty: float | str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+    history: list[dict[str, str]] = field(default_factory=list)
+    """The chat messages that come before the prompt, if any."""
 
     @property
     def key(self) -> str:
         """Identifies the task in a run. It leaves out the gold answer, which may be corrected."""
-        return digest(self.source, self.problem_id, self.prompt, size=KEY_DIGITS)
+        return digest(self.source, self.problem_id, self.prompt, *self.history, size=KEY_DIGITS)
+
+    def as_row(self) -> dict[str, Any]:
+        """The task's columns, which read back as the same task."""
+        return {name: value for name, value in vars(self).items() if value or name != "history"}

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError
 
 CONFIG_HELP = "a YAML file, or the name of a shipped config such as quickstart"
-SOURCE_HELP = "a JSON lines or Parquet file, a folder, a glob, a Hub data set, or starter"
+SOURCE_HELP = "a JSON, CSV, Excel or Parquet file, a folder, a glob, a Hub data set, or starter"
 
 
 def whole(text: str, least: int = 0) -> int:

@@ -17,6 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help=SOURCE_HELP)
     parser.add_argument("--subset", metavar="NAME", help="the config name of a Hub data set")
     parser.add_argument("--split", metavar="NAME", help="the split of a Hub data set")
+    parser.add_argument("--revision", metavar="NAME", help="its branch, tag or commit")
     parser.add_argument("--skip-bad-rows", action="store_true", help="list bad rows and carry on")
     add_limit(parser)
     add_out_file(parser)
@@ -29,6 +30,7 @@ def main(args: Namespace) -> int:
         source=[args.source],
         subset=args.subset or None,
         split=args.split or None,
+        revision=args.revision or None,
         limit=args.limit,
         on_bad_row="skip" if args.skip_bad_rows else "stop",
     )
@@ -40,7 +42,7 @@ def main(args: Namespace) -> int:
 
     with json_lines(args.out, local_files(args.source)) as write:
         for admitted in admit_tasks(settings, Verifiers(), on_skip, "pass --skip-bad-rows"):
-            write(vars(admitted.task))
+            write(admitted.task.as_row())
             counts.update(["tasks", admitted.task.task_type])
     report_counts(counts, args.json, rows_on_stdout=args.out in (None, "-"))
     return 0

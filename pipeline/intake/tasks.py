@@ -8,7 +8,8 @@ import tracemill
 from tracemill.pipeline.intake.task_settings import TaskSettings
 from tracemill.tasks.errors import BadTask, InputError
 from tracemill.tasks.layouts import task_from_row
-from tracemill.tasks.sources import HubOptions, read_rows, source_version
+from tracemill.tasks.rows import ReadOptions
+from tracemill.tasks.sources import read_rows, source_version
 from tracemill.tasks.task import Task, digest
 from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.settings import VerifierSettings
@@ -42,7 +43,7 @@ def admit_tasks(
     skip_setting: str = "set tasks.on_bad_row: skip",
 ) -> Iterator[Admitted]:
     """`on_skip` gets the place and cause of each row left out."""
-    hub = HubOptions(settings.subset, settings.split, settings.revision)
+    hub = ReadOptions(settings.subset, settings.split, settings.revision)
     golds: dict[int, int] = {}  # as numbers, a million take half the memory
     for row in chain.from_iterable(read_rows(source, hub) for source in settings.source):
         try:

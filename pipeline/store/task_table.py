@@ -47,7 +47,7 @@ class TaskTable:
 
     def put(self, stored: StoredTask) -> Literal["added", "same", "corrected"]:
         task = stored.task
-        key, text = task.key, json.dumps(vars(task))
+        key, text = task.key, json.dumps(task.as_row())
         old = self._db.execute("SELECT task FROM tasks WHERE key = ?", (key,)).fetchone()
         if old and old["task"] == text:
             return "same"

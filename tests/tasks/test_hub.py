@@ -42,3 +42,18 @@ def test_a_wrong_name_or_split_is_one_line(read, words, message):
     result = read(*words)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert message in result.stderr
+
+
+def test_a_config_at_a_revision_keeps_its_answers_as_typed(tmp_path):
+    configs = [{"config_name": name, "data_files": f"{name}.csv"} for name in ("easy", "hard")]
+    files = {
+        "README.md": f"---\nconfigs: {json.dumps(configs)}\n---\n".encode(),
+        "easy.csv": b"question,answer\nOne?,1\n",
+        "hard.csv": b"question,answer\nBond?,007\nNothing?,None\n",
+    }
+    with hub("maker/sums", files) as endpoint:
+        reach = {"HF_ENDPOINT": endpoint, "HF_HUB_OFFLINE": "0", "HF_HOME": str(tmp_path)}
+        words = ["maker/sums", "--subset", "hard", "--revision", "v2"]
+        result = tracemill("tasks", *words, env=os.environ | reach)
+    golds = [json.loads(line)["verification_info"] for line in result.stdout.splitlines()]
+    assert golds == [{"ground_truth": "007"}, {"ground_truth": "None"}], result.stderr

@@ -1,3 +1,6 @@
+import json
+from dataclasses import replace
+
 import pytest
 
 from tracemill.tasks.errors import BadTask
@@ -67,3 +70,100 @@ def test_a_prompt_that_asks_for_a_box_is_not_asked_again():
 @pytest.mark.parametrize(("given", "read"), [("0.1", 0.1), (" 3", 3), ("Level 3", "Level 3")])
 def test_a_difficulty_saved_as_text_is_still_a_number(given, read):
     assert task_from_row({"question": "1?", "answer": 1, "level": given}).difficulty == read
+
+
+@pytest.mark.parametrize(
+    ("solution", "gold"),
+    [
+        ("So $\\boxed{\\frac{1}{\\{2\\}}}$ cm.", "\\frac{1}{\\{2\\}}"),
+        ("First $\\boxed{1}$. Then $\\boxed 2$.", "2"),
+        ("The roots are $\\boxed{1}$ and $\\boxed{2}$.", "1, 2"),
+        ("42", "42"),
+    ],
+)
+def test_without_an_answer_column_the_gold_is_in_the_solution(solution, gold):
+    task = task_from_row({"problem": "Q", "solution": solution})
+    assert task.verification_info == {"ground_truth": gold}
+
+
+def test_ifeval_rows_load_from_googles_file_the_hub_and_a_table():
+    row = {"key": 7, "prompt": "Q", "instruction_id_list": ["a:b"], "kwargs": [{"n": 1}]}
+    task = task_from_row(row)
+    assert (task.problem_id, task.task_type) == ("7", "ifeval")
+    assert task.verification_info == {"instruction_id_list": ["a:b"], "kwargs": [{"n": 1}]}
+    assert task_from_row(row | {"kwargs": [{"n": 1, "other": None}]}) == task
+    assert task_from_row({name: str(value) for name, value in row.items()}) == task
+
+
+@pytest.mark.parametrize(
+    ("prompt", "info", "family"),
+    [
+        ("Q", {"ground_truth": ["1", "one"]}, "verifiable_math"),
+        ("Q", {"test_cases": '{"inputs": [], "outputs": []}'}, "prime_rl_code"),
+        ("Q", {"language": "python", "test_cases": [{}]}, "verifiable_code"),
+        ("Q", {"code_output": "1"}, "code_output_prediction"),
+        ("Q", {"ground_truth": {"a": 1}}, "complex_json_output"),
+        ("Q", {"ground_truth": '{"func_name": "validate_title"}'}, "ifeval"),
+        ("Q", {"pydantic_config": "...", "model_name": "M"}, "pydantic_adherance"),
+        ("Q", {"reasoning_gym_dataset": "d", "reasoning_gym_entry": {}}, "reasoning_gym"),
+        ("Q", {"golden_diff": "+"}, "git_diff"),
+        ("Use <unscrambled_text>", {"ground_truth": "1. a"}, "unscramble_sentence"),
+        ("Use <ascii_formatted>", {"ground_truth": "a"}, "ascii_tree_formatting"),
+        ("Use <extracted_formatted>", {"ground_truth": "a"}, "formatask"),
+    ],
+)
+def test_a_synthetic_2_row_without_a_type_shows_it_by_its_content(prompt, info, family):
+    row = {"problem_id": None, "prompt": prompt, "verification_info": json.dumps(info)}
+    task = task_from_row(row | {"Qwen/Qwen3-4B_avg_reward": 0.25})
+    assert (task.task_type, task.verification_info, task.difficulty) == (family, info, 0.75)
+
+
+def test_contest_rows_bring_all_their_tests():
+    suites = {
+        name: {"input": [name], "output": ["1"]} for name in ("public_tests", "private_tests")
+    }
+    task = task_from_row({"description": "Q"} | suites)
+    assert (task.task_type, task.prompt) == ("prime_rl_code", "Q")
+    assert task.verification_info["test_cases"] == {"inputs": [*suites], "outputs": ["1", "1"]}
+
+
+CHAT = [{"role": role, "content": role[0]} for role in ("system", "user", "assistant", "user")]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": CHAT, "answer": "4"},
+        {"prompt": json.dumps(CHAT), "answer": "4"},
+        {"prompt": CHAT, "reward_model": {"style": "rule", "ground_truth": "4"}},
+        {"messages": [*CHAT, {"role": "assistant", "content": "4"}], "answer": "4"},
+        {"messages": [m | {"content": [{"text": m["content"]}]} for m in CHAT], "answer": "4"},
+        {"conversations": [{"from": m["role"], "value": m["content"]} for m in CHAT], "gold": "4"},
+    ],
+)
+def test_a_prompt_may_be_chat_messages(row):
+    task = task_from_row(row)
+    assert (task.prompt, task.history) == ("u", CHAT[:3])
+    assert task.verification_info == {"ground_truth": "4"}
+    assert task_from_row(task.as_row()) == task
+
+
+def test_earlier_messages_make_another_task_and_a_lone_message_does_not():
+    plain, lone, long = (task_from_row({"prompt": p, "answer": 4}) for p in ("u", CHAT[3:], CHAT))
+    assert plain == lone
+    assert plain.problem_id != long.problem_id
+    assert plain.key != replace(plain, history=long.history).key
+
+
+@pytest.mark.parametrize(
+    ("messages", "cause"),
+    [
+        (CHAT[:1], "ask nothing"),
+        (CHAT[:3], "ends with the assistant"),
+        ([{"role": "tool", "content": "t"}], 'role "tool"'),
+        ([{"role": "user", "content": [{"text": "u"}, {"image_url": "x"}]}], "other than text"),
+    ],
+)
+def test_messages_that_cannot_be_sent_are_a_bad_row(messages, cause):
+    with pytest.raises(BadTask, match=cause):
+        task_from_row({"prompt": messages, "answer": "4"})

@@ -1,16 +1,23 @@
+import bz2
 import gzip
 import json
+import lzma
+import os
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tracemill.tasks import files
+from tracemill.tasks import json_rows, rows
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.sources import read_rows
 
 ROWS = [{"question": "Café – 5 €?", "answer": "007"}, {"question": "a\nb", "answer": "1/2"}]
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+
+
+def zstd(text):
+    return pa.compress(text.encode(), "zstd", asbytes=True)
 
 
 def values(source):
@@ -29,8 +36,21 @@ def values(source):
         json.dumps(ROWS).encode(),
         json.dumps(ROWS, indent=2).encode(),
         "\n".join(json.dumps(row, indent=2) for row in ROWS).encode(),
+        zstd(LINES),
+        b"".join(map(zstd, LINES.splitlines(keepends=True))),
+        bz2.compress(LINES.encode()),
+        lzma.compress(LINES.encode()),
+        gzip.compress(LINES.encode("utf-16")),
+        f"```json\n{LINES}```\n".encode(),
+        LINES.replace("}\n", "},\n").encode(),
+        json.dumps({"version": 2, "data": ROWS}).encode(),
+        json.dumps({"description": "Sums", "examples": ROWS}, indent=1).encode(),
+        json.dumps({"first": ROWS[0], "second": ROWS[1]}).encode(),
+        json.dumps({name: [row[name] for row in ROWS] for name in ROWS[0]}).encode(),
+        json.dumps({name: dict(enumerate(r[name] for r in ROWS)) for name in ROWS[0]}).encode(),
+        json.dumps({"columns": list(ROWS[0]), "data": [[*r.values()] for r in ROWS]}).encode(),
     ],
-    ids=range(13),
+    ids=range(26),
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
     (tmp_path / "rows.jsonl").write_bytes(content)
@@ -71,14 +91,62 @@ def test_a_bad_line_is_placed_and_reading_goes_on(tmp_path):
     [
         ("cut.jsonl.gz", gzip.compress(LINES.encode())[:-12], "cannot be read"),
         ("cut.parquet", b"PAR1 and no more", "not whole Parquet"),
-        ("sheet.csv", b"question,answer", "Save it as JSON lines"),
+        ("cut.jsonl.zst", zstd(LINES)[:-9], "cannot be read"),
+        ("cut.json", b'[{"a": 1},', "ends before its array"),
+        ("cut.xlsx", b"PK\x03\x04 and no more", "cannot be read as a workbook"),
+        ("old.xls", b"\xd0\xcf\x11\xe0 and no more", "cannot be read as a workbook"),
+        ("russian.csv", "question,answer\nСколько?,1".encode("cp1251"), "Save it as UTF-8"),
+        ("long.csv", b"question,answer\n" + b"x" * 2000, "line 2: over the limit"),
         ("array.json", b'[\n{"a": 1},\n{"a": }]', "line 3: not JSON"),
         ("long.jsonl", b'{"a": "' + b"x" * 2000, "line 1: over the limit"),
     ],
-    ids=range(5),
+    ids=range(10),
 )
 def test_an_unreadable_file_is_named(tmp_path, monkeypatch, name, content, message):
-    monkeypatch.setattr(files, "MAX_LINE_CHARACTERS", 1000)
+    monkeypatch.setattr(rows, "MAX_VALUE_CHARACTERS", 1000)
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=f"{name}.*{message}"):
         values(tmp_path / name)
+
+
+@pytest.mark.parametrize("piece", [1, 7, 64])
+def test_an_array_of_any_size_is_read_a_piece_at_a_time(tmp_path, monkeypatch, piece):
+    monkeypatch.setattr(json_rows, "_PIECE", piece)
+    monkeypatch.setattr(rows, "MAX_VALUE_CHARACTERS", 200)
+    many = [row | {"id": n, "hard": n % 2 == 0} for n in range(50) for row in ROWS]
+    (tmp_path / "rows.json").write_text(json.dumps(many))
+    assert values(tmp_path / "rows.json") == many
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"question": "Q", "answer": "4", "examples": [{"input": 1}]},
+        {"prompt": [{"role": "user", "content": "Q"}], "answer": ["4"]},
+    ],
+)
+def test_a_lone_row_that_holds_lists_is_still_one_row(tmp_path, row):
+    (tmp_path / "row.json").write_text(json.dumps(row))
+    assert values(tmp_path / "row.json") == [row]
+
+
+def test_a_folder_passes_over_what_holds_no_rows_and_says_so(tmp_path, caplog):
+    (data := tmp_path / "data").mkdir()
+    (data / "a.jsonl").write_text(LINES)
+    (data / "LICENSE.txt").write_text("Free to all, for ever.")
+    (data / "~$open.xlsx").write_text("locked")
+    (data / "dataset_info.json").write_text("{}")
+    table = pa.Table.from_pylist(ROWS)
+    with pa.ipc.new_stream(data / "b.arrow", table.schema) as writer:
+        writer.write_table(table)
+    assert values(tmp_path) == ROWS * 2
+    assert "LICENSE.txt has no header" in caplog.text
+
+
+@pytest.mark.parametrize("text", [LINES, 'question;answer\nCafé – 5 €?;007\n"a\nb";1/2'])
+def test_a_pipe_is_known_by_what_it_holds(text):
+    reader, writer = os.pipe()
+    os.write(writer, text.encode())
+    os.close(writer)
+    assert values(f"/dev/fd/{reader}") == ROWS
+    os.close(reader)

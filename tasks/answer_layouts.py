@@ -1,0 +1,134 @@
+"""Rows that hold a gold answer or instructions to follow, and the family that each implies."""
+
+import re
+from collections.abc import Mapping
+
+from tracemill.tasks import columns
+from tracemill.tasks.errors import BadTask
+from tracemill.tasks.fields import Row, first_filled, is_blank, optional_text, structured
+
+_WORKED_ANSWER = re.compile(r"(?:^|\s)####[ \t]*(\S[^\n]*)\s*\Z")
+_BOX = re.compile(r"\\(?:boxed|fbox)\s*(?:\{|(?<=\s)([^\s${}]+))")
+_BRACE = re.compile(r"\\.|[{}]")
+
+# SYNTHETIC-2's RL release may leave out the task type.
+_FAMILY_BY_KEY = {
+    "code_output": "code_output_prediction",
+    "pydantic_config": "pydantic_adherance",
+    "reasoning_gym_dataset": "reasoning_gym",
+    "golden_diff": "git_diff",
+    "reference_arch": "kernelbench",
+    "judging_instructions": "llm_judgeable_groundtruth_similarity",
+    "instruction_id_list": "ifeval",
+    "ground_truth_1": "formatask",
+    "ground_truth1": "formatask",
+    "choices": "multiple_choice",
+    "entry_points": "code_asserts",
+}
+_FAMILY_BY_TAG = {
+    "<unscrambled_text>": "unscramble_sentence",
+    "<ascii_formatted>": "ascii_tree_formatting",
+    "<extracted_formatted>": "formatask",
+}
+
+
+def ifeval(row: Row) -> Row | None:
+    if is_blank(row.get("instruction_id_list")):
+        return None
+    names, arguments = structured(row["instruction_id_list"]), structured(row.get("kwargs"))
+    if not isinstance(names, list) or not isinstance(arguments, list):
+        raise BadTask('"instruction_id_list" and "kwargs" must be lists. Write them as JSON.')
+    # The Hub's copy gives each instruction every argument, most of them null.
+    arguments = [
+        {k: v for k, v in given.items() if v is not None} if isinstance(given, Mapping) else given
+        for given in arguments
+    ]
+    return {
+        "task_type": "ifeval",
+        "verification_info": {"instruction_id_list": names, "kwargs": arguments},
+        "own_id": row.get("key"),
+    }
+
+
+def verl(row: Row) -> Row | None:
+    reward = structured(row.get("reward_model"))
+    if not isinstance(reward, Mapping) or is_blank(reward.get("ground_truth")):
+        return None
+    if first_filled(row, *columns.ANSWERS) is not None:
+        return None
+    return {
+        "verification_info": {"ground_truth": reward["ground_truth"]},
+        "source": first_filled(row, "source", "data_source"),
+    }
+
+
+def question_and_answer(row: Row) -> Row:
+    answer = first_filled(row, *columns.ANSWERS)
+    task_type = optional_text(row.get("task_type"))
+    if answer is None and task_type in (None, "verifiable_math"):
+        answer = _answer_in_solution(row)
+    if answer is None:
+        if task_type is None:
+            raise BadTask('no answer. Fill the "answer" or "verification_info" column.')
+        return {}
+    if isinstance(answer, str) and "####" in answer and (worked := _WORKED_ANSWER.search(answer)):
+        return {
+            "verification_info": {"ground_truth": worked[1].strip()},
+            "gold_standard_solution": answer,
+        }
+    return {"verification_info": {"ground_truth": answer}}
+
+
+def implied_family(info: Row, prompt: str) -> str:
+    keys = {name for name, value in info.items() if value is not None}
+    if keys == {"ground_truth"}:
+        return _family_of_gold(info["ground_truth"], prompt)
+    if "test_cases" in keys:
+        is_listed = isinstance(structured(info["test_cases"]), list)
+        return "verifiable_code" if is_listed else "prime_rl_code"
+    for key, family in _FAMILY_BY_KEY.items():
+        if key in keys:
+            return family
+    raise BadTask('no task type. Fill the "task_type" column.')
+
+
+def _family_of_gold(gold: object, prompt: str) -> str:
+    if isinstance(gold, str) and re.match(r'\s*\{\s*"', gold):
+        gold = structured(gold)
+    if isinstance(gold, Mapping):
+        return "ifeval" if "func_name" in gold else "complex_json_output"
+    if "<" in prompt:
+        for tag, family in _FAMILY_BY_TAG.items():
+            if tag in prompt:
+                return family
+        if "<answer>" in prompt and str(gold)[::-1].strip() in prompt and len(str(gold)) > 20:
+            return "reverse_text"
+    return "verifiable_math"
+
+
+def _answer_in_solution(row: Row) -> object:
+    """MATH and Minerva box it. Some sheets call their column of answers "solution"."""
+    solution = first_filled(row, *columns.SOLUTIONS)
+    if isinstance(solution, str):
+        if boxes := _closing_boxes(solution):
+            return ", ".join(dict.fromkeys(boxes))
+        if _WORKED_ANSWER.search(solution):
+            return solution
+    is_short = isinstance(solution, str | int | float) and len(str(solution).split()) <= 3
+    return solution if is_short and not row.keys() & set(columns.ANSWERS) else None
+
+
+def _closing_boxes(solution: str) -> list[str]:
+    """What the last box holds, with those before it in the same sentence."""
+    boxes: list[str] = []
+    end = 0
+    while opened := _BOX.search(solution, end):
+        if re.search(r"\n|\.\$*\s", solution[end : opened.start()]):
+            boxes.clear()
+        end, depth = opened.end(), 0 if opened[1] else 1
+        while depth and (brace := _BRACE.search(solution, end)):
+            end, depth = brace.end(), depth + {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth:
+            return []
+        boxes.append((opened[1] or solution[opened.end() : end - 1]).strip())
+    return [box for box in boxes if box]

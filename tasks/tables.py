@@ -1,0 +1,166 @@
+"""Finds the header of a grid of cells, and turns the lines below it into rows."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tracemill.tasks import columns
+from tracemill.tasks.columns import column_name
+from tracemill.tasks.errors import InputError
+from tracemill.tasks.rows import PlacedRow
+
+HEADER_WITHIN = 50
+
+_MMLU_HEADER = ["question", "a", "b", "c", "d", "answer"]
+_ASKING = {*columns.PROMPTS, *columns.OTHER_PROMPTS, *columns.CHATS}
+_ANSWERING = {*columns.ANSWERS, *columns.CHOICE_ANSWERS}
+_VERBATIM = {*columns.RESPONSES, "canonical_solution"}
+_ERROR_VALUE = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!|ERROR!|#{3,})")
+_SHORT_DATE = re.compile(r"\d\d?-(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)")
+_DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})|-?0,\d+")
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
+_COMBINING = re.compile("[\u0300-\u036f\u1160-\u11ff\u3099\u309a]")
+
+
+class NoHeader(InputError):
+    """The grid may be no table of tasks at all, such as a sheet of notes."""
+
+
+class Mangled(str):
+    """The text of a cell that no longer holds what was typed. `cause` completes "the cell ..."."""
+
+    cause: str
+
+
+def mangled(text: str, cause: str) -> Mangled:
+    cell = Mangled(text)
+    cell.cause = cause
+    return cell
+
+
+class Line(NamedTuple):
+    """`problem` says why there are no `cells`."""
+
+    number: int
+    cells: Sequence[str]
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Header:
+    """`line` is 0 for MMLU's files, which have none. `known` counts the names that we know."""
+
+    line: int
+    names: list[str]
+    known: int
+
+
+def find_header(lines: Sequence[Line], mapped: Mapping[str, str]) -> Header | None:
+    """The first line that names two task columns, or else the first that names a prompt."""
+    own = {column_name(theirs) for theirs in mapped.values()}
+    weak = None
+    for line in lines:
+        names = [column_name(cell[:200]) for cell in line.cells]
+        known = {name for name in names if name in columns.KNOWN or name in own}
+        if len(known) > 1:
+            return Header(line.number, names, len(known))
+        if known & (_ASKING | own) and (weak is None or _width(names) > _width(weak.names)):
+            weak = Header(line.number, names, 1)
+    filled = [line.cells for line in lines if any(line.cells)]
+    if filled and all(len(cells) == 6 and cells[5] in ("A", "B", "C", "D") for cells in filled):
+        return Header(0, _MMLU_HEADER, 2)
+    return weak
+
+
+def _width(names: Sequence[str]) -> int:
+    return sum(map(bool, names))
+
+
+def no_header(name: str, lines: Sequence[Line]) -> NoHeader:
+    widest = max((line.cells for line in lines), key=_width, default=[])
+    shown = ", ".join(f'"{cell[:30]}"' for cell in widest[:8] if cell)
+    return NoHeader(
+        f'{name}: no header, since no line near the top names a "question", "problem" or "prompt" '
+        f"column{f' (one has {shown})' if shown else ''}. Add one, or map yours, as in "
+        "tasks.columns: {prompt: Frage} or --column prompt=Frage."
+    )
+
+
+class Table:
+    """`where` starts each row's place, and the number of its line ends it."""
+
+    def __init__(self, where: str, origin: str, header: Header, mapped: Mapping[str, str]) -> None:
+        self._where, self._origin, self._header = where, origin, header
+        ours = {column_name(theirs): column_name(name) for name, theirs in mapped.items()}
+        # A column that a mapped one replaces is not read, so nothing can be wrong with it.
+        read = columns.renamed({name: name for name in header.names}, mapped)
+        self._answers = [read[name] for name in read if name in _ANSWERING and read[name]]
+        self._prompts = [read[name] for name in read if name in _ASKING and read[name]]
+        options = [name for name in header.names if columns.OPTION_COLUMN.fullmatch(name)]
+        self._vital = [*self._answers, *self._prompts, *options]
+        self._verbatim = {name for name in header.names if ours.get(name, name) in _VERBATIM}
+        for name in header.names:
+            if header.names.count(name) > 1 and (name in columns.KNOWN or name in ours):
+                raise InputError(f'{where} {header.line}: two columns are "{name}". Rename one.')
+
+    def rows(self, lines: Iterable[Line], decimal_commas: bool = False) -> Iterator[PlacedRow]:
+        names = self._header.names
+        for number, cells, problem in lines:
+            if number <= self._header.line or not (problem or self._has_data(cells)):
+                continue
+            values = {
+                name: cell if name in self._verbatim else _tidied(cell)
+                for name, cell in zip(names, cells, strict=False)
+                if name
+            }
+            problem = problem or self._problem(cells, values)
+            doubt = self._doubt(values, decimal_commas)
+            yield PlacedRow(f"{self._where} {number}", self._origin, values, problem, doubt)
+
+    def _has_data(self, cells: Sequence[str]) -> bool:
+        """Empty lines have none, nor has the header where joined files repeat it."""
+        filled = [cell for cell in cells if cell.strip() or isinstance(cell, Mangled)]
+        if not filled or (len(cells) == 1 and cells[0].strip() == "```"):
+            return False
+        names = self._header.names
+        return column_name(cells[0][:200]) != names[0] or list(map(column_name, cells)) != names
+
+    def _problem(self, cells: Sequence[str], values: Mapping[str, str]) -> str | None:
+        if any(cell.strip() for cell in cells[len(self._header.names) :]):
+            return (
+                f"it has {len(cells)} cells, and the header has {len(self._header.names)}. "
+                "Put quotes around a cell that holds the separator."
+            )
+        for name in self._vital:
+            cell = values.get(name, "")
+            if isinstance(cell, Mangled):
+                return f'the "{name}" cell {cell.cause}'
+            if _ERROR_VALUE.fullmatch(cell):
+                return f'the "{name}" cell holds the spreadsheet error {cell}. Type it as text.'
+        if any(_TOTAL.fullmatch(values.get(name, "")) for name in self._prompts):
+            return "it is a row of totals, and no task. Remove it."
+        return None
+
+    def _doubt(self, values: Mapping[str, str], decimal_commas: bool) -> str | None:
+        for name in self._answers:
+            answer = values.get(name, "")
+            if decimal_commas and _DECIMAL_COMMA.fullmatch(answer):
+                return (
+                    f'the answer "{answer}" stays as typed, and may have a decimal comma. '
+                    f'Write "{answer.replace(",", ".")}" for one number, '
+                    f'or "{answer.replace(",", ", ")}" for two.'
+                )
+            if _SHORT_DATE.fullmatch(answer):
+                return f'the answer "{answer}" may be a fraction that a spreadsheet made a date.'
+        return None
+
+
+def _tidied(cell: str) -> str:
+    """Stray spaces go, but for the indentation of code, and accents join their letters."""
+    if isinstance(cell, Mangled):
+        return cell
+    if not cell.isascii() and _COMBINING.search(cell):
+        cell = unicodedata.normalize("NFC", cell)
+    return cell.rstrip(" ") if cell.startswith("  ") and "\n" in cell else cell.strip(" ")
