@@ -16,6 +16,8 @@ _MODEL = (
     *("revision", "dtype", "quantization", "context"),
     *("template_args", "sampling", "writes_data"),
 )
+_ENDPOINT = ("reasoning_open", "max_tokens_field")
+_VERIFY, _JUDGE = ("code", "pass_marks", "second_look"), ("max_tokens", "temperature")
 _RELEASE = {
     *("title", "license", "source_licenses", "held_out", "shard_mb"),
     *("sft", "preference", "rl"),
@@ -28,24 +30,39 @@ def run_recipe(run: Run) -> str:
     origins = {
         name for table in run.tasks.read(["origin"]) for name in table[0].unique().to_pylist()
     }
+    labels = {re.sub(r":[^:/]*$", "", label) for label in run.manifest.get("models", {})}
     sources = [_bare(name, origins) for name in tasks.get("source", [])]
     recipe = _picked(config, _RUN) | {
         "tasks": {"source": sources} | _picked(tasks, _TASKS),
-        "models": [_model(model, run) for model in config.get("models", [])],
-        "verify": _picked(config.get("verify") or {}, ("code",)),
+        "models": [_model(model, labels) for model in config.get("models", [])],
+        "verify": _verify(config.get("verify") or {}, labels),
     }
     return yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True)
 
 
-def _model(model: Mapping[str, Any], run: Run) -> dict[str, Any]:
-    labels = {re.sub(r":[^:/]*$", "", label) for label in run.manifest.get("models", {})}
-    entry = {"name": _bare(model["name"], labels)} | _picked(model, _MODEL)
-    return entry | ({"endpoint": {"url": "URL"}} if model.get("endpoint") else {})
+def _model(model: Mapping[str, Any], labels: set[str]) -> dict[str, Any]:
+    return {"name": _bare(model["name"], labels)} | _picked(model, _MODEL) | _endpoint(model)
+
+
+def _verify(verify: Mapping[str, Any], labels: set[str]) -> dict[str, Any]:
+    recipe = _picked(verify, _VERIFY)
+    if custom := verify.get("custom"):
+        recipe["custom"] = {family: _bare(function, set()) for family, function in custom.items()}
+    if judge := verify.get("judge"):
+        name = {"model": _bare(judge["model"], labels)}
+        recipe["judge"] = name | _picked(judge, _JUDGE) | _endpoint(judge)
+    return recipe
+
+
+def _endpoint(settings: Mapping[str, Any]) -> dict[str, Any]:
+    if not (endpoint := settings.get("endpoint")):
+        return {}
+    return {"endpoint": {"url": "URL"} | _picked(endpoint, _ENDPOINT)}
 
 
 def _bare(name: str, published: set[str]) -> str:
     """A Hub id is what the rows show too. Of a path, they show no more than its last part."""
-    return name if name in published else PurePath(name).name or "."
+    return name if name in published else PurePath(re.sub(r"(://.*?)\?.*", r"\1", name)).name or "."
 
 
 def _picked(values: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:

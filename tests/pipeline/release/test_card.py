@@ -105,10 +105,15 @@ def test_no_secret_address_or_path_is_published(tmp_path):
         {"name": "/home/ann/weights", "calibration": "/home/ann/limits.json"},
     ]
     settings = {"cluster": {"address": "head.internal:6379"}, "store": {"mirror": "s3://attic/x"}}
+    settings["verify"] = {
+        "custom": {"mine": "/home/ann/checks.py:grade"},
+        "pass_marks": {"mine": 0.5},
+    }
     run = write_run(tmp_path / "run", rows, **settings, config={"models": models})
     made = release(tmp_path / "out", run)
     published = str([subset_rows(made.folder, name) for name in made.report.subsets])
     published += str(contents(made.folder))
     for private in (str(tmp_path), "/home/ann", ".internal", "127.0.0", token, "MY_KEY", "attic"):
         assert private not in published
+    assert "mine: checks.py:grade" in published
     assert subset_rows(made.folder, "traces")[1]["reason"].startswith("no [hidden] at [hidden]")
