@@ -29,9 +29,9 @@ SIZES = {"short": (1_000_000, 64, 80_000, 10_000), "long": (20_000, 10_000, 800,
 SAMPLES, WORDS, PROMPT_TOKENS = 4, 30_000, 40
 COPY = """
 import sys, pathlib, pyarrow.parquet as pq
-out = pathlib.Path(sys.argv[2]); out.mkdir()
+out = pathlib.Path(sys.argv[3]); out.mkdir()
 for part in sorted(pathlib.Path(sys.argv[1]).glob("traces/*.parquet")):
-    pq.write_table(pq.read_table(part), out / part.name, compression="zstd")
+    pq.write_table(pq.read_table(part), out / part.name, compression=sys.argv[2])
 """
 
 
@@ -115,11 +115,16 @@ def main():
         # A child's peak memory starts from its parent's.
         os.execv(sys.executable, sys.orig_argv)
     for _ in range(args.rounds):
-        copy = measure(out, "-c", COPY, run)
+        # The parts' own compression, and pyarrow's default. The faster copy is the peer.
+        copies = {codec: measure(out, "-c", COPY, run, codec) for codec in ("zstd", "snappy")}
         release = measure(out, "-m", "tracemill", "release", run, "--out")
-        ratio = {name: release[name] / copy[name] for name in ("wall", "cpu")}
-        for name, figures in (("copy", copy), ("release", release), ("ratio", ratio)):
-            print(name, json.dumps({key: round(value, 2) for key, value in figures.items()}))
+        ratio = {n: release[n] / min(copy[n] for copy in copies.values()) for n in ("wall", "cpu")}
+        for name, figures in (copies | {"release": release, "ratio": ratio}).items():
+            print(
+                name,
+                json.dumps({key: round(value, 2) for key, value in figures.items()}),
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -83,4 +83,4 @@ def _print_summary(released: Released) -> None:
         counts = subset.rows("train"), subset.rows("test"), sum(subset.left_out.values())
         table.append([name, *(f"{count:,}" for count in counts), str(subset.max_length or "")])
     print_table(table)
-    print(printable(f"\nCard: {released.url or released.folder / 'README.md'}"))
+    print("\n" + printable(f"Card: {released.url or released.folder / 'README.md'}"))

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from tracemill.pipeline.release.markdown import code, plain, table
-from tracemill.pipeline.release.report import TEMPLATE, Report, Tally
+from tracemill.pipeline.release.report import TEMPLATE, Report, StudentCheck, Tally
 
 _TITLE = "Verified reasoning traces"
 _PURPOSES = {
@@ -23,6 +23,10 @@ _AUDITS = {
     "passed": "audited, and passed",
     "vouched": "not picked for an audit, from a worker in good standing",
     "unproven": "without a proof, so they cannot be audited",
+}
+_FAULTS = {
+    "drops": ("would drop the reasoning", "the lines that cut a message at `</think>`"),
+    "doubles": ("would put empty reasoning before the real one", "the lines that add `</think>`"),
 }
 _SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B")
 _TALLY = ["Tasks", "Traces", "Tokens", "Pass rate"]
@@ -113,19 +117,19 @@ def _training(report: Report) -> Iterator[str]:
     elif student.template == "keeps":
         yield f"The chat template of {code(student.name)} keeps the reasoning."
     else:
-        yield f"**The chat template of {code(student.name)} drops the reasoning.** {cure(report)}"
+        fault, cure = advice(report, student)
+        yield f"**The chat template of {code(student.name)} {fault}.** {cure}"
 
 
-def cure(report: Report) -> str:
+def advice(report: Report, student: StudentCheck) -> tuple[str, str]:
+    """What is wrong with the student's template, and the cure."""
+    fault, lines = _FAULTS[student.template]
     if TEMPLATE in report.about:
-        return (
-            f"Train with the release's `{TEMPLATE}`, which keeps it: set `tokenizer.chat_template` "
+        return fault, (
+            f"Train with the release's `{TEMPLATE}`, which does not: set `tokenizer.chat_template` "
             "to that file's text, and give the tokenizer to the trainer as `processing_class`."
         )
-    return (
-        "Before you train, set `tokenizer.chat_template` to a copy without the lines that cut an "
-        "assistant's message at `</think>`."
-    )
+    return fault, f"Before you train, set `tokenizer.chat_template` to a copy without {lines}."
 
 
 def _origins(report: Report) -> Iterator[str]:

@@ -23,7 +23,7 @@ def code(text: str) -> str:
 
 def table(head: Sequence[str], rows: Sequence[Sequence[str | int]]) -> str:
     """Cells are Markdown already. Columns of numbers are set right."""
-    rule = ["--:" if isinstance(cell, int) else "---" for cell in rows[0]]
+    rule = ["--:" if isinstance(c, int) or c.endswith("%") else "---" for c in rows[0]]
     cells = [[f"{c:,}" if isinstance(c, int) else c for c in row] for row in rows[:_MOST_ROWS]]
     text = "\n".join(f"| {' | '.join(line)} |" for line in (head, rule, *cells))
     if len(rows) > _MOST_ROWS:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tracemill.pipeline.release.build import build
-from tracemill.pipeline.release.card import cure
+from tracemill.pipeline.release.card import advice
 from tracemill.pipeline.release.destination import check_destination, holding, install
 from tracemill.pipeline.release.names import check_names
 from tracemill.pipeline.release.report import Report, read_report
@@ -81,8 +81,8 @@ def _finish(draft: Path, report: Report, repository: "Repository | None") -> Rel
 
 def _advise(report: Report) -> None:
     if report.student and report.student.template != "keeps":
-        name = report.student.name
-        _log.warning("The chat template of %s would drop the reasoning. %s", name, cure(report))
+        fault, cure = advice(report, report.student)
+        _log.warning("The chat template of %s %s. %s", report.student.name, fault, cure)
     for name, subset in report.subsets.items():
         if not subset.splits:
             reasons = ", ".join(f"{why} ({count:,})" for why, count in subset.left_out.items())

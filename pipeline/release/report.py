@@ -72,8 +72,8 @@ class Contributor(BaseModel):
 
 class StudentCheck(BaseModel):
     name: str
-    template: Literal["keeps", "cured", "drops"]
-    """What its chat template does with reasoning. If `cured`, the release has one that keeps it."""
+    template: Literal["keeps", "drops", "doubles"]
+    """What its chat template does with reasoning. One that `doubles` puts an empty one first."""
 
 
 class Report(BaseModel):

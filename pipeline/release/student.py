@@ -14,7 +14,8 @@ _PROBE = [
     {"role": "assistant", "content": f"<think>\n{_THOUGHT}\n</think>\n\nIt is 2."},
 ]
 # Templates find the reasoning by its tags. So these are disguised while the student's own template
-# runs, and all else that it does stays as it is. U+FDD0 and U+FDD1 are reserved for such use.
+# runs, and all else that it does stays as it is, but for empty tags that it puts before them.
+# U+FDD0 and U+FDD1 are reserved for such use.
 _BEFORE = """\
 {%- set kept = namespace(messages=[]) -%}
 {%- for message in messages -%}
@@ -26,7 +27,9 @@ _BEFORE = """\
 {%- endif -%}
 {%- endfor -%}
 {%- set messages = kept.messages -%}
-{%- filter replace('\\ufdd0', '<think>') | replace('\\ufdd1', '</think>') %}
+{%- filter replace('<think>\\n\\n</think>\\n\\n\\ufdd0', '\\ufdd0')
+    | replace('</think>\\ufdd0', '\\ufdd0') | replace('<think>\\ufdd0', '\\ufdd0')
+    | replace('\\ufdd0', '<think>') | replace('\\ufdd1', '</think>') %}
 """
 _AFTER = "{% endfilter %}"
 
@@ -38,20 +41,20 @@ class Student:
             raise InputError(f"The student {name} is no folder. Name a model's folder or Hub id.")
         self._tokenizer = _load(str(folder) if folder.is_dir() else name)
         own = self._tokenizer.get_chat_template()
-        self.cure: str | None = None
-        """A chat template that keeps the reasoning, if its own does not and could be mended."""
         try:
-            keeps = _THOUGHT in self._render(_PROBE)
+            before, thought, _ = self._answer().partition(_THOUGHT)
         except Exception as error:  # a template may raise anything
             raise InputError(
                 f"The chat template of {name} failed: {first_line(error)}. Name another student."
             ) from None
-        if not keeps:
-            self.cure = self._if_sound(_BEFORE + own.removesuffix("\n") + _AFTER)
         self.check = StudentCheck(
             name=folder.resolve().name if folder.is_dir() else name,
-            template="keeps" if keeps else "cured" if self.cure else "drops",
+            template="drops" if not thought else "doubles" if "</think>" in before else "keeps",
         )
+        self.cure: str | None = None
+        """A chat template that keeps the reasoning, if its own does not and could be mended."""
+        if self.check.template != "keeps":
+            self.cure = self._if_sound(_BEFORE + own.removesuffix("\n") + _AFTER)
 
     def tokens(self, messages: list[dict[str, str]]) -> int:
         try:
@@ -61,17 +64,20 @@ class Student:
                 f"The chat template of {self.check.name} refuses these conversations: "
                 f"{first_line(error)}. Name another student."
             ) from None
-        if self.check.template == "drops":
+        if self.check.template == "drops" and not self.cure:
             text += messages[-1]["content"].rpartition("</think>")[0]
         return len(self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
     def _if_sound(self, template: str) -> str | None:
         try:
-            answer = self._render(_PROBE, template).rpartition(_PROBE[0]["content"])[2]
+            answer = self._answer(template)
         except Exception:
             return None
         found = re.findall(f"</?think>|{_THOUGHT}", answer)
         return template if found == ["<think>", _THOUGHT, "</think>"] else None
+
+    def _answer(self, template: str | None = None) -> str:
+        return self._render(_PROBE, template).rpartition(_PROBE[0]["content"])[2]
 
     def _render(self, messages: list[dict[str, str]], template: str | None = None) -> str:
         return str(

@@ -24,6 +24,7 @@ def test_two_processes_write_the_same_bytes_and_summarise_them(run, tmp_path):
     )
     assert contents(tmp_path / "1") == contents(tmp_path / "2")
     assert table.stdout.splitlines()[2].split() == ["sft", "20", "0", "10", "256"]
+    assert table.stdout.endswith(f"\n\nCard: {tmp_path}/1/README.md\n")
     rows = {name: each["rows"] for name, each in json.loads(summary.stdout)["subsets"].items()}
     assert rows == {"traces": 30, "sft": 20, "preference": 10, "rl": 10}
     assert "states no licence for sums" in summary.stderr

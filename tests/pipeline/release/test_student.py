@@ -6,6 +6,7 @@ from tests.support.written_parts import release, subset_rows, trace, write_run
 from tracemill.tasks.errors import InputError
 
 THOUGHT = " ".join(map(str, range(400)))
+EMPTY = "{{ '<think></think>' if turn.role == 'assistant' }}{{ turn.content"
 
 
 def released(tmp_path, template):
@@ -15,11 +16,14 @@ def released(tmp_path, template):
     return made, (made.folder / "README.md").read_text()
 
 
-def test_a_template_that_drops_the_reasoning_is_named_and_cured(tmp_path, caplog):
-    made, card = released(tmp_path, DROPS)
+@pytest.mark.parametrize(
+    "template", [DROPS, DROPS.replace("{{ turn.content", EMPTY)], ids=["cuts", "leaves empty tags"]
+)
+def test_a_template_that_drops_the_reasoning_is_named_and_cured(tmp_path, caplog, template):
+    made, card = released(tmp_path, template)
     assert "The chat template of pupil would drop the reasoning" in caplog.text
     assert "about/chat_template.jinja" in caplog.text
-    assert "drops the reasoning" in card
+    assert "would drop the reasoning" in card
     assert str(tmp_path) not in card
 
     messages, render = subset_rows(made.folder, "sft")[0]["messages"], resolved().tokenizer
@@ -28,9 +32,9 @@ def test_a_template_that_drops_the_reasoning_is_named_and_cured(tmp_path, caplog
     def text(turns, template, **more):
         return render.apply_chat_template(turns, chat_template=template, tokenize=False, **more)
 
-    assert THOUGHT not in text(messages, DROPS)
+    assert THOUGHT not in text(messages, template)
     assert text(messages, cure) == text(messages, KEEPS)
-    asked = [text(messages[:1], each, add_generation_prompt=True) for each in (cure, DROPS)]
+    asked = [text(messages[:1], each, add_generation_prompt=True) for each in (cure, template)]
     assert asked[0] == asked[1]
     needed, given = len(render.encode(text(messages, cure))), made.report.subsets["sft"].max_length
     assert 1024 < needed <= given < needed + 300
@@ -42,6 +46,12 @@ def test_a_template_that_keeps_the_reasoning_needs_no_cure(tmp_path, caplog):
     assert "keeps the reasoning" in card
     assert "drop" not in caplog.text
     assert not (made.folder / "about/chat_template.jinja").exists()
+
+
+def test_a_template_that_would_teach_empty_reasoning_is_cured_too(tmp_path, caplog):
+    made, _ = released(tmp_path, KEEPS.replace("{{ turn.content", EMPTY))
+    assert "would put empty reasoning before the real one" in caplog.text
+    assert (made.folder / "about/chat_template.jinja").exists()
 
 
 def test_a_template_that_cannot_be_mended_gets_advice(tmp_path, caplog):

@@ -129,11 +129,11 @@ def test_dpo_trains_on_both_sides_of_each_pair(ready, tmp_path):
 @pytest.mark.parametrize(
     ("name", "verdict"),
     [
-        ("deepseek_r1_distill", "cured"),
-        ("deepseekv3", "cured"),
-        ("qwen3", "keeps"),
-        ("llama3", "keeps"),
+        *((name, "drops") for name in ("deepseek_r1_distill", "deepseekv3", "deepseekv3_v5")),
+        *((name, "keeps") for name in ("qwen3", "llama3", "gemma3")),
+        ("qwen3_8", "doubles"),
     ],
 )
-def test_well_known_templates_are_judged_rightly(tmp_path, name, verdict):
-    assert Student(write_student(tmp_path, template_in_trl(name))).check.template == verdict
+def test_well_known_templates_are_judged_rightly_and_cured(tmp_path, name, verdict):
+    student = Student(write_student(tmp_path, template_in_trl(name)))
+    assert (student.check.template, student.cure is None) == (verdict, verdict == "keeps")
