@@ -4,6 +4,7 @@
 
 The run is made up, and is kept in FOLDER. Its text is drawn from a vocabulary by Zipf's law, with
 some letters beyond ASCII in each long trace; its proofs are random bytes, as real ones nearly are.
+Every row group has the same responses, for other tasks.
 """
 
 import argparse
@@ -23,6 +24,7 @@ import pyarrow.parquet as pq
 from tests.support.written_parts import MODEL, message, task_of, trace, write_beside
 from tracemill.pipeline.release.chats import conversations
 from tracemill.pipeline.store.schema import TRACE_SCHEMA
+from tracemill.tasks.task import KEY_DIGITS
 
 # Traces, the tokens of each, and the rows of a part and of a row group: about 128 and 16 MB.
 SIZES = {"short": (1_000_000, 64, 80_000, 10_000), "long": (20_000, 10_000, 800, 100)}
@@ -42,7 +44,7 @@ def vocabulary(rng):
     return pa.array(words)
 
 
-def group(rng, words, tasks, first, count, tokens):
+def drawn_group(rng, count, tokens):
     def lists(values, each):
         return pa.ListArray.from_arrays(np.arange(count + 1, dtype=np.int32) * each, values)
 
@@ -51,40 +53,55 @@ def group(rng, words, tasks, first, count, tokens):
 
     statuses = rng.choice(["correct", "incorrect", "no_answer"], count, p=[0.6, 0.35, 0.05])
     rows = [
-        trace(tasks[at // SAMPLES], at % SAMPLES, str(status), tokens=tokens, output_ids=None)
-        for at, status in enumerate(statuses, first)
+        trace(0, at % SAMPLES, str(status), tokens=tokens, output_ids=None)
+        for at, status in enumerate(statuses)
     ]
     table, output = pa.Table.from_pylist(rows, TRACE_SCHEMA), ids(tokens)
-    thought = pc.binary_join(lists(words.take(output), tokens), "")
-    response = pc.binary_join_element_wise(thought, "\n</think>\n\n\\boxed{1}", "")
-    turns = pa.concat_arrays([pa.array([message(row["task"]) for row in rows]), response])
-    order = np.arange(2 * count).reshape(2, count).T.ravel()
-    roles = pa.array(["user", "assistant"] * count)
-    made = {
-        "response": response,
-        "messages": conversations(np.arange(count + 1) * 2, roles, turns.take(order)),
+    thought = pc.binary_join(lists(vocabulary(rng).take(output), tokens), "")
+    return dict(zip(table.column_names, table.columns, strict=True)) | {
+        "response": pc.binary_join_element_wise(thought, "\n</think>\n\n\\boxed{1}", ""),
         "reasoning_open": pa.repeat(True, count),
         "input_ids": lists(ids(PROMPT_TOKENS), PROMPT_TOKENS),
         "output_ids": lists(output, tokens),
         "proof": pa.array([rng.bytes(258 * -(-tokens // 32)) for _ in range(count)]),
+        "seed": pa.array(rng.integers(2**63, size=count)),
         "reason": pa.array([f"the answer {n} is {s}" for n, s in enumerate(statuses)]),
         "audit_reason": pa.array([f"at {x:.0%} of its limit" for x in rng.random(count)]),
         "generation_seconds": pa.array(rng.random(count)),
     }
-    return pa.table({name: made.get(name, table[name]) for name in table.column_names})
+
+
+def answering(tasks, drawn):
+    count = len(tasks) * SAMPLES
+    drawn = {name: column[:count] for name, column in drawn.items()}
+
+    def of_tasks(value):
+        return pa.array(map(value, tasks), pa.string()).take(np.arange(count) // SAMPLES)
+
+    slots = pc.utf8_slice_codeunits(drawn["trace_id"], KEY_DIGITS)
+    turns = pa.concat_arrays([of_tasks(message), drawn["response"]])
+    order = np.arange(2 * count).reshape(2, count).T.ravel()
+    roles = pa.array(["user", "assistant"] * count)
+    own = {
+        "trace_id": pc.binary_join_element_wise(of_tasks(lambda task: task.key), slots, ""),
+        "problem_id": of_tasks(lambda task: task.problem_id),
+        "prompt": of_tasks(lambda task: task.prompt),
+        "messages": conversations(np.arange(count + 1) * 2, roles, turns.take(order)),
+    }
+    return pa.table(drawn | own)
 
 
 def make_run(run, traces, tokens, part_rows, group_rows):
-    rng = np.random.default_rng(0)
-    words, tasks = vocabulary(rng), [task_of(n) for n in range(-(-traces // SAMPLES))]
+    drawn = drawn_group(np.random.default_rng(0), group_rows, tokens)
+    tasks = [task_of(n) for n in range(traces // SAMPLES)]
     shutil.rmtree(run, ignore_errors=True)
     (run / "traces").mkdir(parents=True)
     for number, start in enumerate(range(0, traces, part_rows)):
         path, end = run / "traces" / f"part-{number:06}.parquet", min(traces, start + part_rows)
         with pq.ParquetWriter(path, TRACE_SCHEMA, compression="zstd") as writer:
             for first in range(start, end, group_rows):
-                count = min(group_rows, end - first)
-                writer.write_table(group(rng, words, tasks, first, count, tokens))
+                some = tasks[first // SAMPLES : (first + group_rows) // SAMPLES]
+                writer.write_table(answering(some, drawn))
     write_beside(run, tasks, [MODEL])
 
 

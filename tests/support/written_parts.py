@@ -43,6 +43,7 @@ def trace(task, sample=0, status="correct", *, run_seed=0, attempt=0, tokens=20,
         "prompt": task.prompt,
         "response": response,
         "messages": [
+            *task.history,
             {"role": "user", "content": message(task)},
             {"role": "assistant", "content": response},
         ],
@@ -89,6 +90,7 @@ def write_beside(path, tasks, models, measuring=(), config=None, **settings):
     stored = [
         vars(each)
         | {name: json.dumps(getattr(each, name)) for name in ("verification_info", "metadata")}
+        | {"history": json.dumps(each.history) if each.history else None}
         | {"key": each.key, "origin": "sums", "need": None, "message": message(each)}
         for each in tasks
     ]
