@@ -6,6 +6,7 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 
 from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
 from tracemill.pipeline.intake.task_settings import TaskSettings
+from tracemill.pipeline.judging.settings import JudgeSettings
 from tracemill.pipeline.planning.settings import PlanSettings
 from tracemill.pipeline.release.settings import ReleaseSettings
 from tracemill.pipeline.setting_types import Number, OneOrMore, Price, Text, Texts, Whole
@@ -177,6 +178,8 @@ class VerifySettings(VerifierSettings):
     """Verifier actors to start with. Each keeps about one core busy."""
     max_workers: Whole | None = Field(default=None, ge=1, le=1024)
     """More are added while traces wait, up to this many. By default half the cluster's cores."""
+    judge: JudgeSettings | None = None
+    """The model that grades judged tasks, and takes second looks."""
 
 
 class ClusterSettings(Section):
@@ -263,6 +266,30 @@ class Config(Section):
             hint = suggest(family, known)
             raise ValueError(f'prompt.instructions has no task type "{family}". {hint}')
         return self
+
+    @model_validator(mode="after")
+    def _check_judge(self) -> Self:
+        if (judge := self.verify.judge) is None:
+            if self.verify.second_look:
+                raise ValueError("verify.second_look needs a judge. Set verify.judge.model")
+        elif not self.judge_endpoint:
+            model = next((each for each in self.models if each.name == judge.model), None)
+            if model is None:
+                raise ValueError(
+                    f"verify.judge.model is {judge.model}, which is not among the models. "
+                    "Add it to them, or set verify.judge.endpoint"
+                )
+            if not any(group.audits for group in model.workers):
+                raise ValueError(f"no worker of {model.name} may judge. Give one audits: true")
+        return self
+
+    @property
+    def judge_endpoint(self) -> EndpointSettings | None:
+        """The judge's own, or that of the model which it names."""
+        if (judge := self.verify.judge) is None:
+            return None
+        named = (model.endpoint for model in self.models if model.name == judge.model)
+        return judge.endpoint or next(named, None)
 
     @property
     def fixed_samples(self) -> int:

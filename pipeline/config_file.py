@@ -36,9 +36,15 @@ class _Loader(yaml.SafeLoader):
 
 
 def load_config(
-    source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+    source: str | Path | Mapping[str, Any],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    only_grading: bool = False,
 ) -> Config:
-    """`source` is a YAML file, a shipped one's name, or a mapping. Override keys are dotted."""
+    """`source` is a YAML file, a shipped one's name, or a mapping. Override keys are dotted.
+
+    With `only_grading` it needs no tasks and no models.
+    """
     if isinstance(source, Mapping):
         label, values = "config", copy.deepcopy(dict(source))
     else:
@@ -50,12 +56,23 @@ def load_config(
     values = {key: value for key, value in values.items() if value is not None}
     for key, value in (overrides or {}).items():
         _override(values, key, value)
+    if only_grading:
+        values = _stand_ins(values) | values
     try:
         return Config.model_validate(values)
     except ValidationError as error:
         # A misspelt key is also a missing one, and the spelling is the better news.
         problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
         raise InputError(f"{label}: {_explain(problem)}") from None
+
+
+def _stand_ins(values: dict[str, Any]) -> dict[str, Any]:
+    match values:
+        case {"verify": {"judge": {"model": str(model)}}} if model:
+            pass
+        case _:
+            model = "none"
+    return {"tasks": {"source": STARTER}, "models": [{"name": model}]}
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
@@ -186,7 +203,8 @@ def _nearest_key(location: tuple[int | str, ...]) -> str:
     name, section = str(location[-1]), section_at(location[:-1])
     # A right name at the wrong depth is as common as a misspelt one.
     for prefix, other in sections():
-        if name in other.model_fields and other is not section:
+        is_singular = f"{name}s" in section.model_fields
+        if name in other.model_fields and other is not section and not is_singular:
             return f'Did you mean "{prefix}{name}"?'
     return suggest(name, section.model_fields)
 

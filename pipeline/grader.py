@@ -8,6 +8,7 @@ from tokenizers import Tokenizer
 from tracemill.pipeline.scheduling.protocol import VerifyJob, VerifyResult
 from tracemill.tasks.errors import InputError
 from tracemill.verifiers.custom import Plugin
+from tracemill.verifiers.judged import NEED
 from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.settings import VerifierSettings
@@ -28,6 +29,7 @@ class Grader:
     ) -> None:
         """`tokenizers` has each model's as JSON, which spares importing transformers and torch."""
         self._verifiers = Verifiers(settings, plugins)
+        self._has_judge = getattr(settings, "judge", None) is not None
         self._tokenizers = {model: Tokenizer.from_str(text) for model, text in tokenizers.items()}
 
     def prepare(self, needs: Sequence[tuple[str, str | None]]) -> str | None:
@@ -35,6 +37,8 @@ class Grader:
         try:
             for task_type, need in needs:
                 verifier = self._verifiers.for_family(task_type)
+                if need == NEED and not self._has_judge:
+                    return f"The {task_type} tasks need a judge. Set verify.judge.model."
                 if need is not None:
                     verifier.prepare(need)
         except InputError as error:
@@ -52,9 +56,12 @@ class Grader:
             text = decoded = response_text(
                 self._tokenizers[job.model], job.output, job.finish_reason
             )
-        verdict, version = job.verdict, None
+        verdict, version, referral = job.verdict, None, None
         if verdict is None:
             response = Response(text, job.finish_reason, job.reasoning_open)
             verdict = self._verifiers.verify(job.task, response)
             version = self._verifiers.version(job.task.task_type)
-        return VerifyResult(job.trace, decoded, verdict, version, time.monotonic() - started)
+            if self._has_judge:
+                referral = self._verifiers.referral(job.task, response, verdict)
+        seconds = time.monotonic() - started
+        return VerifyResult(job.trace, decoded, verdict, version, seconds, referral)

@@ -31,6 +31,8 @@ _MAX_ANSWER = 100_000
 _MARKER = re.compile(r"final answer\**+:(?:\*\*(?=\s))?+", re.IGNORECASE)
 _FENCED = re.compile(r"\s*+```(?:[\w+-]*+\n)?+(.*?)```", re.DOTALL)
 _ALTERNATIVE = re.compile(r"\s(?:or|maybe|perhaps|possibly)\s", re.IGNORECASE)
+# A last paragraph of words alone, which can hold no other grid or number.
+_REMARK = re.compile(r"\n\n[A-Z][A-Za-z ,.'’!]++\Z")
 _WRAPPED = re.compile(
     r"\*+(.+?)\*+|`(.+)`|\$+(.+?)\$+|\\boxed\{(.+)\}|\\text\{(.+)\}|\"(.+)\"|(.+)\."
 )
@@ -132,6 +134,8 @@ def _marked(text: str, one_line: bool) -> Iterator[Candidate]:
 def _spellings(answer: str) -> list[str]:
     """The answer as it stands, and with less and less of the markup around it."""
     spellings = [answer, "\n".join(line.rstrip() for line in answer.split("\n"))]
+    if remark := _REMARK.search(spellings[-1]):
+        spellings.append(spellings[-1][: remark.start()])
     if len(answer) < 1000:
         if answer.endswith("**") and not answer.startswith("*"):
             spellings.append(answer[:-2])

@@ -94,7 +94,7 @@ def _plain(text: str) -> str:
 
 
 def _announced(text: str, options: Options) -> Iterator[Candidate]:
-    """Each candidate's text is the letters that it names, and it reaches to the end of a sentence."""
+    """A candidate's text is the letters that it names. It ends with its sentence."""
     for match in deque(_ANNOUNCEMENT.finditer(text), _MAX_ANNOUNCEMENTS):
         before = text[max(0, match.start() - 100) : match.start()]
         if is_only_mentioned(before, match[0]) or is_denied(before) or is_disowned(before):
@@ -164,7 +164,7 @@ def _rivals(words: str, letter: str, options: Options) -> str:
     for clause in re.split(r"[.!?;]\s|\n", words):
         if not (doubt := _DOUBT.search(clause)) or _DISMISSAL.search(clause):
             continue
-        named = set(_NAMED.findall(clause)) & set(options.letters)
+        named: set[str] = set(_NAMED.findall(clause)) & set(options.letters)
         offered = clause[doubt.end() :].strip()
         named |= {each for each, text in options.texts.items() if _opens_with(offered, text)}
         if others := named - {letter}:

@@ -2,44 +2,49 @@
 
 import multiprocessing
 import signal
+import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from contextlib import redirect_stdout
+from functools import cache
 from itertools import islice
-from typing import Any
 
-from tracemill.pipeline.cli.arguments import add_out_file, positive
+from tracemill.pipeline.cli.arguments import add_out_file, add_set, positive
 from tracemill.pipeline.cli.output import json_lines, report_counts
+from tracemill.pipeline.config import Config, VerifySettings
+from tracemill.pipeline.config_file import load_config, parse_assignments
 from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.judging.rows import Graded, judged
 from tracemill.tasks.errors import BadTask, InputError
 from tracemill.tasks.fields import Row, is_blank, optional_text, tidy_columns
 from tracemill.tasks.files import PlacedRow
 from tracemill.tasks.layouts import task_from_row
 from tracemill.tasks.sources import local_files, read_rows
-from tracemill.verifiers.registry import verify
+from tracemill.verifiers.registry import Verifiers
+from tracemill.verifiers.response import Response
 
 _BATCH = 16
 _TRIES = 3
 _FLAGS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 
-# A row's output, and what is wrong with the row if it could not be read.
-Graded = tuple[dict[str, Any], str | None]
-
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="rows of task columns plus response")
     parser.add_argument("--workers", metavar="N", type=positive, default=1, help="processes")
+    parser.add_argument("--config", metavar="CONFIG", help="a YAML file with a verify section")
+    add_set(parser, "verify.judge.model=NAME or verify.pass_marks.git_diff=0.8")
     add_out_file(parser)
 
 
 def main(args: Namespace) -> int:
     """A bad row gets an `error` line, so that the output still matches the input line by line."""
+    config = load_config(args.config or {}, parse_assignments(args.set), only_grading=True)
     rows = read_rows(args.file)
     counts, first_problem, unread = Counter(rows=0), None, 0
-    with json_lines(args.out, local_files(args.file)) as write:
-        graded = map(_grade, rows) if args.workers == 1 else _in_parallel(rows, args.workers)
-        for line, problem in graded:
+    with json_lines(args.out, local_files(args.file)) as write, redirect_stdout(sys.stderr):
+        for line, problem, _ in _graded(rows, config, args.workers):
             write(line)
             counts.update(["rows", line["status"]])
             first_problem, unread = first_problem or problem, unread + bool(problem)
@@ -51,23 +56,36 @@ def main(args: Namespace) -> int:
     return 0
 
 
-def _grade(row: PlacedRow) -> Graded:
-    values = tidy_columns(row.values)
-    try:
-        if row.problem:
-            raise BadTask(row.problem)
-        task = task_from_row(values, needs_prompt=False)
-        response, finish_reason = _response(values), optional_text(values.get("finish_reason"))
-        opened = _flag(values, "reasoning_open")
-        for _ in range(_TRIES):
-            verdict = verify(task, response, finish_reason=finish_reason, reasoning_open=opened)
-            if verdict.status != "error":
-                break
-    except BadTask as error:
-        problem = f"{row.place}: {error}"
-        line = {"score": None, "status": "error", "reason": problem, "extracted": None}
-        return {"problem_id": optional_text(values.get("problem_id")), **line}, problem
-    return {"problem_id": task.problem_id, **vars(verdict)}, None
+def _graded(rows: Iterable[PlacedRow], config: Config, workers: int) -> Iterator[Graded]:
+    settings = config.verify
+    grader = _RowGrader(settings)
+    graded = map(grader.grade, rows) if workers == 1 else _in_parallel(rows, settings, workers)
+    return judged(graded, settings.judge, config) if settings.judge else graded
+
+
+class _RowGrader:
+    def __init__(self, settings: VerifySettings) -> None:
+        self._verifiers, self._has_judge = Verifiers(settings), settings.judge is not None
+        for task_type in settings.custom:  # a broken one is refused before any row
+            self._verifiers.for_family(task_type)
+
+    def grade(self, row: PlacedRow) -> Graded:
+        values = tidy_columns(row.values)
+        try:
+            if row.problem:
+                raise BadTask(row.problem)
+            task = task_from_row(values, needs_prompt=False)
+            finish_reason = optional_text(values.get("finish_reason"))
+            response = Response(_response(values), finish_reason, _flag(values, "reasoning_open"))
+            for _ in range(_TRIES):
+                if (verdict := self._verifiers.verify(task, response)).status != "error":
+                    break
+        except BadTask as error:
+            problem = f"{row.place}: {error}"
+            line = {"score": None, "status": "error", "reason": problem, "extracted": None}
+            return Graded({"problem_id": optional_text(values.get("problem_id")), **line}, problem)
+        referral = self._verifiers.referral(task, response, verdict) if self._has_judge else None
+        return Graded({"problem_id": task.problem_id, **vars(verdict)}, None, referral)
 
 
 def _response(values: Row) -> str:
@@ -87,13 +105,21 @@ def _flag(values: Row, column: str) -> bool:
     return _FLAGS[text]
 
 
-def _grade_batch(rows: list[PlacedRow]) -> list[Graded]:
-    return [_grade(row) for row in rows]
+@cache
+def _grader(settings: str) -> _RowGrader:
+    return _RowGrader(VerifySettings.model_validate_json(settings))
 
 
-def _in_parallel(rows: Iterable[PlacedRow], workers: int) -> Iterator[Graded]:
+def _grade_batch(rows: list[PlacedRow], settings: str) -> list[Graded]:
+    with redirect_stdout(sys.stderr):  # a user's verifier may print
+        return list(map(_grader(settings).grade, rows))
+
+
+def _in_parallel(
+    rows: Iterable[PlacedRow], settings: VerifySettings, workers: int
+) -> Iterator[Graded]:
     """Keeps the order, and reads only a little ahead, so that a file of any size fits."""
-    remaining = iter(rows)
+    remaining, written = iter(rows), settings.model_dump_json()
     pending: deque[Future[list[Graded]]] = deque()
     pool = ProcessPoolExecutor(
         workers,
@@ -103,7 +129,7 @@ def _in_parallel(rows: Iterable[PlacedRow], workers: int) -> Iterator[Graded]:
     )
     try:
         while batch := list(islice(remaining, _BATCH)):
-            pending.append(pool.submit(_grade_batch, batch))
+            pending.append(pool.submit(_grade_batch, batch, written))
             if len(pending) > 4 * workers:
                 yield from pending.popleft().result()
         while pending:

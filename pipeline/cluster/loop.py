@@ -11,6 +11,7 @@ from tracemill.pipeline.cluster.graders import GraderPool
 from tracemill.pipeline.cluster.workers import WorkerPool
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.judging.endpoint import judging_endpoint
 from tracemill.pipeline.scheduling.coordinator import Coordinator
 from tracemill.pipeline.worker import EngineLoader
 
@@ -30,7 +31,8 @@ def drive(
             # Workers take longer to load, and get no lease before the verifiers are known to work.
             workers.adjust()
             graders.prepare(coordinator.ledger.tasks.needs(), config.cluster.start_seconds)
-            _serve(coordinator, workers, graders, on_tick)
+            with judging_endpoint(config, coordinator) as judge:
+                _serve(coordinator, workers, graders, on_tick, judge)
     for key, model in coordinator.models.items():
         if coordinator.unfinished(key) and coordinator.unstaffed(key):
             causes = coordinator.removals.get(key), workers.errors.get(key)
@@ -39,10 +41,16 @@ def drive(
     for key, model in coordinator.models.items():
         if coordinator.has_work(key):
             raise RunFailed(f"No node is left for {model.label}. Add one, and run again.")
+    if coordinator.grading.unfinished:
+        raise RunFailed("No auditing worker is left to judge. Add a node for one, and run again.")
 
 
 def _serve(
-    coordinator: Coordinator, workers: WorkerPool, graders: GraderPool, on_tick: Callable[[], None]
+    coordinator: Coordinator,
+    workers: WorkerPool,
+    graders: GraderPool,
+    on_tick: Callable[[], None],
+    judge: Callable[[], None],
 ) -> None:
     ticked = reviewed = 0.0
     while not coordinator.done or workers.find_more():
@@ -56,6 +64,7 @@ def _serve(
             workers.dispatch()
             on_tick()
         graders.dispatch(coordinator.grading)
+        judge()
         heard = []
         for call in _returned([*workers.calls, *graders.calls]):
             if call in workers.calls:

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.engines.chat import Reply
 from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.judging.role import Judging
 from tracemill.pipeline.proofs.calibration import Calibration
 from tracemill.pipeline.scheduling.audits import Audits
 from tracemill.pipeline.scheduling.calibrating import Calibrator
@@ -40,7 +41,9 @@ class Coordinator:
         self._config, self.ledger, self._records = config, ledger, records
         self._clock, self._calendar = clock, calendar
         self.models = {model.key: model for model in models}
-        self.roster, self.grading = Roster(), GradingQueue(ledger)
+        judge = config.verify.judge
+        self.judging = Judging(judge, config, models) if judge else None
+        self.roster, self.grading = Roster(), GradingQueue(ledger, self.judging)
         self.meter = Meter(config.stop, models, ledger, self.roster)
         self.pursuit = Pursuit(config, models, ledger)
         self.removals: dict[str, str] = {}
@@ -91,6 +94,8 @@ class Coordinator:
         member = self.roster.remove(name)
         with self.ledger.transaction():
             self._audits[member.model].release(member, crash)
+            if self.judging:
+                self.judging.release(member, crash)
         self._fleet_changed = True
 
     def is_removed(self, name: str) -> bool:
@@ -148,10 +153,27 @@ class Coordinator:
 
     def unfinished(self, model: str) -> bool:
         """Whether it has work now, or the goal may yet give it some."""
+        if self.judging and self.judging.model == model and self.judging.docket:
+            return True
         return (self.pursuit.may_need(model) and not self.meter.reached) or self.has_work(model)
 
     def wants_workers(self, model: str) -> bool:
-        return self.unfinished(model) and not self.distrust(model)
+        return (self.unfinished(model) or self._awaits_referrals(model)) and not self.distrust(
+            model
+        )
+
+    def _awaits_referrals(self, model: str) -> bool:
+        """A judge that is loaded stays so while traces may still come."""
+        if not self.judging or self.judging.model != model or self.unstaffed(model):
+            return False
+        return bool(self.grading.unfinished) or any(map(self.unfinished, self.models))
+
+    def _without_a_judge(self) -> int:
+        """The traces that wait for a judge, if no present worker could be one."""
+        if not self.judging or not self.judging.model:
+            return 0
+        crew = self._audits[self.judging.model].crew()
+        return 0 if any(member.audits for member in crew) else len(self.judging.docket)
 
     def unstaffed(self, model: str) -> bool:
         return not self._audits[model].staffed()
@@ -169,8 +191,10 @@ class Coordinator:
     @property
     def done(self) -> bool:
         """Whether the present workers have done all that they can."""
-        if self.grading.unfinished:
+        if self.grading.unfinished > (stuck := self._without_a_judge()):
             return False
+        if stuck and self._backlogged():  # models that share GPUs must now take turns
+            return not any(member.held for member in self.roster.by_name.values())
         if self._fleet_changed:
             self._review_fleet()
         return all(not self.has_work(model) or self.stalled(model) for model in self.models)
@@ -178,7 +202,7 @@ class Coordinator:
     # Work goes out
 
     def jobs_for(self, name: str) -> list[Job]:
-        """Fills the room that the worker has: calibration first, then audits, then leases."""
+        """Fills the room that the worker has: calibration first, audits, judgements, leases."""
         member = self.roster.by_name[name]
         audits = self._audits[member.model]
         if not member.trial or not member.has_room or audits.halted or self.is_removed(name):
@@ -196,6 +220,9 @@ class Coordinator:
         jobs, leases = list[Job](), self._leases[member.model]
         if not leases.suspects.isolates(member):
             jobs += audits.jobs_for(member, self._job_ids)
+            if self.judging and not audits.trust[member.name].accused:
+                with self.ledger.transaction():
+                    jobs += self.judging.jobs_for(member)
         crew = audits.staffed()
         if crew and not self._backlogged() and not audits.trust[member.name].accused:
             jobs += leases.grant(member, crew, self.meter.allowance(member.model))
@@ -229,6 +256,8 @@ class Coordinator:
             for reply in report.replies:
                 self._accept(member, reply.id, reply.tokens, reply)
             self.meter.charge(member.model, report.replies)
+            if self.judging and not self.is_removed(name):
+                self.judging.receive(member, report.submissions)
             if tokens := member.tokens - before:
                 self.ledger.add_speed(member.model, tokens, now - self._timed_until[member.model])
                 self._timed_until[member.model] = now

@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import asdict
 
+from tracemill.pipeline.judging.role import Judging
 from tracemill.pipeline.scheduling.protocol import VerifyJob, VerifyResult
 from tracemill.pipeline.store.ledger import REJECTED, Ledger
 from tracemill.pipeline.store.slot import Slot
@@ -13,8 +14,8 @@ _TRIES = 3
 
 
 class GradingQueue:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, judging: Judging | None = None) -> None:
+        self._ledger, self._judging = ledger, judging
         self._waiting = deque(trace["id"] for trace in ledger.waiting("verify"))
         self._retries: deque[int] = deque()
         self._faults: Counter[int] = Counter()
@@ -37,18 +38,24 @@ class GradingQueue:
     def submit(self, results: Iterable[VerifyResult]) -> None:
         with self._ledger.transaction():
             for result in results:
-                if result.verdict.status == "error" and self._faults[result.trace] < _TRIES - 1:
+                if result.referral and self._judging:
+                    self._judging.refer(result, self._store)
+                elif result.verdict.status == "error" and self._faults[result.trace] < _TRIES - 1:
                     self.lost([result.trace])
-                    continue
-                verdict = {name: _storable(value) for name, value in asdict(result.verdict).items()}
-                columns = {
-                    **({} if result.response is None else {"response": result.response}),
-                    "verifier_version": result.verifier_version,
-                    "verify_seconds": result.seconds,
-                }
-                self._ledger.advance(result.trace, "ready", verdict | columns)
-                self._faults.pop(result.trace, None)
-                self.unfinished -= 1
+                else:
+                    self._store(result)
+
+    def _store(self, result: VerifyResult) -> None:
+        """Called in a transaction."""
+        verdict = {name: _storable(value) for name, value in asdict(result.verdict).items()}
+        columns = {
+            **({} if result.response is None else {"response": result.response}),
+            "verifier_version": result.verifier_version,
+            "verify_seconds": result.seconds,
+        }
+        self._ledger.advance(result.trace, "ready", verdict | columns)
+        self._faults.pop(result.trace, None)
+        self.unfinished -= 1
 
     def lost(self, traces: Iterable[int]) -> None:
         for trace in traces:

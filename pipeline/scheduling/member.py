@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from tracemill.pipeline.judging.wording import Question
 from tracemill.pipeline.scheduling.assignment import Assignment
 from tracemill.pipeline.scheduling.audit_queue import Unaudited
 from tracemill.pipeline.scheduling.protocol import Trial
@@ -25,6 +26,7 @@ class Member:
     leases: dict[str, Assignment] = field(default_factory=dict)
     auditing: dict[str, Unaudited] = field(default_factory=dict)
     calibrating: set[str] = field(default_factory=set)
+    judging: dict[str, Question] = field(default_factory=dict)
     traces: int = 0
     tokens: int = 0
     steps: int = 0
@@ -36,7 +38,7 @@ class Member:
 
     @property
     def held(self) -> int:
-        return len(self.leases) + len(self.auditing) + len(self.calibrating)
+        return len(self.leases) + len(self.auditing) + len(self.calibrating) + len(self.judging)
 
     @property
     def has_room(self) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass
 
 from tracemill.pipeline.config import StopSettings
 from tracemill.pipeline.engines.chat import Reply
+from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.scheduling.member import Roster
 from tracemill.pipeline.store.ledger import Ledger
@@ -56,7 +57,10 @@ class Meter:
 
     def charge(self, model: str, replies: Sequence[Reply]) -> None:
         """Called in the transaction that stores the replies."""
-        if replies and (prices := self._models[model].settings.endpoint):
+        self.charge_at(self._models[model].settings.endpoint, replies)
+
+    def charge_at(self, prices: EndpointSettings | None, replies: Sequence[Reply]) -> None:
+        if replies and prices:
             spent = (
                 each.prompt_tokens * prices.input_price + each.tokens * prices.output_price
                 for each in replies

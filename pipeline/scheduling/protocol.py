@@ -9,6 +9,7 @@ from tracemill.pipeline.proofs.audit import Finding, defect, proof_defect
 from tracemill.pipeline.proofs.calibration import Setup
 from tracemill.pipeline.proofs.measure import Measures
 from tracemill.tasks.task import Task
+from tracemill.verifiers.judge import Referral
 from tracemill.verifiers.verdict import Verdict
 
 Lease = Generate
@@ -100,3 +101,5 @@ class VerifyResult:
     verdict: Verdict
     verifier_version: str | None
     seconds: float
+    referral: Referral | None = None
+    """With one, the verdict stands only until a judge has been heard."""

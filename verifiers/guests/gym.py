@@ -50,9 +50,9 @@ def _passes(scorer: Check, answer: str, entry: Entry) -> bool:
 
 def _library(name: str) -> Check:
     kind, config = DATASETS[name]
-    if name == "arc_agi":  # its constructor loads the whole corpus, which scoring does not use
+    if name in ("arc_agi", "group_anagrams"):  # each would load a corpus that scoring does not use
         dataset = kind.__new__(kind)
-        dataset.board_format_opts = config().board_format_opts
+        dataset.board_format_opts = getattr(config(), "board_format_opts", None)
     else:
         dataset = kind(config=config())
     gate = _GATES.get(name, lambda answer, entry: True)

@@ -1,0 +1,68 @@
+"""Judging in a run: a role of the workers that may audit, unless an endpoint has it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tracemill.pipeline.config import Config, ModelSettings
+from tracemill.pipeline.engines.chat import Refusal
+from tracemill.pipeline.intake.models import Model, model_label
+from tracemill.pipeline.judging.docket import Docket
+from tracemill.pipeline.judging.settings import JudgeSettings
+from tracemill.pipeline.judging.wording import Wording
+from tracemill.pipeline.scheduling.member import Member
+from tracemill.pipeline.scheduling.protocol import Job, Submission, VerifyResult
+from tracemill.verifiers.judge import VERSION
+from tracemill.verifiers.verdict import Verdict
+
+
+class Judging:
+    """`model` is the key of the model whose workers judge, or None if an endpoint does."""
+
+    def __init__(self, settings: JudgeSettings, config: Config, models: Sequence[Model]) -> None:
+        self.docket = Docket(settings)
+        self.model: str | None = None
+        self._label = model_label(
+            ModelSettings(name=settings.model, endpoint=config.judge_endpoint)
+        )
+        if not config.judge_endpoint:
+            model = next(each for each in models if each.settings.name == settings.model)
+            self.model, self._wording = model.key, Wording(model)
+
+    def refer(self, result: VerifyResult, store: Callable[[VerifyResult], None]) -> None:
+        """The stored version names the judge, which marks every row that it has seen."""
+        assert result.referral is not None
+        version = f"{result.verifier_version}:{self._label}"
+        if result.referral.by_rule:
+            version = f"{result.verifier_version}+{VERSION}:{self._label}"
+
+        def settle(verdict: Verdict) -> None:
+            store(replace(result, verdict=verdict, verifier_version=version))
+
+        self.docket.add(result.referral, settle)
+
+    def jobs_for(self, member: Member) -> list[Job]:
+        """A judge's prompt holds the gold answer, so no other worker ever sees one."""
+        jobs: list[Job] = []
+        while member.model == self.model and member.audits and member.has_room:
+            if (chat := self.docket.take()) is None:
+                break
+            if isinstance(question := self._wording.question(chat), Refusal):
+                self.docket.hear(question)
+            else:
+                member.judging[chat.id] = question
+                jobs.append(question.request)
+        return jobs
+
+    def receive(self, member: Member, submissions: Sequence[Submission]) -> None:
+        for each in submissions:
+            if question := member.judging.pop(each.lease, None):
+                self.docket.hear(self._wording.reply(question, each.output_ids))
+
+    def release(self, member: Member, crash: str | None = None) -> None:
+        """A crash counts as a try, so that one prompt cannot bring down every judge."""
+        for name in member.judging:
+            if crash:
+                self.docket.hear(Refusal(name, f"the judge's worker failed: {crash}"))
+            else:
+                self.docket.put_back(name)
+        member.judging.clear()

@@ -1,0 +1,62 @@
+"""Settles the referrals of `tracemill verify`, many at a time and without changing their order."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import Any, NamedTuple
+
+from tracemill.pipeline.config import Config
+from tracemill.pipeline.judging.bench import Bench, endpoint_bench
+from tracemill.pipeline.judging.docket import Docket
+from tracemill.pipeline.judging.settings import JudgeSettings
+from tracemill.verifiers.judge import Referral
+from tracemill.verifiers.verdict import Verdict
+
+_READ_AHEAD = 10_000
+_WAIT_SECONDS = 0.5
+
+
+class Graded(NamedTuple):
+    """A row's output, and what is wrong with the row if it could not be read."""
+
+    line: dict[str, Any]
+    problem: str | None = None
+    referral: Referral | None = None
+
+
+def judged(rows: Iterable[Graded], judge: JudgeSettings, config: Config) -> Iterator[Graded]:
+    docket, window, unsettled = Docket(judge), deque[tuple[int, Graded]](), set[int]()
+
+    def settle(number: int, row: Graded, verdict: Verdict) -> None:
+        row.line.update(vars(verdict))
+        unsettled.remove(number)
+
+    def ready() -> Iterator[Graded]:
+        while window and window[0][0] not in unsettled:
+            yield window.popleft()[1]
+
+    with closing(_bench(judge, config)) as bench:
+        for number, row in enumerate(rows):
+            window.append((number, row))
+            if row.referral:
+                unsettled.add(number)
+                docket.add(row.referral, partial(settle, number, row))
+            bench.serve(docket)
+            yield from ready()
+            while len(docket) > bench.capacity or len(window) > _READ_AHEAD:
+                bench.serve(docket, _WAIT_SECONDS)
+                yield from ready()
+        while window:
+            bench.serve(docket, _WAIT_SECONDS)
+            yield from ready()
+
+
+def _bench(judge: JudgeSettings, config: Config) -> Bench:
+    """A model is loaded only once a row needs it."""
+    if endpoint := config.judge_endpoint:
+        return endpoint_bench(endpoint, judge.model)
+    from tracemill.pipeline.judging.local import BATCH, LocalEngine
+
+    model = next(each for each in config.models if each.name == judge.model)
+    return Bench(partial(LocalEngine, config, model), 2 * BATCH)
