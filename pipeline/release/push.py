@@ -5,7 +5,6 @@ The last commit brings the new card and deletes the old shards. What the Hub has
 Hub, so nothing local is needed to resume.
 """
 
-import hashlib
 import logging
 import os
 import re
@@ -26,6 +25,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
+from tracemill.pipeline.release.hub_files import addition_of, has_addition, has_content, has_shard
 from tracemill.pipeline.release.report import CARD, REPORT, Report, Shard, is_ours
 from tracemill.pipeline.release.retry import T, persist, status_of
 from tracemill.pipeline.release.settings import ReleaseSettings
@@ -33,9 +33,10 @@ from tracemill.tasks.errors import InputError
 
 _log = logging.getLogger(__name__)
 _SHARDS_A_COMMIT, _SHARDS_AT_ONCE, _COMMIT_SECONDS = 50, 5, 300
+_FILES_A_COMMIT = 100
 _CHECK_TRIES, _PUSH_TRIES = 4, 12
 _TAG = r"(?!.*\.\.|main$|.*\.lock$|.*\.$)\w[\w.-]{0,99}"
-# Without a card, `datasets` would load whichever shards it found.
+# Without a card that has configs, `datasets` would load whichever shards it found.
 _PLACEHOLDER = b"""---
 configs:
 - config_name: traces
@@ -72,7 +73,7 @@ class Repository:
         tagged = self._persist(partial(self._is_tagged, small[REPORT]))
         _, files = self._persist(self._head)
         shards = report.shards()
-        todo = [shard for shard in shards if not _has(files, shard)]
+        todo = [shard for shard in shards if not has_shard(files, shard)]
         batch: list[CommitOperationAdd] = []
         due = time.monotonic() + _COMMIT_SECONDS
         for start in range(0, len(todo), _SHARDS_AT_ONCE):
@@ -80,11 +81,16 @@ class Repository:
             if len(batch) >= _SHARDS_A_COMMIT or time.monotonic() > due:
                 self._persist(partial(self._commit_shards, batch))
                 batch, due = [], time.monotonic() + _COMMIT_SECONDS
-            sending = [_addition(folder, shard) for shard in todo[start : start + _SHARDS_AT_ONCE]]
+            sending = [
+                addition_of(folder, shard) for shard in todo[start : start + _SHARDS_AT_ONCE]
+            ]
             self._persist(partial(self._upload, sending))
             batch += sending
             _log.info("Sent %d of %d files.", start + len(sending), len(todo))
-        commit = self._persist(partial(self._switch, folder, shards, batch, small))
+        commit, stale = self._persist(partial(self._switch, folder, shards, batch, small))
+        for start in range(0, len(stale), _FILES_A_COMMIT):
+            some = stale[start : start + _FILES_A_COMMIT]
+            commit = self._persist(partial(self._tidy, some, small[REPORT])) or commit
         if self._settings.tag and not tagged:
             self._persist(partial(self._tag, commit, small[REPORT]))
         if self._settings.public:
@@ -136,8 +142,9 @@ class Repository:
 
     def _commit_shards(self, batch: Sequence[CommitOperationAdd]) -> None:
         head, files = self._head()
-        if operations := [each for each in batch if not _has_addition(files, each)]:
-            if CARD not in files:
+        if operations := [each for each in batch if not has_addition(files, each)]:
+            card = self._api.dataset_info(self.name, revision=head).card_data
+            if REPORT not in files and not (card and card.get("configs")):
                 operations.append(CommitOperationAdd(CARD, _PLACEHOLDER))
             self._commit(operations, head, "Upload shards of the next release")
 
@@ -147,21 +154,31 @@ class Repository:
         shards: Sequence[Shard],
         sent: Sequence[CommitOperationAdd],
         small: dict[str, bytes],
-    ) -> str:
+    ) -> tuple[str, list[str]]:
+        """Gives the commit, and the old shards that it had no room to delete."""
         head, files = self._head()
         ready = {addition.path_in_repo: addition for addition in sent}
         # Every shard is looked for again, in case another release has deleted some meanwhile.
         operations: list[CommitOperationAdd | CommitOperationDelete] = [
-            ready.get(shard.path) or _addition(folder, shard)
+            ready.get(shard.path) or addition_of(folder, shard)
             for shard in shards
-            if not _has(files, shard)
+            if not has_shard(files, shard)
         ]
         for name, content in small.items():
-            if not _has_content(files.get(name), content):
+            if not has_content(files.get(name), content):
                 operations.append(CommitOperationAdd(name, content))
-        stale = files.keys() - small.keys() - {shard.path for shard in shards}
-        operations += map(CommitOperationDelete, filter(is_ours, sorted(stale)))
-        return self._commit(operations, head, "Release with tracemill") if operations else head
+        others = files.keys() - small.keys() - {shard.path for shard in shards}
+        stale, room = sorted(filter(is_ours, others)), max(0, _FILES_A_COMMIT - len(operations))
+        operations += map(CommitOperationDelete, stale[:room])
+        commit = self._commit(operations, head, "Release with tracemill") if operations else head
+        return commit, stale[room:]
+
+    def _tidy(self, stale: Sequence[str], report: bytes) -> str | None:
+        head, files = self._head()
+        if not has_content(files.get(REPORT), report):
+            return None  # a later release may need them
+        operations = [CommitOperationDelete(path) for path in stale if path in files]
+        return self._commit(operations, head, "Delete old shards") if operations else head
 
     def _commit(
         self,
@@ -178,7 +195,7 @@ class Repository:
         """A tag that names another release is never moved."""
         if not (tag := self._settings.tag) or (files := self._tagged()) is None:
             return False
-        if not _has_content(files.get(REPORT), report):
+        if not has_content(files.get(REPORT), report):
             raise InputError(f'{self.name} has another release tagged "{tag}". Choose a new tag.')
         return True
 
@@ -198,32 +215,3 @@ class Repository:
     def _open_up(self) -> None:
         if self._api.dataset_info(self.name).private:
             self._api.update_repo_settings(self.name, private=False, repo_type="dataset")
-
-
-def _addition(folder: Path, shard: Shard) -> CommitOperationAdd:
-    path = folder / shard.path
-    addition = CommitOperationAdd(shard.path, path) if path.is_file() else None
-    if addition is None or addition.upload_info.sha256.hex() != shard.sha256:
-        raise InputError(f"{path} is missing or was changed. Release the runs again.")
-    return addition
-
-
-def _has(files: dict[str, RepoFile], shard: Shard) -> bool:
-    file = files.get(shard.path)
-    return bool(
-        file and file.size == shard.size and (not file.lfs or file.lfs.sha256 == shard.sha256)
-    )
-
-
-def _has_addition(files: dict[str, RepoFile], addition: CommitOperationAdd) -> bool:
-    file = files.get(addition.path_in_repo)
-    return bool(file and file.size == addition.upload_info.size)
-
-
-def _has_content(file: RepoFile | None, content: bytes) -> bool:
-    if file is None:
-        return False
-    if file.lfs:
-        return file.lfs.sha256 == hashlib.sha256(content).hexdigest()
-    blob = b"blob %d\0%b" % (len(content), content)
-    return file.blob_id in (hashlib.sha1(blob).hexdigest(), hashlib.sha256(blob).hexdigest())

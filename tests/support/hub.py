@@ -177,7 +177,9 @@ class Hub:
         repository = self.repositories[name]
         commit, files = repository.at(revision)
         siblings = [{"rfilename": path} for path in files]
-        return {"id": name, "sha": commit, "private": repository.private, "siblings": siblings}
+        card = _front_matter(files.get("README.md", b"").decode())
+        facts = {"id": name, "sha": commit, "private": repository.private, "siblings": siblings}
+        return facts | ({"cardData": card} if card else {})
 
     def _tree(self, query, name, revision, folder):
         entries, prefix = _entries(self.repositories[name].at(revision)[1]), f"{folder or ''}/"

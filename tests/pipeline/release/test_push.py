@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from fnmatch import fnmatch
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -72,8 +73,8 @@ def in_turn(*steps):
 
 def visible(files):
     """The shards that a reader of this commit would load."""
-    configs = (
-        DatasetCard(files["README.md"].decode()).data["configs"] if "README.md" in files else []
+    configs = DatasetCard(files.get("README.md", b"---\n{}\n---\n").decode()).data.get(
+        "configs", []
     )
     lists = [config["data_files"] for config in configs if isinstance(config["data_files"], list)]
     patterns = [entry["path"] for each in lists for entry in each]
@@ -123,7 +124,7 @@ def test_a_push_survives_a_kill_a_rate_limit_and_a_lost_answer(run, tmp_path):
 def test_each_commit_shows_one_whole_release_and_the_users_files_stay(hub, run, monkeypatch):
     monkeypatch.setattr(push, "_SHARDS_A_COMMIT", 5)
     own = {"LICENSE": b"mine", "sft/train-extra.parquet": b"mine", "about/logo.svg": b"mine"}
-    hub.add(NAME, own, private=True)
+    hub.add(NAME, own | {"README.md": b"---\nlicense: mit\n---\n"}, private=True)
     wholes = [set()]
     for settings in ({"held_out": 0.5}, {"sft": {"per_task": 1}}):
         made = pushed(run, shard_mb=0.002, **settings)
@@ -132,9 +133,18 @@ def test_each_commit_shows_one_whole_release_and_the_users_files_stay(hub, run, 
     seen = [wholes.index(visible(files)) for files in history]
     assert seen == sorted(seen)
     assert (seen.count(0) > 2, seen.count(1) > 2, seen.count(2)) == (True, True, 1)
-    # Without a card, `datasets` would load the shards that it finds.
-    assert all("README.md" in files for files in history[1:])
+    # Without configs, `datasets` would load the shards that it finds.
+    assert all(b"configs:" in files["README.md"] for files in history[1:])
     assert history[-1] == own | contents(made.folder)
+
+
+def test_many_old_shards_are_deleted_in_commits_of_a_size_that_the_hub_takes(hub, run):
+    old = {f"sft/train-{number:05}-{'0' * 12}.parquet": b"old" for number in range(250)}
+    hub.add(NAME, old, private=True)
+    made, repository = pushed(run, tag="v1"), hub.repositories[NAME]
+    changes = [len(one.keys() ^ two.keys()) for one, two in pairwise(repository.history)]
+    assert (len(changes), max(changes)) == (3, 100)
+    assert repository.at("v1")[1] == repository.files == contents(made.folder)
 
 
 def test_pushing_the_same_release_again_sends_and_commits_nothing(hub, run):
