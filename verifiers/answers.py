@@ -105,14 +105,19 @@ def gold_text(task: Task, key: str = "ground_truth") -> str:
     return value.replace("\r\n", "\n")
 
 
-def final(text: str, candidates: Iterable[Candidate]) -> Candidate | None:
-    """The last candidate. Raises if it is taken back, or offered as one of several."""
+def final(
+    text: str, candidates: Iterable[Candidate], aside: re.Pattern[str] | None = None
+) -> Candidate | None:
+    """The last candidate. Raises if it is taken back, or offered as one of several.
+
+    From where `aside` matches, the text after it is about something else.
+    """
     found = list(deque(candidates, _MAX_CANDIDATES))
     if not found:
         return None
     last = later = found.pop()
     after = text[last.end : last.end + _NEARBY]
-    if is_withdrawn(after):
+    if is_withdrawn(aside.split(after)[0] if aside else after):
         raise NoAnswer("the response takes its answer back")
     if _OFFERS_MORE.match(after):
         raise Hedged

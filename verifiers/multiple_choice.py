@@ -46,6 +46,7 @@ _DOUBT = re.compile(
 _SECOND_THOUGHT = re.compile(
     r"\b(?i:no|wait|actually|but),? (?:it(?: is|['’]s)|make that) \(?[A-Z]\b"
 )
+_ASIDE = re.compile(r"\b(?i:option|choice) [A-Z]\b|\b[A-Z]\)|^[^\w\n]*+[A-Z][.:]", re.MULTILINE)
 _SENTENCE_END = re.compile(r"[.!?]\**+ (?=[A-Z])")
 _DISMISSAL = re.compile(r"\b(?:not|no|neither|never|wrong|incorrect|unlike|rather than)\b|n['’]t")
 
@@ -73,7 +74,9 @@ class MultipleChoice(AnswerVerifier[Options]):
         raise BadTask(f'"ground_truth" is no option. Write a letter from A to {letters[-1]}.')
 
     def grade(self, gold: Options, text: str) -> Verdict:
-        found = final(text, _announced(text, gold)) or final(text, _bare(text, gold))
+        found = final(text, _announced(text, gold), _ASIDE) or final(
+            text, _bare(text, gold), _ASIDE
+        )
         if found is None:
             raise NoAnswer("the response names no option as its answer")
         if _SECOND_THOUGHT.search(text, found.end, found.end + _REACH):
@@ -102,7 +105,8 @@ def _announced(text: str, options: Options) -> Iterator[Candidate]:
         end = match.end()
         for line in text[end : end + _REACH].split("\n")[:4]:
             if words := _clean(line).lstrip(": "):
-                if letters := _read(words, options):
+                is_supposed = "would" in match[0] and " if " in words
+                if not is_supposed and (letters := _read(words, options)):
                     stop = _SENTENCE_END.search(line)
                     yield Candidate(
                         match.start(), end + (stop.end() if stop else len(line)), letters

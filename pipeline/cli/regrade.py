@@ -57,7 +57,7 @@ def main(args: Namespace) -> int:
         corrections = Corrections(config, folder, ledger, args.tasks)
         if not args.dry_run:
             corrections.save()
-        with grader(config.verify, args.workers) as grade:
+        with grader(config, args.workers) as grade:
             report = _reporter(write)
             regrader = Regrader(folder, ledger, corrections.task, grade, report, args.dry_run)
             regrader.run(filters)

@@ -16,7 +16,7 @@ from tracemill.pipeline.cli.output import json_lines, report_counts
 from tracemill.pipeline.config import Config, VerifySettings
 from tracemill.pipeline.config_file import load_config, parse_assignments
 from tracemill.pipeline.errors import RunFailed
-from tracemill.pipeline.judging.rows import Graded, judged
+from tracemill.pipeline.judging.rows import Graded, row_judge
 from tracemill.tasks.errors import BadTask, InputError
 from tracemill.tasks.fields import Row, is_blank, optional_text, tidy_columns
 from tracemill.tasks.files import PlacedRow
@@ -60,7 +60,8 @@ def _graded(rows: Iterable[PlacedRow], config: Config, workers: int) -> Iterator
     settings = config.verify
     grader = _RowGrader(settings)
     graded = map(grader.grade, rows) if workers == 1 else _in_parallel(rows, settings, workers)
-    return judged(graded, settings.judge, config) if settings.judge else graded
+    with row_judge(config) as judge:
+        yield from judge(graded)
 
 
 class _RowGrader:

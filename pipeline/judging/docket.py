@@ -6,11 +6,12 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tracemill.pipeline.config import Sampling
+from tracemill.pipeline.config import Config, ModelSettings, Sampling
 from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
+from tracemill.pipeline.intake.models import model_label
 from tracemill.pipeline.judging.settings import JudgeSettings
 from tracemill.tasks.task import digest
-from tracemill.verifiers.judge import TRIES, Referral, Unreadable
+from tracemill.verifiers.judge import TRIES, VERSION, Referral, Unreadable
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.verdict import Verdict
 
@@ -74,3 +75,12 @@ class Docket:
                 self._warned = True
                 _log.warning('A verdict is "error", and more may be: %s', verdict.reason)
         case.settle(verdict)
+
+
+def judged_version(config: Config, referral: Referral, version: str | None) -> str:
+    """The verifier's version and the judge's name, which marks every row that a judge has seen."""
+    assert config.verify.judge is not None
+    name = model_label(
+        ModelSettings(name=config.verify.judge.model, endpoint=config.judge_endpoint)
+    )
+    return f"{version}+{VERSION}:{name}" if referral.by_rule else f"{version}:{name}"

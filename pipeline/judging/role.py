@@ -3,15 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tracemill.pipeline.config import Config, ModelSettings
+from tracemill.pipeline.config import Config
 from tracemill.pipeline.engines.chat import Refusal
-from tracemill.pipeline.intake.models import Model, model_label
-from tracemill.pipeline.judging.docket import Docket
+from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.judging.docket import Docket, judged_version
 from tracemill.pipeline.judging.settings import JudgeSettings
 from tracemill.pipeline.judging.wording import Wording
 from tracemill.pipeline.scheduling.member import Member
 from tracemill.pipeline.scheduling.protocol import Job, Submission, VerifyResult
-from tracemill.verifiers.judge import VERSION
 from tracemill.verifiers.verdict import Verdict
 
 
@@ -19,21 +18,15 @@ class Judging:
     """`model` is the key of the model whose workers judge, or None if an endpoint does."""
 
     def __init__(self, settings: JudgeSettings, config: Config, models: Sequence[Model]) -> None:
-        self.docket = Docket(settings)
+        self.docket, self._config = Docket(settings), config
         self.model: str | None = None
-        self._label = model_label(
-            ModelSettings(name=settings.model, endpoint=config.judge_endpoint)
-        )
         if not config.judge_endpoint:
             model = next(each for each in models if each.settings.name == settings.model)
             self.model, self._wording = model.key, Wording(model)
 
     def refer(self, result: VerifyResult, store: Callable[[VerifyResult], None]) -> None:
-        """The stored version names the judge, which marks every row that it has seen."""
         assert result.referral is not None
-        version = f"{result.verifier_version}:{self._label}"
-        if result.referral.by_rule:
-            version = f"{result.verifier_version}+{VERSION}:{self._label}"
+        version = judged_version(self._config, result.referral, result.verifier_version)
 
         def settle(verdict: Verdict) -> None:
             store(replace(result, verdict=verdict, verifier_version=version))

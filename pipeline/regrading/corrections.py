@@ -13,6 +13,7 @@ from tracemill.pipeline.store.task_table import StoredTask
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.sources import STARTER, local_files
 from tracemill.tasks.task import Task, digest
+from tracemill.verifiers.families import JUDGED
 from tracemill.verifiers.registry import Verifiers
 
 _log = logging.getLogger(__name__)
@@ -109,4 +110,5 @@ def _files_at_hand(settings: TaskSettings) -> TaskSettings | None:
 
 def _check(task: Task) -> str:
     """As JSON, in which 1, 1.0 and true differ."""
-    return digest(task.task_type, task.verification_info)
+    reference = task.gold_standard_solution if task.task_type == JUDGED else None
+    return digest(task.task_type, task.verification_info, reference)

@@ -9,7 +9,9 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
+from tracemill.pipeline.config import Config
 from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.judging.rows import Graded, row_judge
 from tracemill.tasks.task import Task
 from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.response import Response
@@ -26,7 +28,15 @@ _verifiers: Verifiers  # of a process in the pool
 
 
 @contextmanager
-def grader(settings: VerifierSettings, workers: int) -> Iterator[Grade]:
+def grader(config: Config, workers: int) -> Iterator[Grade]:
+    with _by_rule(config.verify, workers) as grade, row_judge(config) as judge:
+        yield lambda jobs: [_storable(row.line) for row in judge(grade(jobs))]
+
+
+@contextmanager
+def _by_rule(
+    settings: VerifierSettings, workers: int
+) -> Iterator[Callable[[Sequence[Job]], list[Graded]]]:
     if workers == 1:
         verifiers = Verifiers(settings)
         yield lambda jobs: list(map(partial(_verdict, verifiers), jobs))
@@ -47,17 +57,21 @@ def _start(settings: VerifierSettings) -> None:
     _verifiers = Verifiers(settings)
 
 
-def _in_pool(job: Job) -> dict[str, Any]:
+def _in_pool(job: Job) -> Graded:
     return _verdict(_verifiers, job)
 
 
-def _verdict(verifiers: Verifiers, job: Job) -> dict[str, Any]:
+def _verdict(verifiers: Verifiers, job: Job) -> Graded:
     task, response = job
     for _ in range(_TRIES):
         if (verdict := verifiers.verify(task, response)).status != "error":
             break
     version = verifiers.version(task.task_type)
     columns = asdict(verdict) | {"verifier_version": version, "task_type": task.task_type}
+    return Graded(columns, referral=verifiers.referral(task, response, verdict))
+
+
+def _storable(columns: dict[str, Any]) -> dict[str, Any]:
     # A reason may quote a program's output, and Parquet refuses half a surrogate pair.
     return {
         name: value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value

@@ -30,6 +30,8 @@ def chosen(response, gold="B", choices=CITIES):
         "If the answer is A, it would be in England. So the answer is B.",
         "The answer is A. Wait, that is wrong. The answer is B.",
         "A. London: no\nB. Paris: yes\nC. Rome: no\n\nAnswer: B",
+        "Answer: B\n\nA. London: this is incorrect.\nC. Rome: this is wrong too.",
+        "The answer is B. The answer would be A if it asked about England.",
         "Answer: B\n\nA or C would be wrong.",
     ],
 )

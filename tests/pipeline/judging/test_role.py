@@ -5,9 +5,10 @@ from collections import Counter
 import pytest
 
 from tests.support.bench import Bench
-from tests.support.judged import STATUSES, judged_config, judged_row, judgement
+from tests.support.endpoint import scripted_endpoint
+from tests.support.judged import STATUSES, judged_config, judged_row, judgement, judging
 from tests.support.models import LARGE, SMALL
-from tests.support.runs import stored_rows
+from tests.support.runs import stored_rows, tracemill, write_rows
 from tracemill.pipeline.grader import Grader
 from tracemill.pipeline.scheduling.protocol import Report, Submission
 from tracemill.tasks.errors import InputError
@@ -141,6 +142,18 @@ def test_second_look_marks_the_rows_that_the_judge_saw(tmp_path):
         assert row["reason"].startswith("second look") == looked
         assert row["verifier_version"] == "math-1" + f"+judge-1:{SMALL}" * looked
     assert len({row["verifier_version"] for row in stored}) == 2
+
+
+def test_regrade_asks_the_judge_again_and_takes_a_corrected_reference(tmp_path):
+    with Court(tmp_path) as court:
+        court.finish()
+    write_rows(tmp_path / "judged.jsonl", [judged_row("bad") | {"gold_standard_solution": "So."}])
+    with scripted_endpoint(judging) as server:
+        judge = f"verify.judge={{model: wise, endpoint: {{url: '{server.url}'}}}}"
+        result = tracemill("regrade", court.config.out, "--only=status=incorrect", "--set", judge)
+    assert result.returncode == 0, result.stderr
+    (row,) = (row for row in stored_rows(court.config.out) if row["problem_id"] == "bad")
+    assert (row["status"], row["verifier_version"]) == ("correct", "judge-1:wise")
 
 
 def test_run_with_judged_tasks_and_no_judge_is_refused(tmp_path):
