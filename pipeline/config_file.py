@@ -128,17 +128,18 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _anchor_sources(values: dict[str, Any], folder: Path) -> None:
     """Task files beside the config are found from any working directory."""
-    tasks = values.get("tasks")
-    if not isinstance(tasks, dict) or not isinstance(tasks.get("source"), str | list):
-        return
 
     def anchored(source: object) -> object:
+        if isinstance(source, dict) and "path" in source:
+            return source | {"path": anchored(source["path"])}
         if not isinstance(source, str) or source in ("", STARTER):
             return source
         return str(folder / source) if local_files(str(folder / source)) else source
 
-    sources = tasks["source"]
-    tasks["source"] = list(map(anchored, sources if isinstance(sources, list) else [sources]))
+    tasks = values.get("tasks")
+    for key in ("source", "decontaminate"):
+        if isinstance(tasks, dict) and isinstance(given := tasks.get(key), str | dict | list):
+            tasks[key] = list(map(anchored, given if isinstance(given, list) else [given]))
 
 
 def _anchor_verifiers(values: dict[str, Any], folder: Path) -> None:
@@ -182,7 +183,7 @@ def _explain(problem: ErrorDetails) -> str:
     if problem["type"] == "missing":
         return f'"{key}" is missing. Add it.'
     if problem["type"] == "value_error":
-        return f"{key} {problem['ctx']['error']}.".lstrip()
+        return f"{key} {problem['ctx']['error']}.".lstrip().replace("?.", "?")
     given = problem["input"]
     shown = f"a {type(given).__name__}" if isinstance(given, dict | list) else repr(given)[:60]
     if problem["type"] == "model_type":
@@ -212,7 +213,7 @@ def _nearest_key(location: tuple[int | str, ...]) -> str:
 def section_at(location: Sequence[int | str]) -> type[BaseModel]:
     section: type[BaseModel] = Config
     for name in location:
-        if isinstance(name, str):
+        if isinstance(name, str) and name in section.model_fields:
             section = _section_in(section.model_fields[name].annotation) or section
     return section
 
@@ -224,7 +225,7 @@ def sections() -> list[tuple[str, type[BaseModel]]]:
         for name, field in section.model_fields.items():
             inner = _section_in(field.annotation)
             if inner and all(inner is not known for _, known in found):
-                index = ".0" if typing.get_origin(field.annotation) is list else ""
+                index = {list: ".0", dict: ".NAME"}.get(typing.get_origin(field.annotation), "")
                 found.append((f"{prefix}{name}{index}.", inner))
     return found
 

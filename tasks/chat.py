@@ -1,7 +1,7 @@
 """Reads a prompt that is a list of chat messages, in OpenAI's form or ShareGPT's."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tracemill.tasks.errors import BadTask
@@ -44,6 +44,13 @@ def as_chat(value: object) -> Chat | None:
         raise BadTask("messages follow the last user message. Move or remove them.")
     reply = after[0]["content"] if after else None
     return Chat(messages[asked[-1]]["content"], messages[: asked[-1]], reply)
+
+
+def conversation(system: str | None, history: Sequence[Message], asked: str) -> list[Message]:
+    """What is sent. A task's own system message takes the place of the config's."""
+    has_own = bool(history) and history[0]["role"] == "system"
+    opening = [{"role": "system", "content": system}] if system and not has_own else []
+    return [*opening, *history, {"role": "user", "content": asked}]
 
 
 def _message(given: Mapping[str, object], number: int) -> Message:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from tracemill.tasks.errors import BadTask, suggest
+from tracemill.tasks.errors import suggest
 from tracemill.tasks.fields import Row, first_filled, optional_text
 
 # The first that is filled counts. Stored runs depend on the order of IDS and PROMPTS.
@@ -71,10 +71,13 @@ def _id_names(names: tuple[str, ...]) -> list[str]:
     return [spelt[name] for name in IDS if name in spelt]
 
 
-def require_known(columns: Mapping[str, str]) -> None:
-    for ours in map(column_name, columns):
-        if ours not in KNOWN and not OPTION_COLUMN.fullmatch(ours):
-            raise BadTask(f'"{ours}" is no task column. {suggest(ours, KNOWN)}')
+def our_name(given: str) -> str:
+    """The left side of a mapping of columns. Raises ValueError if we read no such column."""
+    if (name := column_name(given)) in KNOWN or OPTION_COLUMN.fullmatch(name):
+        return name
+    hint = suggest(name, KNOWN)
+    hint = hint if hint.startswith("Did") else "Ours comes first, then yours"
+    raise ValueError(f'has no task column "{given}". {hint}')
 
 
 def renamed(row: Row, columns: Mapping[str, str]) -> dict[str, Any]:

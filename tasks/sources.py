@@ -5,8 +5,11 @@ import logging
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
+from tracemill.tasks import gym
 from tracemill.tasks.columns import ABSENT, look_up, renamed, with_plain_names
 from tracemill.tasks.errors import InputError, suggest
 from tracemill.tasks.files import file_rows, has_rows
@@ -27,7 +30,9 @@ _log = logging.getLogger(__name__)
 def read_rows(source: str, options: ReadOptions | None = None) -> Iterator[PlacedRow]:
     """A missing source is refused at once; rows are read as they are asked for."""
     options = options or ReadOptions()
-    if files := _files_of(source):
+    if source.startswith(gym.PREFIX):
+        rows = _generated(source, gym.gym_rows(source))
+    elif files := _files_of(source):
         rows = _rows_of(files, options, in_folder=user_path(source).is_dir())
     elif _is_hub_id(source):
         rows = hub_rows(source, options)
@@ -38,6 +43,8 @@ def read_rows(source: str, options: ReadOptions | None = None) -> Iterator[Place
 
 def source_version(source: str, revision: str | None) -> str | None:
     """Changes whenever the source's rows may have. None if that cannot be told."""
+    if source.startswith(gym.PREFIX):
+        return version("reasoning_gym")
     if files := _files_of(source):
         stats = [(str(path.absolute()), path.stat()) for path in files if path.is_file()]
         marks = [(name, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for name, each in stats]
@@ -47,6 +54,8 @@ def source_version(source: str, revision: str | None) -> str | None:
 
 def local_files(source: str) -> list[Path]:
     """The files that a path, a folder or a glob stands for."""
+    if source.startswith(gym.PREFIX):
+        return []
     path = user_path(source)
     if path.is_dir():
         return _files_in(path)
@@ -98,6 +107,11 @@ def _rows_of(files: list[Path], options: ReadOptions, in_folder: bool) -> Iterat
                 raise
     for path in passed_over:
         _log.warning("%s has no header that names task columns, and is not read.", path)
+
+
+def _generated(source: str, rows: Iterator[dict[str, Any]]) -> Iterator[PlacedRow]:
+    for number, row in enumerate(rows, 1):
+        yield PlacedRow(f"{source}, task {number}", "reasoning_gym", row)
 
 
 def _mapped(rows: Iterator[PlacedRow], columns: Mapping[str, str]) -> Iterator[PlacedRow]:

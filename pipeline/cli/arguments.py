@@ -2,6 +2,8 @@
 
 from argparse import ArgumentParser, ArgumentTypeError
 
+from tracemill.tasks.columns import our_name
+
 CONFIG_HELP = "a YAML file, or the name of a shipped config such as quickstart"
 SOURCE_HELP = "a JSON, CSV, Excel or Parquet file, a folder, a glob, a Hub data set, or starter"
 
@@ -18,6 +20,28 @@ def positive(text: str) -> int:
 
 def add_limit(parser: ArgumentParser) -> None:
     parser.add_argument("--limit", metavar="N", type=positive, help="take only the first N")
+
+
+def add_columns(parser: ArgumentParser) -> None:
+    parser.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook")
+    parser.add_argument(
+        "--column",
+        metavar="OURS=YOURS",
+        type=_column_pair,
+        action="append",
+        default=[],
+        help="name a column that is not recognised, as in prompt=Frage",
+    )
+
+
+def _column_pair(text: str) -> tuple[str, str]:
+    ours, _, theirs = text.partition("=")
+    if not ours or not theirs:
+        raise ArgumentTypeError(f"{text!r} should be two names, as in prompt=Frage")
+    try:
+        return our_name(ours), theirs
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
 
 
 def add_out_file(parser: ArgumentParser) -> None:

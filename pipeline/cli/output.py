@@ -13,20 +13,22 @@ from tracemill.tasks.paths import user_path
 
 
 @contextmanager
-def json_lines(out: str | None, inputs: Sequence[Path]) -> Iterator[Callable[[Any], None]]:
+def json_lines(
+    out: str | None, inputs: Sequence[Path], flag: str = "--out"
+) -> Iterator[Callable[[Any], None]]:
     """Writes to standard output, or to a file that appears only once it is whole."""
-    with _opened(out, inputs) as file:
+    with _opened(out, inputs, flag) as file:
         yield lambda row: print(json.dumps(row), file=file)
 
 
 @contextmanager
-def _opened(out: str | None, inputs: Sequence[Path]) -> Iterator[TextIO]:
+def _opened(out: str | None, inputs: Sequence[Path], flag: str) -> Iterator[TextIO]:
     if out in (None, "-"):
         yield sys.stdout
         return
     path = user_path(str(out))
     if path.exists() and any(path.samefile(other) for other in inputs):
-        raise InputError(f"--out {out} is the input, which would be lost. Name another file.")
+        raise InputError(f"{flag} {out} is the input, which would be lost. Name another file.")
     # A device, a pipe or a link is written through, not replaced.
     through = path.is_symlink() or (path.exists() and not path.is_file())
     draft = path if through else path.with_name(f".{path.name}.draft")
@@ -35,7 +37,7 @@ def _opened(out: str | None, inputs: Sequence[Path]) -> Iterator[TextIO]:
         file = draft.open("w", encoding="utf-8")
     except OSError as error:
         raise InputError(
-            f"--out {out}: {error.strerror}. Name a file that can be written."
+            f"{flag} {out}: {error.strerror}. Name a file that can be written."
         ) from None
     try:
         with file:

@@ -2,47 +2,103 @@
 
 from argparse import ArgumentParser, Namespace
 from collections import Counter
+from contextlib import ExitStack
+from typing import Any
 
-from tracemill.pipeline.cli.arguments import SOURCE_HELP, add_limit, add_out_file
+from tracemill.pipeline.cli.arguments import (
+    SOURCE_HELP,
+    add_columns,
+    add_limit,
+    add_out_file,
+    add_set,
+    whole,
+)
 from tracemill.pipeline.cli.output import json_lines, report_counts
+from tracemill.pipeline.config_file import load_config, parse_assignments
 from tracemill.pipeline.intake.task_settings import TaskSettings
-from tracemill.pipeline.intake.tasks import admit_tasks
-from tracemill.pipeline.progress import say
+from tracemill.pipeline.intake.tasks import clean_tasks
+from tracemill.pipeline.progress import say, show_messages
 from tracemill.tasks.errors import InputError
+from tracemill.tasks.findings import Finding
+from tracemill.tasks.paths import user_path
 from tracemill.tasks.sources import local_files
 from tracemill.verifiers.registry import Verifiers
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SOURCE", help=SOURCE_HELP)
-    parser.add_argument("--subset", metavar="NAME", help="the config name of a Hub data set")
-    parser.add_argument("--split", metavar="NAME", help="the split of a Hub data set")
-    parser.add_argument("--revision", metavar="NAME", help="its branch, tag or commit")
-    parser.add_argument("--skip-bad-rows", action="store_true", help="list bad rows and carry on")
+    add = parser.add_argument
+    add("sources", metavar="SOURCE", nargs="+", help=f"{SOURCE_HELP}; or a config's YAML file")
+    add("--subset", metavar="NAME", help="the config name of a Hub data set")
+    add("--split", metavar="NAME", help="the split of a Hub data set")
+    add("--revision", metavar="NAME", help="its branch, tag or commit")
+    add_columns(parser)
+    add("--skip-bad-rows", action="store_true", help="list bad rows and carry on")
+    add("--decontaminate", metavar="SOURCE", action="append", help="remove a benchmark's problems")
+    add("--check-references", action="store_true", help="remove tasks whose own solution fails")
+    add("--shuffle", metavar="SEED", type=whole, help="take the tasks in a random order")
     add_limit(parser)
+    add_set(parser, "tasks.where.level.min=4 or tasks.remove_duplicates=exact")
     add_out_file(parser)
+    add("--report", metavar="FILE", help="list removals and flags here, not on standard error")
 
 
 def main(args: Namespace) -> int:
-    if not args.source:
-        raise InputError("SOURCE is empty. Name a file or a Hub data set.")
-    settings = TaskSettings(
-        source=[args.source],
-        subset=args.subset or None,
-        split=args.split or None,
-        revision=args.revision or None,
-        limit=args.limit,
-        on_bad_row="skip" if args.skip_bad_rows else "stop",
-    )
-    counts = Counter(tasks=0, skipped=0)
+    config = load_config(*_settings(args), only_grading=True)
+    sources = (*config.tasks.sources(), *config.tasks.benchmarks())
+    names = [*args.sources, *(source.path for source in sources)]
+    inputs = [file for name in names for file in local_files(name)]
+    if args.report and _place(args.report) == _place(args.out):
+        raise InputError("--report and the tasks would go to one place. Name two files.")
+    totals, kinds, families = Counter(tasks=0, skipped=0), Counter[str](), Counter[str]()
+    with show_messages(), ExitStack() as stack:
+        write = stack.enter_context(json_lines(args.out, inputs))
+        listed = args.report and stack.enter_context(json_lines(args.report, inputs, "--report"))
 
-    def on_skip(place: str, reason: str) -> None:
-        counts["skipped"] += 1
-        say(f"skipped {place}: {reason}")
+        def report(finding: Finding) -> None:
+            if finding.kind != "filtered":
+                totals["flagged" if finding.kept else "skipped"] += 1
+            kinds[finding.kind] += 1
+            if listed:
+                listed(vars(finding))
+            elif finding.kind != "filtered":
+                say(_line(finding))
 
-    with json_lines(args.out, local_files(args.source)) as write:
-        for admitted in admit_tasks(settings, Verifiers(), on_skip, "pass --skip-bad-rows"):
+        verifiers = Verifiers(config.verify)
+        for admitted in clean_tasks(config.tasks, verifiers, report, "pass --skip-bad-rows"):
             write(admitted.task.as_row())
-            counts.update(["tasks", admitted.task.task_type])
-    report_counts(counts, args.json, rows_on_stdout=args.out in (None, "-"))
+            families[admitted.task.task_type] += 1
+    counts = {**totals, "tasks": families.total(), **kinds, **families}
+    report_counts(counts, args.json, rows_on_stdout="-" in (_place(args.out), args.report))
     return 0
+
+
+def _settings(args: Namespace) -> tuple[str | dict[str, Any], dict[str, Any]]:
+    """A config, and what the flags change in it."""
+    if not all(args.sources):
+        raise InputError("SOURCE is empty. Name a file or a Hub data set.")
+    configs = [name for name in args.sources if name.lower().endswith((".yaml", ".yml"))]
+    if configs and len(args.sources) > 1:
+        raise InputError(f"{configs[0]} is a config, which names its own sources. Give it alone.")
+    flags = {
+        **{name: getattr(args, name) for name in ("subset", "split", "revision", "sheet", "limit")},
+        **{f"columns.{ours}": theirs for ours, theirs in args.column},
+        "on_bad_row": args.skip_bad_rows and "skip",
+        "decontaminate": args.decontaminate,
+        "bad_references": args.check_references and "remove",
+    }
+    changes = {f"tasks.{key}": value for key, value in flags.items() if value}
+    if args.shuffle is not None:
+        changes |= {"tasks.shuffle": True, "tasks.seed": args.shuffle}
+    for key, value in parse_assignments(args.set).items():
+        in_tasks = key.partition(".")[0] in TaskSettings.model_fields
+        changes.setdefault(f"tasks.{key}" if in_tasks else key, value)
+    return configs[0] if configs else {"tasks": {"source": args.sources}}, changes
+
+
+def _place(name: str | None) -> str:
+    return "-" if name in (None, "-") else str(user_path(str(name)).resolve())
+
+
+def _line(finding: Finding) -> str:
+    match = f" See {finding.match}." if finding.match else ""
+    return f"{'flagged' if finding.kept else 'skipped'} {finding.place}: {finding.reason}{match}"

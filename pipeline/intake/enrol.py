@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -11,12 +11,14 @@ import yaml
 
 from tracemill.pipeline.config import Config, ModelSettings
 from tracemill.pipeline.intake import pins
+from tracemill.pipeline.intake.cleaning import Report
 from tracemill.pipeline.intake.models import Model, model_label, resolve_model
-from tracemill.pipeline.intake.tasks import Admitted, admit_tasks, fingerprint
+from tracemill.pipeline.intake.tasks import Admitted, clean_tasks, fingerprint
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.task_table import StoredTask
 from tracemill.tasks.errors import InputError
+from tracemill.tasks.findings import Finding
 from tracemill.tasks.instructions import user_message
 from tracemill.verifiers.registry import Verifiers
 
@@ -34,13 +36,13 @@ def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
     sources = fingerprint(config.tasks, config.verify)
     unchanged = started and sources is not None and sources == ledger.notes.get("sources")
     with ExitStack() as stack:
-        skipped = None if unchanged else stack.enter_context(_skip_list(folder))
+        report = None if unchanged else stack.enter_context(_listing(folder))
         stack.enter_context(ledger.transaction())
         if not started:
             ledger.forget_tasks()
         outcomes = Counter(same=ledger.tasks.count())
-        if skipped:
-            tasks = admit_tasks(config.tasks, Verifiers(config.verify), skipped)
+        if report:
+            tasks = clean_tasks(config.tasks, Verifiers(config.verify), report)
             outcomes = _take_in(tasks, config, ledger)
             ledger.notes.set("sources", sources)
         models = resolve_models(config, manifest)
@@ -103,20 +105,31 @@ def _take_in(tasks: Iterable[Admitted], config: Config, ledger: Ledger) -> Count
 
 
 @contextmanager
-def _skip_list(folder: RunFolder) -> Iterator[Callable[[str, str], None]]:
-    target, count = folder.path / "skipped.jsonl", 0
-    with folder.replacing(target) as draft, draft.open("w") as file:
+def _listing(folder: RunFolder) -> Iterator[Report]:
+    """Rows that a `where` leaves out were never wanted, and are only counted."""
+    targets = {False: folder.path / "skipped.jsonl", True: folder.path / "flagged.jsonl"}
+    counts = {kept: Counter[str]() for kept in targets}
+    with ExitStack() as stack:
+        files = {
+            kept: stack.enter_context(stack.enter_context(folder.replacing(target)).open("w"))
+            for kept, target in targets.items()
+        }
 
-        def note(place: str, reason: str) -> None:
-            nonlocal count
-            count += 1
-            print(json.dumps({"place": place, "reason": reason}), file=file)
+        def note(finding: Finding) -> None:
+            counts[finding.kept][finding.kind] += 1
+            if finding.kind != "filtered":
+                print(json.dumps(vars(finding)), file=files[finding.kept])
 
         yield note
-    if count:
-        _log.warning("Rows left out: %d. They are listed in %s.", count, target)
-    else:
-        target.unlink()
+    if filtered := counts[False].pop("filtered", 0):
+        _log.info(f"Rows that the filters leave out: {filtered:,}.")
+    for kept, target in targets.items():
+        if not (total := counts[kept].total()):
+            target.unlink()
+            continue
+        what = "Tasks flagged" if kept else "Rows left out"
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts[kept].items())
+        _log.warning("%s: %s (%s). They are listed in %s.", what, f"{total:,}", kinds, target)
 
 
 def _resolved(config: Config, models: list[Model]) -> str:
@@ -131,7 +144,7 @@ def _tell(outcomes: Counter[str], total: int, resumed: bool) -> None:
         f"Tasks: {total:,}" + (f", of which {outcomes['added']:,} are new." if resumed else ".")
     )
     if absent := total - outcomes.total():
-        _log.warning("Tasks that are no longer in the source, and stay in the run: %d.", absent)
+        _log.warning("Tasks that the sources no longer give, and that stay in the run: %d.", absent)
     if outcomes["corrected"]:
         _log.warning(
             "Tasks with a changed gold answer: %d. Their stored traces keep the old verdicts.",

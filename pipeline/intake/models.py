@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import Any
 
 from tracemill.pipeline.config import Config, ModelSettings, Sampling
 from tracemill.pipeline.intake.footprint import Footprint, footprint
-from tracemill.tasks.errors import InputError, first_line
+from tracemill.tasks.chat import Message, conversation
+from tracemill.tasks.errors import BadTask, InputError, first_line
 from tracemill.tasks.paths import user_path
 from tracemill.tasks.task import digest
 
@@ -62,10 +64,15 @@ class Model:
             return None
         return self.sampling.model_copy(update={"max_tokens": min(room, self.sampling.max_tokens)})
 
-    def prompt(self, user_message: str) -> Prompt:
-        messages = [{"role": "system", "content": self.system}] if self.system else []
-        messages.append({"role": "user", "content": user_message})
-        return self.render(messages)
+    def prompt(self, user_message: str, history: Sequence[Message] = ()) -> Prompt:
+        """Raises BadTask if the chat template refuses the history."""
+        messages = conversation(self.system, history, user_message)
+        try:
+            return self.render(messages)
+        except Exception as error:  # a template may raise anything
+            if not history:
+                raise
+            raise BadTask(f"the chat template refuses its messages: {first_line(error)}.") from None
 
     def render(self, messages: Messages, **variables: Any) -> Prompt:
         text = self.tokenizer.apply_chat_template(

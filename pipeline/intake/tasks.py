@@ -1,72 +1,77 @@
-"""Reads a config's tasks, and lets through those that a verifier can grade."""
+"""Reads a config's tasks: its sources, mixed and cleaned, as a verifier can grade them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import chain
+from contextlib import closing
+from itertools import islice
 
 import tracemill
+from tracemill.pipeline.intake.cleaning import Cleaner, Report
+from tracemill.pipeline.intake.mixing import Admitted, mixed
 from tracemill.pipeline.intake.task_settings import TaskSettings
-from tracemill.tasks.errors import BadTask, InputError
-from tracemill.tasks.layouts import task_from_row
-from tracemill.tasks.rows import ReadOptions
-from tracemill.tasks.sources import read_rows, source_version
-from tracemill.tasks.task import Task, digest
+from tracemill.tasks.errors import InputError
+from tracemill.tasks.findings import Finding
+from tracemill.tasks.sources import local_files, read_rows, source_version
+from tracemill.tasks.task import digest
 from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.settings import VerifierSettings
 
+__all__ = ["Admitted", "admit_tasks", "clean_tasks", "fingerprint", "require_sources"]
 
-@dataclass(frozen=True)
-class Admitted:
-    task: Task
-    origin: str
-    need: str | None
+_SKIP = "set tasks.on_bad_row: skip"
 
 
 def require_sources(settings: TaskSettings) -> None:
     """Refuses a missing file without reading a row, so before a run folder is made."""
-    for source in settings.source:
-        read_rows(source)
+    for source in (*settings.sources(), *settings.benchmarks()):
+        read_rows(source.path)
 
 
 def fingerprint(settings: TaskSettings, verify: VerifierSettings) -> str | None:
     """While this stays the same, reading the sources again would give the same tasks."""
-    versions = [source_version(source, settings.revision) for source in settings.source]
+    sources = (*settings.sources(), *settings.benchmarks())
+    versions = [source_version(source.path, source.revision) for source in sources]
     if None in versions:
         return None
-    return digest(tracemill.__version__, settings.model_dump(), verify.code.model_dump(), versions)
+    # A user's verifier decides which references pass.
+    files = [name.rpartition(":")[0] for name in verify.custom.values() if ".py:" in name]
+    versions += [source_version(file, None) for file in files if local_files(file)]
+    grading = verify.model_dump(mode="json", include=set(VerifierSettings.model_fields))
+    return digest(tracemill.__version__, settings.model_dump(mode="json"), grading, versions)
+
+
+def clean_tasks(
+    settings: TaskSettings, verifiers: Verifiers, report: Report, skip_setting: str = _SKIP
+) -> Iterator[Admitted]:
+    """`report` hears of each row that is left out or flagged."""
+    require_sources(settings)
+    removed, count = Counter[str](), 0
+
+    def counted(finding: Finding) -> None:
+        removed[finding.kind] += not finding.kept
+        report(finding)
+
+    with closing(Cleaner(settings, verifiers, counted, skip_setting)) as cleaner:
+        streams = [cleaner.tasks_of(source) for source in settings.sources()]
+        for admitted in islice(mixed(streams, settings), settings.limit):
+            count += 1
+            yield admitted
+    if not count:
+        names = ", ".join(source.path for source in settings.sources())
+        causes = ", ".join(f"{kind}: {number:,}" for kind, number in (+removed).items())
+        raise InputError(f"{names} holds no usable task{causes and f' ({causes})'}. Add some.")
 
 
 def admit_tasks(
     settings: TaskSettings,
     verifiers: Verifiers,
     on_skip: Callable[[str, str], None],
-    skip_setting: str = "set tasks.on_bad_row: skip",
+    skip_setting: str = _SKIP,
 ) -> Iterator[Admitted]:
-    """`on_skip` gets the place and cause of each row left out."""
-    hub = ReadOptions(settings.subset, settings.split, settings.revision)
-    golds: dict[int, int] = {}  # as numbers, a million take half the memory
-    for row in chain.from_iterable(read_rows(source, hub) for source in settings.source):
-        try:
-            if row.problem:
-                raise BadTask(row.problem)
-            task = task_from_row(row.values)
-            verifier = verifiers.for_family(task.task_type)
-            verifier.check(task)
-            key, gold = int(task.key, 16), int(digest(task.task_type, task.verification_info), 16)
-            if golds.get(key, gold) != gold:
-                raise BadTask("an earlier row has this task with another answer. Remove one.")
-        except BadTask as error:
-            if settings.on_bad_row == "stop":
-                cause = str(error).rstrip(".")
-                raise InputError(f"{row.place}: {cause}, or {skip_setting}.") from None
-            on_skip(row.place, str(error))
-            continue
-        if key in golds:
-            on_skip(row.place, "it repeats an earlier row.")
-            continue
-        golds[key] = gold
-        yield Admitted(task, row.origin, verifier.need(task))
-        if len(golds) == settings.limit:
-            return
-    if not golds:
-        raise InputError(f"{', '.join(settings.source)} holds no usable task. Add some.")
+    """The same tasks. `on_skip` gets only the place and cause of each row that cleaning removes."""
+
+    def report(finding: Finding) -> None:
+        if not finding.kept and finding.kind != "filtered":
+            on_skip(finding.place, finding.reason)
+
+    return clean_tasks(settings, verifiers, report, skip_setting)

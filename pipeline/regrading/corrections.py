@@ -54,7 +54,7 @@ class Corrections:
 
     def _take(self, source: str) -> None:
         known = 0
-        for task in self._tasks_of_the_run(TaskSettings(source=[source])):
+        for task in self._tasks_of_the_run(TaskSettings(source=[source], remove_duplicates="none")):
             known += 1
             if _check(task) != _check(self.task(task.key)):
                 self._given[task.key] = task
@@ -100,11 +100,12 @@ class Corrections:
 def _files_at_hand(settings: TaskSettings) -> TaskSettings | None:
     """A Hub data set is not fetched again, and a pipe cannot be."""
     found = []
-    for source in settings.source:
-        if source == STARTER or any(file.is_file() for file in local_files(source)):
+    for source in settings.sources():
+        path = source.path
+        if path == STARTER or any(file.is_file() for file in local_files(path)):
             found.append(source)
         else:
-            _log.info("%s is no file here, so its gold answers stay as the run has them.", source)
+            _log.info("%s is no file here, so its gold answers stay as the run has them.", path)
     return settings.model_copy(update={"source": found}) if found else None
 
 

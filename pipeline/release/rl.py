@@ -15,6 +15,7 @@ from tracemill.pipeline.release.shards import SubsetWriter
 from tracemill.pipeline.release.snapshot import Rows
 from tracemill.pipeline.release.task_index import TaskIndex
 from tracemill.pipeline.release.traces import Facts
+from tracemill.tasks.chat import conversation
 from tracemill.verifiers.registry import FAMILIES
 
 _TASK = [
@@ -30,7 +31,7 @@ def write_rl(tasks: TaskIndex, facts: Facts, settings: RlSettings, writer: Subse
         rates = rates_of(facts, len(tasks), author.traces)
         figures[f"{author.name}_avg_reward"] = pa.array(rates.avg_reward, from_pandas=True)
         figures[f"{author.name}_samples"] = pa.array(rates.samples, pa.int32())
-    for run, span, table in tasks.read([*_TASK, "origin", "message"]):
+    for run, span, table in tasks.read([*_TASK, "origin", "message", "history"]):
         numbers = np.flatnonzero(sieve.kept[span]) + span.start
         if not len(numbers):
             continue
@@ -39,6 +40,10 @@ def write_rl(tasks: TaskIndex, facts: Facts, settings: RlSettings, writer: Subse
         columns["source"] = pc.coalesce(table["source"], table["origin"]).combine_chunks()
         system = (run.config.get("prompt") or {}).get("system")
         columns["asked"] = _asked(system, table["message"].combine_chunks())
+        if "history" in table.column_names and table["history"].null_count < len(table):
+            turns = zip(table["history"].to_pylist(), table["message"].to_pylist(), strict=True)
+            chats = [conversation(system, json.loads(past or "[]"), last) for past, last in turns]
+            columns["asked"] = pa.array(chats, columns["asked"].type)
         if settings.layout == "verl":
             columns = _for_verl(columns, numbers)
         columns |= {name: values.take(numbers) for name, values in figures.items()}

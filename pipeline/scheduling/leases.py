@@ -19,6 +19,7 @@ from tracemill.pipeline.store.continuation import Beginnings
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.slot import Slot
 from tracemill.pipeline.store.task_table import StoredTask
+from tracemill.tasks.errors import BadTask
 
 _TRIES, _MOST_TRIES = 3, 8
 
@@ -112,7 +113,11 @@ class Leases:
         if reason := self.suspects.convicted.get(slot.task):
             self.set_aside(slot, reason)
             return None
-        (stored, prompt), beginning = self._prompt(slot.task), self._beginnings.of(slot)
+        try:
+            (stored, prompt), beginning = self._prompt(slot.task), self._beginnings.of(slot)
+        except BadTask as error:
+            self.set_aside(slot, str(error))
+            return None
         sampling, done = model.sampling_after(prompt), beginning.output_ids
         if sampling is None or sampling.max_tokens <= len(done):
             self.set_aside(
@@ -137,4 +142,4 @@ class Leases:
 
     def _build_prompt(self, task: str) -> tuple[StoredTask, Prompt]:
         stored = self._ledger.tasks.get(task)
-        return stored, self._model.prompt(stored.message)
+        return stored, self._model.prompt(stored.message, stored.task.history)

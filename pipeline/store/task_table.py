@@ -23,6 +23,7 @@ _SCHEMA = pa.schema(
         *("problem_id", "task_type", "prompt", "source", "gold_standard_solution", "difficulty"),
         *_AS_JSON,
         *_OWN,
+        "history",
     )
 )
 
@@ -113,6 +114,7 @@ class TaskTable:
         for batch in pq.ParquetFile(folder.tasks).iter_batches(2048):
             for row in batch.to_pylist():
                 _, origin, need, message = (row.pop(name) for name in _OWN)
+                row["history"] = json.loads(row.get("history") or "[]")
                 task = Task(**row | {name: json.loads(row[name]) for name in _AS_JSON})
                 self.put(StoredTask(task, origin, need, message))
 
@@ -137,4 +139,5 @@ def _exported(row: sqlite3.Row) -> dict[str, Any]:
     task: dict[str, Any] = json.loads(row["task"])
     difficulty = None if task["difficulty"] is None else str(task["difficulty"])
     as_json = {name: json.dumps(task[name]) for name in _AS_JSON}
+    as_json |= {"history": json.dumps(task["history"])} if "history" in task else {}
     return task | as_json | {name: row[name] for name in _OWN} | {"difficulty": difficulty}

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.bench import Bench
-from tests.support.models import LARGE, SMALL
+from tests.support.models import LARGE, SMALL, resolved
 from tests.support.runs import (
     all_slots,
     slots_of,
@@ -14,8 +14,11 @@ from tests.support.runs import (
     write_tasks,
 )
 from tracemill.pipeline.config_file import load_config
-from tracemill.pipeline.intake import models
+from tracemill.pipeline.intake import cleaning, models
 from tracemill.tasks.errors import InputError
+
+TURNS = [("system", "Own."), ("user", "One?"), ("assistant", "1"), ("user", "Again?")]
+CHAT = [{"role": role, "content": content} for role, content in TURNS]
 
 
 def finish(config):
@@ -108,3 +111,59 @@ def test_the_config_replaces_the_instruction_and_the_system_prompt(tmp_path):
         {"role": "system", "content": "Be brief."},
         {"role": "user", "content": "What is 0 / 0?\n\nDigits {only}."},
     ]
+
+
+def test_a_run_lists_what_cleaning_found_and_a_resume_reads_no_row(tmp_path, monkeypatch):
+    prompts = ["One?", "ONE?", "Prove that one is odd.", "Held out?"]
+    source = write_rows(tmp_path / "t.jsonl", [{"question": q, "answer": 1} for q in prompts])
+    bench = write_rows(tmp_path / "b.jsonl", [{"question": "held out"}])
+    tasks = {"tasks__source": {"path": str(source)}, "tasks__decontaminate": str(bench)}
+    summary = finish(small_config(tmp_path, **tasks))
+    monkeypatch.setattr(cleaning, "read_rows", None)
+    assert finish(load_config(summary.folder / "config.yaml")) == summary
+    listed = {
+        name: [(row["kind"], row["match"]) for row in map(json.loads, text.splitlines())]
+        for name in ("skipped", "flagged")
+        if (text := (summary.folder / f"{name}.jsonl").read_text())
+    }
+    assert listed == {
+        "skipped": [("duplicate", f"{source}, line 1"), ("contaminated", f"{bench}, line 1")],
+        "flagged": [("proof_question", None)],
+    }
+    assert summary.tasks == 2
+
+
+def chat_config(tmp_path, **overrides):
+    rows = [{"prompt": CHAT, "answer": 1}, {"prompt": CHAT[1:], "answer": 1}]
+    source = str(write_rows(tmp_path / "chats.jsonl", rows))
+    prompt = {"system": "Be brief.", "instructions": {"verifiable_math": "Digits."}}
+    return small_config(tmp_path, tasks__source=source, prompt=prompt, **overrides)
+
+
+def test_chat_prompts_are_sent_whole_and_outlast_the_ledger(tmp_path):
+    folder = finish(chat_config(tmp_path, samples=1)).folder
+    for file in folder.glob("ledger.sqlite*"):
+        file.unlink()
+    assert finish(chat_config(tmp_path, samples=2)).slots == 4
+    rows = stored_rows(folder)
+    last = {"role": "user", "content": "Again?\n\nDigits."}
+    assert sorted(row["messages"][0]["content"] for row in rows) == ["Be brief."] * 2 + ["Own."] * 2
+    for row in rows:
+        assert (row["prompt"], row["messages"][1:-1]) == ("Again?", [*CHAT[1:3], last])
+        assert row["input_ids"] == resolved().render(row["messages"][:-1]).input_ids
+
+
+def test_a_chat_that_the_template_refuses_is_set_aside(tmp_path, monkeypatch):
+    render = models.Model.render
+
+    def fussy(model, messages):
+        if messages[0]["content"] == "Own.":
+            raise ValueError("no such system message")
+        return render(model, messages)
+
+    monkeypatch.setattr(models.Model, "render", fussy)
+    with Bench(chat_config(tmp_path, samples=1)) as bench:
+        summary = bench.finish()
+        reasons = bench.ledger.transaction().execute("SELECT max(reason) FROM slots").fetchone()
+    assert (summary.generated, summary.set_aside) == (1, 1)
+    assert "no such system message" in reasons[0]

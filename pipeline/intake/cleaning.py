@@ -1,0 +1,171 @@
+"""The steps between a source's rows and its tasks. Whatever one drops, it reports."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from tracemill.pipeline.intake.filters import Filter
+from tracemill.pipeline.intake.mixing import Admitted, shuffled
+from tracemill.pipeline.intake.references import with_verdicts
+from tracemill.pipeline.intake.task_settings import Source, TaskSettings
+from tracemill.tasks.columns import given_id, with_plain_names
+from tracemill.tasks.contamination import Benchmarks, Problem
+from tracemill.tasks.duplicates import Duplicates
+from tracemill.tasks.errors import BadTask, InputError
+from tracemill.tasks.fields import Row, is_blank, optional_text
+from tracemill.tasks.findings import Finding, Kind
+from tracemill.tasks.layouts import asked_in, task_from_row
+from tracemill.tasks.proof_questions import asks_for_proof
+from tracemill.tasks.rows import PlacedRow
+from tracemill.tasks.sources import read_rows
+from tracemill.verifiers.registry import Verifiers
+
+Report = Callable[[Finding], None]
+
+_PROOF = "it asks for a proof, which no rule can grade."
+
+
+class Cleaner:
+    """One serves all the sources, since a duplicate may be in another. `skip` ends an error."""
+
+    def __init__(
+        self, settings: TaskSettings, verifiers: Verifiers, report: Report, skip: str
+    ) -> None:
+        self._settings, self._verifiers, self._report, self._skip = (
+            settings,
+            verifiers,
+            report,
+            skip,
+        )
+        problems = (each for source in settings.benchmarks() for each in _problems(source))
+        self._benchmarks = (
+            Benchmarks(problems, settings.overlap) if settings.decontaminate else None
+        )
+        self._duplicates = Duplicates(settings.remove_duplicates, settings.similarity)
+
+    def tasks_of(self, source: Source) -> Iterator[Admitted]:
+        tasks = self._read(source)
+        if self._settings.shuffle:
+            tasks = shuffled(tasks, self._settings.seed)
+        tasks = filter(self._is_fit, tasks)
+        if self._settings.bad_references != "ignore":
+            tasks = self._with_good_references(tasks)
+        return islice(filter(self._is_new, tasks), source.limit)
+
+    def close(self) -> None:
+        self._duplicates.close()
+
+    def _read(self, source: Source) -> Iterator[Admitted]:
+        where = Filter(source.where)
+        for row in read_rows(source.path, source.options()):
+            values = _typed(row.values, source.task_type)
+            try:
+                if row.problem:
+                    raise BadTask(row.problem)
+                if not (column := where.rejects_row(values)):
+                    task = task_from_row(values)
+                    if not (column := where.rejects_task(values, task)):
+                        verifier = self._verifiers.for_family(task.task_type)
+                        verifier.check(task)
+                        yield Admitted(task, row.origin, verifier.need(task), row.place, row.doubt)
+                        continue
+            except BadTask as error:
+                self._unusable(row, str(error))
+                continue
+            reason = f'its "{column}" is not one that "where" keeps.'
+            self._report(Finding(row.place, "filtered", reason, given_id(values)))
+        where.require_columns(source.path)
+
+    def _unusable(self, row: PlacedRow, cause: str) -> None:
+        problem_id = _printable_id(row.values)
+        prompt = asked_in(with_plain_names(row.values), strict=False).prompt
+        if "answer" in cause and asks_for_proof(prompt):
+            if self._settings.proof_questions == "remove":
+                return self._report(Finding(row.place, "proof_question", _PROOF, problem_id))
+            cause = f"{_PROOF} Give it an answer, or set tasks.proof_questions: remove."
+        return self._bad_row(row.place, cause, problem_id)
+
+    def _bad_row(self, place: str, cause: str, problem_id: str | None) -> None:
+        if self._settings.on_bad_row == "stop":
+            cure = f" Or {self._skip}." if cause.endswith("?") else f", or {self._skip}."
+            raise InputError(f"{place}: {cause.rstrip('.')}{cure}") from None
+        self._report(Finding(place, "bad_row", cause, problem_id))
+
+    def _is_fit(self, each: Admitted) -> bool:
+        if self._benchmarks and (finding := self._benchmarks.check(each.task, each.place)):
+            self._report(finding)
+            return False
+        if self._settings.proof_questions == "remove" and _is_proof(each):
+            return self._note(each, "proof_question", _PROOF, kept=False)
+        return True
+
+    def _with_good_references(self, tasks: Iterable[Admitted]) -> Iterator[Admitted]:
+        keep = self._settings.bad_references == "flag"
+        for each, verdict in with_verdicts(tasks, self._verifiers):
+            if verdict and verdict.status in ("incorrect", "timeout"):
+                reason = f"its own solution fails: {verdict.reason}"
+                if not self._note(each, "bad_reference", reason, keep):
+                    continue
+            elif verdict and verdict.status in ("no_answer", "error"):
+                reason = f"its own solution could not be checked: {verdict.reason}"
+                self._note(each, "unchecked_reference", reason, kept=True)
+            yield each
+
+    def _is_new(self, each: Admitted) -> bool:
+        try:
+            finding = self._duplicates.check(each.task, each.place)
+        except BadTask as error:
+            self._bad_row(each.place, str(error), each.task.problem_id)
+            return False
+        if finding:
+            self._report(finding)
+            if not finding.kept:
+                return False
+        if each.doubt:
+            self._note(each, "doubtful_answer", each.doubt, kept=True)
+        if self._settings.proof_questions == "flag" and _is_proof(each):
+            self._note(each, "proof_question", _PROOF, kept=True)
+        return True
+
+    def _note(self, each: Admitted, kind: Kind, reason: str, kept: bool) -> bool:
+        self._report(Finding(each.place, kind, reason, each.task.problem_id, kept=kept))
+        return kept
+
+
+def _typed(row: Row, task_type: str | None) -> Row:
+    if task_type and is_blank(with_plain_names(row).get("task_type")):
+        return {**row, "task_type": task_type}
+    return row
+
+
+def _printable_id(row: Row) -> str | None:
+    return (given := given_id(row)) and given.encode(errors="replace").decode()
+
+
+def _is_proof(each: Admitted) -> bool:
+    task = each.task
+    gold = task.verification_info.get("ground_truth")
+    return task.task_type == "verifiable_math" and asks_for_proof(task.prompt, gold)
+
+
+def _problems(source: Source) -> Iterator[Problem]:
+    """A benchmark's rows need no answers. One that cannot be read would let its copies through."""
+    where, count = Filter(source.where), 0
+    for row in read_rows(source.path, source.options(usual_split="test")):
+        values = with_plain_names(row.values)
+        if where.rejects_row(values):
+            continue
+        text = asked_in(values, strict=False).prompt or optional_text(values.get("text"))
+        with suppress(BadTask):
+            task = task_from_row(values)
+            # "Which of these is true?" is nothing without its options.
+            text = task.prompt if not text or task.task_type == "multiple_choice" else text
+        if not text:
+            cause = row.problem or 'no prompt. Map its column in the benchmark\'s "columns".'
+            raise InputError(f"{row.place} (tasks.decontaminate): {cause}")
+        yield Problem(row.place, given_id(row.values), text)
+        if (count := count + 1) == source.limit:
+            return
+    where.require_columns(source.path)
+    if not count:
+        raise InputError(f"{source.path} (tasks.decontaminate) holds no problems. Name another.")

@@ -1,0 +1,61 @@
+"""Grades each task's own solution, as if a model had written it."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from tracemill.pipeline.intake.mixing import Admitted
+from tracemill.tasks.code_tests import language_key
+from tracemill.tasks.task import Task
+from tracemill.verifiers.registry import Verifiers
+from tracemill.verifiers.response import Response
+from tracemill.verifiers.verdict import Verdict
+
+_PROGRAMS = ("verifiable_code", "prime_rl_code", "code_asserts")
+_TRIES = 2
+
+
+def with_verdicts(
+    tasks: Iterable[Admitted], verifiers: Verifiers
+) -> Iterator[tuple[Admitted, Verdict | None]]:
+    """In order. Programs run a few ahead, one on each core; None means nothing to check."""
+    cores = len(os.sched_getaffinity(0))
+    pending: deque[tuple[Admitted, Future[Verdict | None]]] = deque()
+    prepared = set[tuple[str, str]]()
+    pool = ThreadPoolExecutor(cores)
+    try:
+        for each in tasks:
+            task = each.task
+            if task.task_type in _PROGRAMS and task.gold_standard_solution:
+                # A machine without the sandbox or a compiler says so once, with the cure.
+                if each.need and (task.task_type, each.need) not in prepared:
+                    verifiers.for_family(task.task_type).prepare(each.need)
+                    prepared.add((task.task_type, each.need))
+                verdict = pool.submit(_grade, task, verifiers)
+            else:
+                (verdict := Future()).set_result(_grade(task, verifiers))
+            pending.append((each, verdict))
+            while pending and (pending[0][1].done() or len(pending) > 4 * cores):
+                yield pending[0][0], pending.popleft()[1].result()
+        yield from ((each, verdict.result()) for each, verdict in pending)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _grade(task: Task, verifiers: Verifiers) -> Verdict | None:
+    solution = task.gold_standard_solution
+    # A judge would compare the reference with itself.
+    if not solution or task.task_type == "llm_judgeable_groundtruth_similarity":
+        return None
+    if task.task_type in _PROGRAMS and not _is_fenced(solution):
+        language = language_key(str(task.verification_info.get("language") or "python"))
+        solution = f"````{language}\n{solution}\n````"
+    for _ in range(_TRIES):
+        if (verdict := verifiers.verify(task, Response(solution))).status != "error":
+            break
+    return verdict
+
+
+def _is_fenced(solution: str) -> bool:
+    return any(line.startswith("```") for line in solution.splitlines())

@@ -1,0 +1,77 @@
+import json
+
+import pytest
+
+from tests.support.runs import write_rows
+from tracemill.pipeline.cli import main as cli
+
+
+@pytest.fixture
+def tracemill(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
+    (tmp_path / "mine.csv").write_text(
+        "Nr;Frage;Lösung\n1;What is 2+2?;4\n2;WHAT IS 2+2?;4\n3;What is 3+3?;6\n4;Empty?;\n"
+        "5;Prove that 1 < 2.;1\n"
+    )
+    write_rows(tmp_path / "bench.jsonl", [{"problem": "What is $3 + 3$?"}])
+
+    def run(*words):
+        status = cli.main(words)
+        return status, *capsys.readouterr()
+
+    return run
+
+
+COLUMNS = ("--column", "prompt=Frage", "--column", "answer=Lösung")
+
+
+def test_tasks_prints_the_counts_and_lists_each_removal(tracemill, tmp_path):
+    words = ["mine.csv", *COLUMNS, "--skip-bad-rows", "--decontaminate", "bench.jsonl"]
+    status, out, _ = tracemill("tasks", *words, "--out", "t.jsonl", "--report", "r.jsonl", "--json")
+    kinds = dict.fromkeys(["duplicate", "contaminated", "bad_row", "proof_question"], 1)
+    assert status == 0
+    assert json.loads(out) == {"tasks": 2, "skipped": 3, "flagged": 1, "verifiable_math": 2} | kinds
+    report = map(json.loads, (tmp_path / "r.jsonl").read_text().splitlines())
+    assert [(line["place"][-1], line["match"], line["kept"]) for line in report] == [
+        ("3", "mine.csv, line 2", False),
+        ("4", "bench.jsonl, line 1", False),
+        ("5", None, False),
+        ("6", None, True),
+    ]
+    _, out, log = tracemill("tasks", *words)
+    assert out == (tmp_path / "t.jsonl").read_text()
+    assert "skipped mine.csv, line 3: it repeats an earlier row. See mine.csv, line 2.\n" in log
+
+
+def test_a_config_without_models_gives_its_tasks_from_anywhere(tracemill, tmp_path, monkeypatch):
+    (tmp_path / "mix.yaml").write_text(
+        "tasks:\n  source: {path: mine.csv, columns: {id: Nr, prompt: Frage, answer: Lösung}}\n"
+        "  decontaminate: bench.jsonl\n"
+    )
+    monkeypatch.chdir("/")
+    _, out, _ = tracemill("tasks", str(tmp_path / "mix.yaml"), "--set", "tasks.where.nr.max=3")
+    assert [json.loads(line)["problem_id"] for line in out.splitlines()] == ["1"]
+
+
+def test_fresh_tasks_come_from_reasoning_gym(tracemill):
+    pytest.importorskip("reasoning_gym")
+    _, out, _ = tracemill("tasks", "reasoning_gym:chain_sum,size=3", "--check-references")
+    assert [json.loads(line)["task_type"] for line in out.splitlines()] == ["reasoning_gym"] * 3
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "--column prompt=Frage"),
+        (COLUMNS, "mine.csv, line 5: no answer"),
+        (["--column", "Frage"], "two names"),
+        (["--report", "mine.csv"], "--report mine.csv is the input"),
+        (["--report", "x", "--out", "./x"], "one place"),
+        (["--decontaminate", "bench.jsonl", "--out", "bench.jsonl"], "is the input"),
+    ],
+)
+def test_bad_input_ends_with_its_cure_and_status_2(tracemill, words, message):
+    status, _, log = tracemill("tasks", "mine.csv", *words)
+    assert status == 2
+    assert message in log.splitlines()[-1]
