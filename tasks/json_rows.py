@@ -179,6 +179,15 @@ def _require_within_limit(characters: int, place: str) -> None:
 
 def _not_json(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
-        cure = "Double each backslash." if "escape" in error.msg else "Write one object a line."
+        before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+        cure = "Write one object a line."
+        if "escape" in error.msg:
+            cure = "Double each backslash."
+        elif after.startswith(("//", "/*", "#")):
+            cure = "Remove the comment."
+        elif "trailing comma" in error.msg or (before.endswith(",") and after[:1] in ("}", "]")):
+            cure = "Remove the comma before the bracket."
+        elif after.startswith("'"):
+            cure = "Use double quotes."
         return f"not JSON ({error.msg.removesuffix(' at')} at column {error.colno}). {cure}"
     return "the JSON is nested too deeply. Flatten it."

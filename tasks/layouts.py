@@ -93,7 +93,7 @@ def _difficulty(row: Row) -> float | str | None:
 
 def _number_or_text(value: object) -> float | str | None:
     if isinstance(value, int | float) and not is_blank(value):
-        return value
+        return int(value) if isinstance(value, float) and value.is_integer() else value
     if isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
         return int(number) if (number := float(value)).is_integer() else number
     return optional_text(value)

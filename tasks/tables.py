@@ -18,10 +18,29 @@ _ASKING = {*columns.PROMPTS, *columns.OTHER_PROMPTS, *columns.CHATS}
 _ANSWERING = {*columns.ANSWERS, *columns.CHOICE_ANSWERS}
 _VERBATIM = {*columns.RESPONSES, "canonical_solution"}
 _ERROR_VALUE = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!|ERROR!|#{3,})")
-_SHORT_DATE = re.compile(r"\d\d?-(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)")
-_DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})|-?0,\d+")
+_UNIT = re.compile(r"\([^\d()]{1,20}\)|\[[^\d\[\]]{1,20}\]")
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 _COMBINING = re.compile("[\u0300-\u036f\u1160-\u11ff\u3099\u309a]")
+
+# What a spreadsheet may have made of an answer as it saved it as text.
+_DOUBTS = [
+    (
+        re.compile(r"\d\d?-(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"),
+        "a fraction that a spreadsheet made a date. Type it again as text.",
+    ),
+    (re.compile(r"-?\d\.\d+E\+\d\d"), "a number that a spreadsheet rounded. Write all its digits."),
+    (re.compile(r"\(\d+(\.\d+)?\)"), "an accountant's negative number. Write it with its sign."),
+]
+_DECIMAL_COMMA_DOUBTS = [
+    (
+        re.compile(r"-?([\d. ]+,(\d\d?|\d{4,})|0,\d+)"),
+        "one number with a decimal comma. Write 2.5 for one number, and 2, 5 for two.",
+    ),
+    (
+        re.compile(r"-?[1-9]\d{0,2}(\.\d{3})*\.\d\d0"),
+        "a number with points between its thousands. Write it without them.",
+    ),
+]
 
 
 class NoHeader(InputError):
@@ -139,21 +158,20 @@ class Table:
                 return f'the "{name}" cell {cell.cause}'
             if _ERROR_VALUE.fullmatch(cell):
                 return f'the "{name}" cell holds the spreadsheet error {cell}. Type it as text.'
-        if any(_TOTAL.fullmatch(values.get(name, "")) for name in self._prompts):
+        filled = [cell for cell in values.values() if cell]
+        lacks = not all(map(values.get, [*self._prompts[:1], *self._answers[:1]]))
+        totalled = filled[:1] if lacks else [values[name] for name in self._prompts[:1]]
+        if any(map(_TOTAL.fullmatch, totalled)):
             return "it is a row of totals, and no task. Remove it."
+        if filled and all(map(_UNIT.fullmatch, filled)):
+            return "it is a row of units, and no task. Remove it."
         return None
 
     def _doubt(self, values: Mapping[str, str], decimal_commas: bool) -> str | None:
         for name in self._answers:
-            answer = values.get(name, "")
-            if decimal_commas and _DECIMAL_COMMA.fullmatch(answer):
-                return (
-                    f'the answer "{answer}" stays as typed, and may have a decimal comma. '
-                    f'Write "{answer.replace(",", ".")}" for one number, '
-                    f'or "{answer.replace(",", ", ")}" for two.'
-                )
-            if _SHORT_DATE.fullmatch(answer):
-                return f'the answer "{answer}" may be a fraction that a spreadsheet made a date.'
+            for pattern, fear in _DOUBTS + _DECIMAL_COMMA_DOUBTS if decimal_commas else _DOUBTS:
+                if pattern.fullmatch(values.get(name, "")):
+                    return f'the answer "{values[name]}" stays as typed, but may be {fear}'
         return None
 
 

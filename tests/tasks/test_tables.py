@@ -121,6 +121,7 @@ def test_any_cells_come_back_as_they_were_written(body, separator):
         ('"Never closed?,4', "a quote is not closed"),
         ("One over nothing?,#DIV/0!", "spreadsheet error #DIV/0!"),
         ("Total,12", "row of totals"),
+        ("(text),(kg)", "row of units"),
     ],
 )
 def test_a_bad_line_is_placed_and_costs_no_other(line, cause):
@@ -144,11 +145,20 @@ def test_code_keeps_its_indentation():
     assert row.values == {"prompt": "def f():\n", "canonical_solution": "    return 1\n"}
 
 
-def test_an_answer_that_a_spreadsheet_may_have_changed_is_kept_and_doubted():
-    rows = rows_of("question;answer\nHalf of 5?;2,5\nHalf of 1?;2-Jan\n")
-    assert [row.values["answer"] for row in rows] == ["2,5", "2-Jan"]
-    assert "decimal comma" in rows[0].doubt
-    assert "made a date" in rows[1].doubt
+@pytest.mark.parametrize(
+    ("answer", "fear"),
+    [
+        ("2,5", "decimal comma"),
+        ("12.500", "between its thousands"),
+        ("2-Jan", "made a date"),
+        ("1.23457E+15", "rounded"),
+        ("(2.5)", "negative"),
+    ],
+)
+def test_an_answer_that_a_spreadsheet_may_have_changed_is_kept_and_doubted(answer, fear):
+    (row,) = rows_of(f"question;answer\nHow much?;{answer}\n")
+    assert row.values["answer"] == answer
+    assert fear in row.doubt
 
 
 @pytest.mark.parametrize(
