@@ -123,7 +123,7 @@ def made_up(count, numbered):
 
 def scale(folder, most=1_000_000):
     for numbered in (True, False):
-        for count in (int(most) // 10, int(most) * 3 // 10, int(most)):
+        for count in (int(most) // 10, int(most)):
             source = write(folder / "many.jsonl", made_up(count, numbered))
             _, findings, seconds, memory = run_tasks(folder, source)
             found = sum(each["problem_id"].startswith("copy") for each in findings)

@@ -13,7 +13,7 @@ from tracemill.tasks.errors import BadTask
 from tracemill.tasks.fields import Row, first_filled, is_blank, mapping, optional_text, structured
 from tracemill.tasks.python_names import defined_names, imports_by_name, undefined_names
 
-_TEST_COLUMNS = ("tests", "public_tests", "private_tests", "generated_tests", "input_output")
+TEST_COLUMNS = ("tests", "public_tests", "private_tests", "generated_tests", "input_output")
 
 
 def humaneval(row: Row) -> Row | None:
@@ -86,9 +86,9 @@ def cruxeval(row: Row) -> Row | None:
 
 def contest(row: Row) -> Row | None:
     """CodeContests keeps lists of inputs and outputs; APPS and TACO, the JSON text of them."""
-    if row.keys().isdisjoint(_TEST_COLUMNS) or first_filled(row, *ANSWERS) is not None:
+    if first_filled(row, *ANSWERS) is not None:
         return None
-    suites = [structured(row[name]) for name in _TEST_COLUMNS if name in row]
+    suites = [structured(row[name]) for name in TEST_COLUMNS if name in row]
     if not (suites := [suite for suite in suites if isinstance(suite, Mapping)]):
         return None
     tests: dict[str, Any] = {"inputs": [], "outputs": []}

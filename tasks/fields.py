@@ -17,8 +17,10 @@ def tidy_columns(row: Row) -> dict[str, Any]:
 
 
 def is_blank(value: object) -> bool:
+    if isinstance(value, str):
+        return not value or value.isspace()
     # pandas writes a missing value as NaN, the one value that differs from itself.
-    return value is None or value != value or (isinstance(value, str) and not value.strip())
+    return value is None or value != value
 
 
 def first_filled(row: Row, *columns: str) -> Any:
@@ -30,7 +32,7 @@ def first_filled(row: Row, *columns: str) -> Any:
 
 
 def optional_text(value: object) -> str | None:
-    return None if is_blank(value) else str(value)
+    return None if value is None or is_blank(value) else str(value)
 
 
 def mapping(value: object, column: str) -> dict[str, Any]:
@@ -39,7 +41,7 @@ def mapping(value: object, column: str) -> dict[str, Any]:
         return {}
     if (value := _decoded(value) if isinstance(value, str) else value) is None:
         return {}
-    if not isinstance(value, Mapping):
+    if not isinstance(value, dict | Mapping):
         raise BadTask(f'"{column}" is not a mapping. Write it as a JSON object.')
     return dict(value)
 

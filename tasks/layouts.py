@@ -3,22 +3,32 @@
 import json
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from tracemill.tasks import columns
 from tracemill.tasks.answer_layouts import ifeval, implied_family, question_and_answer, verl
 from tracemill.tasks.chat import Chat, as_chat, as_messages
 from tracemill.tasks.choice_layouts import multiple_choice
-from tracemill.tasks.code_layouts import contest, cruxeval, humaneval, mbpp
+from tracemill.tasks.code_layouts import TEST_COLUMNS, contest, cruxeval, humaneval, mbpp
+from tracemill.tasks.columns import OPTION_COLUMN
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.fields import Row, first_filled, is_blank, mapping, optional_text
 from tracemill.tasks.task import Task, digest
 
-# Each takes a row and gives the task columns that it implies, or None if the row is not its own.
-_LAYOUTS: list[Callable[[Row], Row | None]] = [
-    *(humaneval, mbpp, cruxeval, contest),
-    *(ifeval, multiple_choice, verl),
-]
+Layout = Callable[[Row], Row | None]
+"""Takes a row and gives the task columns that it implies, or None if the row is not its own."""
+
+# Each is asked only about rows that have a column of this name.
+_LAYOUTS: dict[Layout, str] = {
+    humaneval: "test",
+    mbpp: "test_list",
+    cruxeval: "code",
+    contest: "|".join(TEST_COLUMNS),
+    ifeval: "instruction_id_list",
+    multiple_choice: f"choices|options|incorrect_answer_1|distractor1|{OPTION_COLUMN.pattern}",
+    verl: "reward_model",
+}
 _NUMBER = re.compile(r"[-+]?\d{1,15}(\.\d+)?([eE][-+]?\d\d?)?")
 _ENCODER = json.JSONEncoder(default=str)
 
@@ -30,9 +40,8 @@ def task_from_row(row: Row, *, needs_prompt: bool = True) -> Task:
     chat = asked_in(row, strict=needs_prompt)
     row["prompt"] = chat.prompt
     if is_blank(row.get("verification_info")):
-        implied = next((found for layout in _LAYOUTS if (found := layout(row))), None)
-        row |= implied or question_and_answer(row)
-        given_id = given_id or optional_text(implied and implied.get("own_id"))
+        row |= (implied := _implied(row))
+        given_id = given_id or optional_text(implied.get("own_id"))
     prompt = row["prompt"] or ""
     if needs_prompt and not prompt:
         raise BadTask('no prompt. Fill the "prompt", "problem" or "question" column.')
@@ -76,6 +85,28 @@ def asked_in(row: Row, strict: bool = True) -> Chat:
         return Chat("", [])
 
 
+def _implied(row: Row) -> Row:
+    for layout in _layouts_for(tuple(row)):
+        if found := layout(row):
+            return found
+    return question_and_answer(row)
+
+
+@lru_cache(maxsize=256)
+def _layouts_for(names: tuple[str, ...]) -> list[Layout]:
+    return [
+        layout
+        for layout, column in _LAYOUTS.items()
+        if any(re.fullmatch(column, name) for name in names)
+    ]
+
+
+@lru_cache(maxsize=256)
+def _rate_columns(names: tuple[str, ...]) -> list[str]:
+    """SYNTHETIC-2 has a column of pass rates for each model."""
+    return [name for name in names if name.endswith("avg_reward")]
+
+
 def _solution(row: Row) -> str | None:
     solution = first_filled(row, *columns.SOLUTIONS)
     # OlympiadBench lists several.
@@ -85,8 +116,9 @@ def _solution(row: Row) -> str | None:
 def _difficulty(row: Row) -> float | str | None:
     if (stated := first_filled(row, "difficulty", "level")) is not None:
         return _number_or_text(stated)
-    # SYNTHETIC-2 has a column of pass rates for each model.
-    values = (_number_or_text(row[name]) for name in row if name.endswith("avg_reward"))
+    if not (names := _rate_columns(tuple(row))):
+        return None
+    values = (_number_or_text(row[name]) for name in names)
     rates = [rate for rate in values if isinstance(rate, int | float) and 0 <= rate <= 1]
     return round(1 - sum(rates) / len(rates), 4) if rates else None
 
@@ -100,6 +132,8 @@ def _number_or_text(value: object) -> float | str | None:
 
 
 def _metadata(value: object) -> dict[str, Any]:
+    if value is None:
+        return {}
     try:
         return _as_json(mapping(value, "metadata"))
     except BadTask:
