@@ -110,7 +110,7 @@ def _answer_in_solution(row: Row) -> object:
     """MATH and Minerva box it. Some sheets call their column of answers "solution"."""
     solution = first_filled(row, *columns.SOLUTIONS)
     if isinstance(solution, str):
-        if boxes := _closing_boxes(solution):
+        if boxes := closing_boxes(solution):
             return ", ".join(dict.fromkeys(boxes))
         if _WORKED_ANSWER.search(solution):
             return solution
@@ -118,7 +118,7 @@ def _answer_in_solution(row: Row) -> object:
     return solution if is_short and not row.keys() & set(columns.ANSWERS) else None
 
 
-def _closing_boxes(solution: str) -> list[str]:
+def closing_boxes(solution: str) -> list[str]:
     """What the last box holds, with those before it in the same sentence."""
     boxes: list[str] = []
     end = 0

@@ -11,11 +11,6 @@ from tracemill.tasks.errors import BadTask
 Row = Mapping[str, Any]
 
 
-def tidy_columns(row: Row) -> dict[str, Any]:
-    """Column names count in any letter case, and with stray spaces."""
-    return {str(name).strip().lower(): value for name, value in row.items()}
-
-
 def is_blank(value: object) -> bool:
     if isinstance(value, str):
         return not value or value.isspace()

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 from tracemill.tasks import columns
@@ -131,7 +132,7 @@ class Table:
                 continue
             values = {
                 name: cell if name in self._verbatim else _tidied(cell)
-                for name, cell in zip(names, cells, strict=False)
+                for name, cell in zip_longest(names, cells, fillvalue="")
                 if name
             }
             problem = problem or self._problem(cells, values)

@@ -11,16 +11,19 @@ from contextlib import redirect_stdout
 from functools import cache
 from itertools import islice
 
-from tracemill.pipeline.cli.arguments import add_out_file, add_set, positive
+from tracemill.pipeline.cli.arguments import add_columns, add_out_file, add_set, positive
 from tracemill.pipeline.cli.output import json_lines, report_counts
 from tracemill.pipeline.config import Config, VerifySettings
 from tracemill.pipeline.config_file import load_config, parse_assignments
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.judging.rows import Graded, row_judge
+from tracemill.pipeline.progress import say
+from tracemill.tasks.chat import as_chat
+from tracemill.tasks.columns import CHATS, RESPONSES, given_id, with_plain_names
 from tracemill.tasks.errors import BadTask, InputError
-from tracemill.tasks.fields import Row, is_blank, optional_text, tidy_columns
-from tracemill.tasks.files import PlacedRow
+from tracemill.tasks.fields import Row, first_filled, is_blank, optional_text
 from tracemill.tasks.layouts import task_from_row
+from tracemill.tasks.rows import PlacedRow, ReadOptions
 from tracemill.tasks.sources import local_files, read_rows
 from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.response import Response
@@ -35,13 +38,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--workers", metavar="N", type=positive, default=1, help="processes")
     parser.add_argument("--config", metavar="CONFIG", help="a YAML file with a verify section")
     add_set(parser, "verify.judge.model=NAME or verify.pass_marks.git_diff=0.8")
+    add_columns(parser)
     add_out_file(parser)
 
 
 def main(args: Namespace) -> int:
     """A bad row gets an `error` line, so that the output still matches the input line by line."""
     config = load_config(args.config or {}, parse_assignments(args.set), only_grading=True)
-    rows = read_rows(args.file)
+    rows = _doubts_told(
+        read_rows(args.file, ReadOptions(sheet=args.sheet, columns=dict(args.column)))
+    )
     counts, first_problem, unread = Counter(rows=0), None, 0
     with json_lines(args.out, local_files(args.file)) as write, redirect_stdout(sys.stderr):
         for line, problem, _ in _graded(rows, config, args.workers):
@@ -54,6 +60,13 @@ def main(args: Namespace) -> int:
         raise InputError(f"{args.file} has no rows. Add some.")
     report_counts(counts, args.json, rows_on_stdout=args.out in (None, "-"))
     return 0
+
+
+def _doubts_told(rows: Iterable[PlacedRow]) -> Iterator[PlacedRow]:
+    for row in rows:
+        if row.doubt:
+            say(f"flagged {row.place}: {row.doubt}")
+        yield row
 
 
 def _graded(rows: Iterable[PlacedRow], config: Config, workers: int) -> Iterator[Graded]:
@@ -71,11 +84,11 @@ class _RowGrader:
             self._verifiers.for_family(task_type)
 
     def grade(self, row: PlacedRow) -> Graded:
-        values = tidy_columns(row.values)
+        values = with_plain_names(row.values)
         try:
             if row.problem:
                 raise BadTask(row.problem)
-            task = task_from_row(values, needs_prompt=False)
+            task = task_from_row(row.values, needs_prompt=False)
             finish_reason = optional_text(values.get("finish_reason"))
             response = Response(_response(values), finish_reason, _flag(values, "reasoning_open"))
             for _ in range(_TRIES):
@@ -84,18 +97,20 @@ class _RowGrader:
         except BadTask as error:
             problem = f"{row.place}: {error}"
             line = {"score": None, "status": "error", "reason": problem, "extracted": None}
-            return Graded({"problem_id": optional_text(values.get("problem_id")), **line}, problem)
+            return Graded({"problem_id": given_id(row.values), **line}, problem)
         referral = self._verifiers.referral(task, response, verdict) if self._has_judge else None
         return Graded({"problem_id": task.problem_id, **vars(verdict)}, None, referral)
 
 
 def _response(values: Row) -> str:
-    for column in ("response", "llm_response"):
+    for column in RESPONSES:
         value = values.get(column)
         if isinstance(value, str):
             return value
         if isinstance(value, int | float) and not is_blank(value):
             return str(value)
+    if (chat := as_chat(first_filled(values, *CHATS))) and chat.reply is not None:
+        return chat.reply
     raise BadTask('no response. Fill the "response" column with text.')
 
 

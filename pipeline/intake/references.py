@@ -1,11 +1,13 @@
 """Grades each task's own solution, as if a model had written it."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from tracemill.pipeline.intake.mixing import Admitted
+from tracemill.tasks.answer_layouts import closing_boxes
 from tracemill.tasks.code_tests import language_key
 from tracemill.tasks.task import Task
 from tracemill.verifiers.registry import Verifiers
@@ -14,6 +16,8 @@ from tracemill.verifiers.verdict import Verdict
 
 _PROGRAMS = ("verifiable_code", "prime_rl_code", "code_asserts")
 _TRIES = 2
+_BARE_ANSWER, _ENDING = 24, 200
+_STATES_ITS_ANSWER = re.compile(r"####|answer(?: is|\W*:)", re.IGNORECASE)
 
 
 def with_verdicts(
@@ -54,7 +58,18 @@ def _grade(task: Task, verifiers: Verifiers) -> Verdict | None:
     for _ in range(_TRIES):
         if (verdict := verifiers.verify(task, Response(solution))).status != "error":
             break
+    if task.task_type == "verifiable_math" and verdict.status == "incorrect":
+        return _by_stated_answer(task, solution, verdict, verifiers)
     return verdict
+
+
+def _by_stated_answer(task: Task, solution: str, verdict: Verdict, verifiers: Verifiers) -> Verdict:
+    """A solution written for people often ends on a step of its argument, which is no answer."""
+    if boxes := closing_boxes(solution):
+        return verifiers.verify(task, Response(f"\\boxed{{{', '.join(boxes)}}}"))
+    if len(solution) < _BARE_ANSWER or _STATES_ITS_ANSWER.search(solution[-_ENDING:]):
+        return verdict
+    return Verdict(0.0, "no_answer", "it does not end with a stated answer")
 
 
 def _is_fenced(solution: str) -> bool:

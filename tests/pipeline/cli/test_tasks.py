@@ -75,3 +75,23 @@ def test_bad_input_ends_with_its_cure_and_status_2(tracemill, words, message):
     status, _, log = tracemill("tasks", "mine.csv", *words)
     assert status == 2
     assert message in log.splitlines()[-1]
+
+
+def test_verify_reads_a_sheet_and_drops_no_row(tracemill, tmp_path):
+    box = "\\boxed{4}"
+    (tmp_path / "graded.csv").write_text(
+        f"Results\nID;Lösung;LLM Response\na;4;{box}\na;4;{box}\nb;4\nc;#REF!;{box}\nd;2,5;{box}\n"
+    )
+    status, out, log = tracemill("verify", "graded.csv", "--column", "answer=Lösung")
+    assert [(line["problem_id"], line["status"]) for line in map(json.loads, out.splitlines())] == [
+        *[("a", "correct")] * 2,
+        *[("b", "no_answer"), ("c", "error"), ("d", "incorrect")],
+    ]
+    assert status == 2
+    assert "flagged graded.csv, line 7" in log
+
+
+def test_verify_takes_the_response_from_the_last_message(tracemill, tmp_path):
+    chat = [{"role": "user", "content": "2+2?"}, {"role": "assistant", "content": "\\boxed{4}"}]
+    write_rows(tmp_path / "chats.jsonl", [{"messages": chat, "answer": 4}])
+    assert json.loads(tracemill("verify", "chats.jsonl")[1])["status"] == "correct"

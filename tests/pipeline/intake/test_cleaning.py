@@ -147,7 +147,7 @@ def test_a_reference_must_pass_its_own_verifier(clean):
     rows = [
         {"id": "right", "question": "1?", "answer": 1, "solution": "So \\boxed{1}."},
         {"id": "wrong", "question": "2?", "answer": 2, "solution": "So \\boxed{3}."},
-        {"id": "vague", "question": "3?", "answer": 3, "solution": "It is left to the reader."},
+        {"id": "vague", "question": "3?", "answer": 3, "solution": "We argue. " * 30 + "So $n = 5$."},
         {"id": "runs", "question": "Double it", "solution": "print(2 * int(input()))"} | code,
         {"id": "fails", "question": "Twice it", "solution": "print(input())"} | code,
         {"id": "none", "question": "4?", "answer": 4},

@@ -173,6 +173,12 @@ def test_the_layout_for_verl_has_its_five_columns(released):
     assert (row["extra_info"]["index"], row["extra_info"]["problem_id"]) == (0, "t1")
 
 
+def test_a_chat_prompt_is_released_with_its_earlier_messages(released):
+    history = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    plain, chat = released([trace(1), trace(task_of(2, history=history))])["rl"]
+    assert (plain["asked"][:-1], chat["asked"][:-1]) == ([], history)
+
+
 def test_a_held_out_task_is_not_trained_on_under_another_id_or_in_a_later_release(released):
     twins = [task_of(n, problem_id=f"twin{n}", prompt=f"what is {n}/{n}?") for n in range(40)]
     sides = []
