@@ -23,6 +23,7 @@ from tracemill.pipeline.regrading.verdicts import grader
 from tracemill.pipeline.store.database import open_database
 from tracemill.pipeline.store.folder import RunFolder, open_folder
 from tracemill.pipeline.store.ledger import Ledger
+from tracemill.pipeline.store.mirror import mirrored
 from tracemill.pipeline.store.recovery import reconcile
 from tracemill.pipeline.store.revocation import move_revoked
 from tracemill.tasks.errors import InputError, suggest
@@ -53,16 +54,25 @@ def main(args: Namespace) -> int:
     config = _config(folder, args.set)
     inputs = [path for path in folder.path.rglob("*") if path.is_file()]
     inputs += [path for path in map(user_path, filter(None, [args.tasks])) if path.exists()]
-    with show_messages(), json_lines(args.out, inputs) as write, _ledger_of(folder) as ledger:
+    mirror = None if args.dry_run else config.store.mirror
+    with (
+        show_messages(),
+        json_lines(args.out, inputs) as write,
+        _ledger_of(folder, mirror) as ledger,
+    ):
         corrections = Corrections(config, folder, ledger, args.tasks)
         if not args.dry_run:
             corrections.save()
-        with grader(config, args.workers) as grade:
-            report = _reporter(write)
-            regrader = Regrader(folder, ledger, corrections.task, grade, report, args.dry_run)
+        pending, report = corrections.pending(), _reporter(write)
+        with grader(
+            config, args.workers, corrections.task, lambda key: bool(args.only) or key in pending
+        ) as grade:
+            regrader = Regrader(folder, ledger, grade, report, args.dry_run)
             regrader.run(filters)
         if not args.dry_run:
             update_figures(config, folder, ledger)
+            if not args.only and not regrader.first_error:
+                corrections.settle()
     counts = {"corrected_tasks": len(corrections.changed), **regrader.counts}
     report_counts(counts, args.json, rows_on_stdout=args.out in (None, "-"))
     if regrader.first_error:
@@ -99,18 +109,23 @@ def _idle_run(name: str) -> RunFolder:
 
 def _config(folder: RunFolder, assignments: Sequence[str]) -> Config:
     overrides = parse_assignments(assignments)
-    for key in (key for key in overrides if not key.startswith("verify.")):
+    for key in (key for key in overrides if not key.startswith(("verify.", "store.mirror"))):
         raise InputError(f'--set {key}: only settings under "verify." bear on a regrade.')
     return load_config(folder.path / "config.yaml", overrides)
 
 
 @contextmanager
-def _ledger_of(folder: RunFolder) -> Iterator[Ledger]:
+def _ledger_of(folder: RunFolder, mirror: str | None) -> Iterator[Ledger]:
     try:
-        with open_folder(str(folder.path)), open_database(folder.ledger) as database:
+        with (
+            open_folder(str(folder.path)),
+            mirrored(folder, mirror) as start_mirror,
+            open_database(folder.ledger) as database,
+        ):
             reconcile(folder, ledger := Ledger(database))
             while move_revoked(folder, ledger):
                 pass
+            start_mirror()
             yield ledger
     except BrokenPipeError:
         raise

@@ -71,7 +71,7 @@ class _Forger(Auditor):
         fresh = {name: build_proof(each.peaks) for name, each in done.items() if each.peaks}
         thresholds = self._calibration.thresholds()
         for forgery, claim, its_proof in (
-            ("none", honest, proof),
+            ("honest", honest, proof),
             ("hidden prompt", honest, fresh["told"]),
             ("another seed", reseeded, proof),
             ("one token changed", edited, fresh["edited"]),

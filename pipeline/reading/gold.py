@@ -40,7 +40,7 @@ def find_task(folder: RunFolder, trace: Mapping[str, Any]) -> Task | None:
     else:
         rows = (
             row
-            for shard in sorted(folder.path.glob("rl/*.parquet"))
+            for shard in released_tasks(folder)
             for row in _rows_with(shard, "problem_id", trace["problem_id"])
             if (row["source"], row["prompt"]) == (trace["source"], trace["prompt"])
         )
@@ -50,11 +50,18 @@ def find_task(folder: RunFolder, trace: Mapping[str, Any]) -> Task | None:
     return None
 
 
+def released_tasks(folder: RunFolder) -> list[Path]:
+    """The files of a release's `rl` subset, unless they are in verl's layout."""
+    found = []
+    for shard in sorted(folder.path.glob("rl/*.parquet")):
+        with suppress(FileNotFoundError), opened(shard) as source:
+            found += [shard] if {*_PLAIN, *_AS_JSON} <= set(pq.read_schema(source).names) else []
+    return found
+
+
 def _rows_with(path: Path, column: str, value: str) -> Iterator[dict[str, Any]]:
     with suppress(FileNotFoundError), opened(path) as source:
         file = pq.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
-        if not {column, *_PLAIN, *_AS_JSON} <= set(file.schema_arrow.names):
-            return
         for group in range(file.num_row_groups):
             if pc.index(file.read_row_group(group, [column])[column], value).as_py() >= 0:
                 # A task's tests can be megabytes, so a whole group may not fit.
@@ -69,7 +76,14 @@ def gold_answers(task: Task) -> list[str]:
             gold = read_prediction(task.verification_info).value
             return [gold if isinstance(gold, str) else write_json(gold)]
     gold = task.verification_info.get("ground_truth")
-    return [str(each) for each in (gold if isinstance(gold, list) else [gold]) if each is not None]
+    if isinstance(entry := task.verification_info.get("reasoning_gym_entry"), dict):
+        gold = entry.get("answer")
+    golds = gold if isinstance(gold, list) and task.task_type == "verifiable_math" else [gold]
+    return [as_text(each) for each in golds if each is not None]
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=1)
 
 
 def failing_test(task: Task, reason: str) -> FailingTest | None:

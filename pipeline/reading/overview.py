@@ -57,8 +57,9 @@ class Overview:
         }
         tokens = snapshot.outline["tokens"].to_numpy()
         self.bin_tokens = int(tokens.max(initial=0)) // _BINS + 1
+        bins = int(tokens.max(initial=0)) // self.bin_tokens + 1
         self.lengths = [
-            np.bincount(tokens[scan.candidates] // self.bin_tokens, minlength=_BINS).tolist()
+            np.bincount(tokens[scan.candidates] // self.bin_tokens, minlength=bins).tolist()
             for scan in (Scan(snapshot, Filters()), Scan(snapshot, _CORRECT))
         ]
         """How many traces fall in each span of `bin_tokens`, and how many correct ones."""

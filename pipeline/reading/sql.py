@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,16 @@ import pyarrow as pa
 
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.reading.filters import Filters
+from tracemill.pipeline.reading.gold import released_tasks
 from tracemill.pipeline.reading.selection import Selection
+from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.schema import TRACE_SCHEMA
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.task import KEY_DIGITS
 
 _TRIES = 5
+_IDENTITY = "problem_id, source, prompt"
+_ONLY_IN_RL = ("gold_standard_solution", "difficulty", "verification_info", "metadata")
 _ADDED = (
     f"*, left(trace_id, {KEY_DIGITS}) AS task, "
     "coalesce(list_sum([segment.tokens FOR segment IN segments]), 0)::INTEGER AS tokens"
@@ -47,7 +52,8 @@ def _execute(selection: Selection, files: Sequence[Path], query: str, parameters
             config={"temp_directory": spill, "autoinstall_known_extensions": False}
         ) as database,
     ):
-        database.execute("SET enable_progress_bar = false")
+        with suppress(duckdb.InvalidInputException):  # a Jupyter without widgets has no bar anyway
+            database.execute("SET enable_progress_bar = false")
         _traces(database, rejected).create_view("rejected")
         if selection.filters == Filters():
             _traces(database, accepted).create_view("traces")
@@ -61,6 +67,8 @@ def _execute(selection: Selection, files: Sequence[Path], query: str, parameters
         if folder.tasks.exists():
             tasks = database.read_parquet(_literal(folder.tasks), hive_partitioning=False)
             tasks.select("key AS task, * EXCLUDE (key)").create_view("tasks")
+        elif not folder.exists():
+            _released_tasks(database, folder, accepted).create_view("tasks")
         return database.execute(query, parameters).df()
 
 
@@ -70,6 +78,17 @@ def _traces(database: duckdb.DuckDBPyConnection, files: Sequence[Path]) -> duckd
         return database.from_arrow(empty).select(_ADDED)
     names = [_literal(file) for file in files]
     return database.read_parquet(names, union_by_name=True, hive_partitioning=False).select(_ADDED)
+
+
+def _released_tasks(
+    database: duckdb.DuckDBPyConnection, folder: RunFolder, files: Sequence[Path]
+) -> duckdb.DuckDBPyRelation:
+    """Those that have traces. What their rows do not tell is null unless `rl` has the task."""
+    tasks = _traces(database, files).select(f"task, task_type, {_IDENTITY}").distinct()
+    if not (shards := [_literal(shard) for shard in released_tasks(folder)]):
+        return tasks.select(", ".join(["*", *(f"NULL::TEXT AS {name}" for name in _ONLY_IN_RL)]))
+    rl = database.read_parquet(shards, hive_partitioning=False)
+    return tasks.join(rl.select(", ".join([_IDENTITY, *_ONLY_IN_RL])), _IDENTITY, "left")
 
 
 def _literal(path: Path) -> str:

@@ -2,10 +2,13 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import islice
+from typing import Literal
 
-from tracemill.pipeline.config import Config, TaskSettings
+from tracemill.pipeline.config import Config
+from tracemill.pipeline.intake.task_settings import Source, TaskSettings
 from tracemill.pipeline.intake.tasks import admit_tasks
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import Ledger
@@ -13,11 +16,10 @@ from tracemill.pipeline.store.task_table import StoredTask
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.sources import STARTER, local_files
 from tracemill.tasks.task import Task, digest
-from tracemill.verifiers.families import JUDGED
 from tracemill.verifiers.registry import Verifiers
 
 _log = logging.getLogger(__name__)
-_FILE = "corrections.jsonl"
+_FILE, _PENDING = "corrections.jsonl", "corrected tasks"
 
 
 class Corrections:
@@ -31,85 +33,113 @@ class Corrections:
     ) -> None:
         self._folder, self._ledger, self._verifiers = folder, ledger, Verifiers(config.verify)
         self.changed: dict[str, StoredTask] = {}
-        self._given = self._given_before()
-        if own := _files_at_hand(config.tasks):
-            for task in self._tasks_of_the_run(own):
-                self._correct(task)
-        for task in self._given.values():
+        self._given = given_corrections(folder)
+        self._take_own(_files_at_hand(config.tasks))
+        for task in filter(self._has, self._given.values()):
             self._correct(task)
         if source:
-            self._take(source)
+            self._take(Source(path=source, task_type=config.tasks.task_type))
+
+    def pending(self) -> set[str]:
+        """The keys of the tasks that were corrected since a regrade last went over every trace."""
+        return {*self._ledger.notes.get(_PENDING, ()), *self.changed}
+
+    def settle(self) -> None:
+        with self._ledger.transaction():
+            self._ledger.notes.set(_PENDING, [])
 
     def task(self, key: str) -> Task:
         return (self.changed.get(key) or self._ledger.tasks.get(key)).task
 
     def save(self) -> None:
         if self._given:
-            lines = (json.dumps(vars(task)) + "\n" for task in self._given.values())
+            lines = (json.dumps(task.as_row()) + "\n" for task in self._given.values())
             self._folder.write_text(_FILE, "".join(lines))
         with self._ledger.transaction():
+            self._ledger.notes.set(_PENDING, sorted(self.pending()))
             for stored in self.changed.values():
                 self._ledger.tasks.put(stored)
         self._ledger.tasks.export(self._folder)
 
-    def _take(self, source: str) -> None:
+    def _take_own(self, sources: list[Source]) -> None:
+        """The run may have passed over a bad row too, so one is only told of."""
+        unread: list[str] = []
+        if sources:
+            tasks = self._known(sources, "skip", lambda *row: unread.append(": ".join(row)))
+            for task in islice(tasks, self._ledger.tasks.count()):
+                self._correct(task)
+        if unread:
+            _log.warning(
+                "Task rows that are passed over: %d. The first is %s", len(unread), unread[0]
+            )
+
+    def _take(self, source: Source) -> None:
         known = 0
-        for task in self._tasks_of_the_run(TaskSettings(source=[source], remove_duplicates="none")):
+        for task in self._known([source], "stop", lambda *_: None):
             known += 1
-            if _check(task) != _check(self.task(task.key)):
+            if _mended(self.task(task.key), task):
                 self._given[task.key] = task
                 self._correct(task)
         if not known:
             raise InputError(
-                f"{source} holds no task of this run. A corrected row needs the source, "
+                f"{source.path} holds no task of this run. A corrected row needs the source, "
                 "problem_id and prompt that it had."
             )
 
     def _correct(self, task: Task) -> None:
         stored = self._ledger.tasks.get(task.key)
         self.changed.pop(task.key, None)
-        if _check(task) != _check(stored.task):
-            mended = replace(
-                stored.task,
-                task_type=task.task_type,
-                verification_info=task.verification_info,
-                gold_standard_solution=task.gold_standard_solution
-                or stored.task.gold_standard_solution,
-            )
+        if mended := _mended(stored.task, task):
             need = self._verifiers.for_family(task.task_type).need(mended)
             self.changed[task.key] = replace(stored, task=mended, need=need)
 
-    def _tasks_of_the_run(self, settings: TaskSettings) -> Iterator[Task]:
-        admitted = admit_tasks(settings, self._verifiers, lambda *_: None, "remove the row")
+    def _known(
+        self,
+        sources: list[Source],
+        on_bad_row: Literal["stop", "skip"],
+        on_skip: Callable[[str, str], None],
+    ) -> Iterator[Task]:
+        """Cleaning chose the run's tasks, and need not be done again to find them."""
+        settings = TaskSettings(source=[*sources], on_bad_row=on_bad_row, remove_duplicates="none")
+        admitted = admit_tasks(settings, self._verifiers, on_skip, "remove the row")
         return (each.task for each in admitted if self._has(each.task))
 
     def _has(self, task: Task) -> bool:
         query = "SELECT 1 FROM tasks WHERE key = ?"
         return self._ledger.transaction().execute(query, (task.key,)).fetchone() is not None
 
-    def _given_before(self) -> dict[str, Task]:
-        path = self._folder.path / _FILE
-        try:
-            lines = path.read_bytes().splitlines() if path.exists() else []
-            tasks = [Task(**json.loads(line)) for line in lines if line.strip()]
-        except (ValueError, TypeError):
-            raise InputError(f"{path} is damaged. Remove it, and give --tasks again.") from None
-        return {task.key: task for task in tasks if self._has(task)}
+
+def given_corrections(folder: RunFolder) -> dict[str, Task]:
+    """What `--tasks` has given so far, by key."""
+    path = folder.path / _FILE
+    try:
+        lines = path.read_bytes().splitlines() if path.exists() else []
+        tasks = [Task(**json.loads(line)) for line in lines if line.strip()]
+    except (ValueError, TypeError):
+        raise InputError(f"{path} is damaged. Remove it, and give --tasks again.") from None
+    return {task.key: task for task in tasks}
 
 
-def _files_at_hand(settings: TaskSettings) -> TaskSettings | None:
+def _files_at_hand(settings: TaskSettings) -> list[Source]:
     """A Hub data set is not fetched again, and a pipe cannot be."""
     found = []
     for source in settings.sources():
         path = source.path
         if path == STARTER or any(file.is_file() for file in local_files(path)):
-            found.append(source)
+            found.append(source.model_copy(update={"limit": None, "weight": None}))
         else:
             _log.info("%s is no file here, so its gold answers stay as the run has them.", path)
-    return settings.model_copy(update={"source": found}) if found else None
+    return found
 
 
-def _check(task: Task) -> str:
-    """As JSON, in which 1, 1.0 and true differ."""
-    reference = task.gold_standard_solution if task.task_type == JUDGED else None
-    return digest(task.task_type, task.verification_info, reference)
+def _mended(old: Task, new: Task) -> Task | None:
+    """None if nothing that a verifier reads has changed."""
+    solution = new.gold_standard_solution or old.gold_standard_solution
+    mended = replace(
+        old,
+        task_type=new.task_type,
+        verification_info=new.verification_info,
+        gold_standard_solution=solution,
+    )
+    # As JSON, in which 1, 1.0 and true differ.
+    return None if digest(vars(mended)) == digest(vars(old)) else mended

@@ -17,18 +17,14 @@ import pyarrow.parquet as pq
 from tracemill.pipeline.reading.catalog import Catalog
 from tracemill.pipeline.reading.filters import Filters
 from tracemill.pipeline.reading.part import OUTLINE, Rows, opened, read_rows
-from tracemill.pipeline.regrading.verdicts import VERDICT, Grade
+from tracemill.pipeline.regrading.verdicts import VERDICT, Grade, Row
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.part_file import writing_part
-from tracemill.tasks.task import KEY_DIGITS, Task
-from tracemill.verifiers.response import Response
 
 HISTORY = "regraded.jsonl"
 _READ = ["trace_id", "problem_id", "model", "response", "finish_reason", "reasoning_open", *VERDICT]
 _AT_ONCE = 512
-
-Row = dict[str, Any]
 
 
 class Regrader:
@@ -38,12 +34,11 @@ class Regrader:
         self,
         folder: RunFolder,
         ledger: Ledger,
-        task_of: Callable[[str], Task],
         grade: Grade,
         report: Callable[[Sequence[Row], Counter[str]], None],
         dry_run: bool,
     ) -> None:
-        self._folder, self._ledger, self._task_of, self._grade = folder, ledger, task_of, grade
+        self._folder, self._ledger, self._grade = folder, ledger, grade
         self._report, self._dry_run = report, dry_run
         self.counts = Counter(graded=0, changed=0, now_correct=0, no_longer_correct=0, errors=0)
         self.first_error: str | None = None
@@ -93,11 +88,11 @@ class Regrader:
 
     def _verdicts(self, rows: Sequence[Row], changes: list[Row]) -> dict[str, Row]:
         """Those that differ in any column, by `trace_id`."""
-        keys = [row["trace_id"][:KEY_DIGITS] for row in rows]
-        tasks = {key: self._task_of(key) for key in set(keys)}
-        jobs = [(tasks[key], _response(row)) for key, row in zip(keys, rows, strict=True)]
         fresh = {}
-        for old, new in zip(rows, self._grade(jobs), strict=True):
+        for old, new in zip(rows, self._grade(rows), strict=True):
+            if new is None:
+                self.counts["judged_before"] += 1
+                continue
             self.counts["graded"] += 1
             if new["status"] == "error":
                 self.counts["errors"] += 1
@@ -123,10 +118,6 @@ class Regrader:
             file.write(b"\n" * bool(torn) + lines.encode())
             file.flush()
             os.fsync(file.fileno())
-
-
-def _response(row: Row) -> Response:
-    return Response(row["response"] or "", row["finish_reason"], bool(row["reasoning_open"]))
 
 
 def _change(old: Row, new: Row) -> Row:

@@ -11,8 +11,9 @@ from typing import Any
 
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.judging.docket import judged_version
 from tracemill.pipeline.judging.rows import Graded, row_judge
-from tracemill.tasks.task import Task
+from tracemill.tasks.task import KEY_DIGITS, Task
 from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.settings import VerifierSettings
@@ -20,17 +21,53 @@ from tracemill.verifiers.settings import VerifierSettings
 VERDICT = ("score", "status", "reason", "extracted", "verifier_version", "task_type")
 """The columns that a regrade may change."""
 
+Row = dict[str, Any]
 Job = tuple[Task, Response]
-Grade = Callable[[Sequence[Job]], list[dict[str, Any]]]
+Grade = Callable[[Sequence[Row]], list[Row | None]]
+"""Gives each stored row's fresh columns, or None where a judge's verdict still stands."""
 
 _TRIES, _CHUNK = 3, 16
 _verifiers: Verifiers  # of a process in the pool
 
 
 @contextmanager
-def grader(config: Config, workers: int) -> Iterator[Grade]:
-    with _by_rule(config.verify, workers) as grade, row_judge(config) as judge:
-        yield lambda jobs: [_storable(row.line) for row in judge(grade(jobs))]
+def grader(
+    config: Config, workers: int, task_of: Callable[[str], Task], judge_again: Callable[[str], bool]
+) -> Iterator[Grade]:
+    """The two functions take a task's key. A judge costs tokens and may waver, so it is spared."""
+
+    def grade(rows: Sequence[Row]) -> list[Row | None]:
+        keys = [row["trace_id"][:KEY_DIGITS] for row in rows]
+        tasks = {key: task_of(key) for key in set(keys)}
+        graded = by_rule(
+            [(tasks[key], _response(row)) for key, row in zip(keys, rows, strict=True)]
+        )
+        due = {
+            at: new
+            for at, new in enumerate(graded)
+            if judge_again(keys[at]) or not _judgement_stands(config, rows[at], new)
+        }
+        settled = dict(zip(due, judge(due.values()), strict=True))
+        return [_storable(settled[at].line) if at in due else None for at in range(len(rows))]
+
+    with _by_rule(config.verify, workers) as by_rule, row_judge(config) as judge:
+        yield grade
+
+
+def _response(row: Row) -> Response:
+    return Response(row["response"] or "", row["finish_reason"], bool(row["reasoning_open"]))
+
+
+def _judgement_stands(config: Config, old: Row, new: Graded) -> bool:
+    """The same judge, with the same pass mark, has already answered the same question."""
+    if not new.referral or not config.verify.judge or old["status"] == "error":
+        return False
+    if old["verifier_version"] != judged_version(
+        config, new.referral, new.line["verifier_version"]
+    ):
+        return False
+    rule = new.referral.by_rule
+    return rule is None or old["reason"].endswith(f"(by rule, {rule.reason})")
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from tracemill.pipeline.reading.gold import as_text
 from tracemill.pipeline.reading.margins import MEASURES
 from tracemill.pipeline.viewer.formulas import formula
 from tracemill.pipeline.viewer.prose import code, prose
@@ -69,6 +70,7 @@ def templates() -> jinja2.Environment:
     environment.filters |= {
         "prose": prose,
         "code": code,
+        "as_text": as_text,
         "formula": lambda latex: formula(visible(latex)),
         "count": "{:,.0f}".format,
         "percent": "{:.0%}".format,

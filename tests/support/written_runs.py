@@ -86,7 +86,8 @@ class WrittenBench(Bench):
             peaks = drifted(
                 scripted_peaks(job.input_ids, ids, self.weights[name]), self.drifts[name]
             )
-            report.submissions.append(Submission(job.id, ids, build_proof(peaks), len(ids) / 50))
+            proof = build_proof(peaks) if self.config.audit.proofs else None
+            report.submissions.append(Submission(job.id, ids, proof, len(ids) / 50))
         self.coordinator.receive(name, report)
 
     def _response(self, name, job):

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import tracemill
+from tests.support import runs
 from tests.support.models import LARGE, SMALL
 from tests.support.runs import stored_rows
 from tests.support.written_runs import (
@@ -89,6 +90,35 @@ def test_sql_sees_the_chosen_traces_the_rejected_and_the_tasks(run):
         FROM traces JOIN tasks USING (task) WHERE traces.problem_id = ? GROUP BY ALL"""
     (row,) = run.filter(verdict="correct").sql(query, ["roots"]).to_dict("records")
     assert row == {"difficulty": "3", "traces": 2, "rejected": len(run.rejected)}
+
+
+@pytest.mark.parametrize("layout", [[], ["--set", "rl.layout=verl"]])
+def test_a_release_opens_as_its_run_does(run, tmp_path, layout):
+    runs.tracemill("release", run.path, "--out", tmp_path, "--held-out", 0.3, *layout, check=True)
+    release = tracemill.open_run(tmp_path)
+    assert ids(release) == ids(run)
+    assert ids(release.filter(pass_rate=0.5)) == ids(run.filter(pass_rate=0.5))
+    assert (release.status, len(release.rejected)) == (None, 0)
+    roots = release.filter(problem_id="roots")[0]
+    assert roots.margins == run.trace(roots["trace_id"]).margins
+    assert roots.gold == ([] if layout else ["\\frac{5}{6}"])
+    counts = release.sql("SELECT count(*), count(difficulty) FROM tasks").to_numpy().tolist()
+    assert counts == [[len(assorted()), 0 if layout else 15]]
+    assert "release" in release._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("task_type", "info", "shown"),
+    [
+        ("verifiable_math", {"ground_truth": ["17", "19"]}, [">17<", ">19<"]),
+        ("complex_json_output", {"ground_truth": {"size": 17}}, ["size&#34;: 17"]),
+        ("ifeval", {"instruction_id_list": ["punctuation:no_comma"]}, ["punctuation:no_comma"]),
+    ],
+)
+def test_a_trace_shows_what_it_was_checked_against(tmp_path, task_type, info, shown):
+    task = {"problem_id": "t", "prompt": "Go.", "task_type": task_type, "verification_info": info}
+    html = tracemill.open_run(write_run(tmp_path, [(task, ["No."])]))[0]._repr_html_()
+    assert [text for text in shown if text not in html] == []
 
 
 def test_pandas_arrow_and_datasets_get_the_same_rows(run, folder, tmp_path, monkeypatch):

@@ -8,6 +8,8 @@ import pytest
 
 import tracemill
 from tests.support import runs
+from tests.support.endpoint import scripted_endpoint
+from tests.support.judged import judged_row, judging
 from tests.support.runs import stored_rows, write_rows
 from tests.support.written_runs import (
     WrittenBench,
@@ -164,6 +166,36 @@ def test_a_goal_takes_up_a_task_that_is_no_longer_solved(tmp_path, regrade):
     assert tracemill.open_run(run).status.solved == 1
     write_run(tmp_path, script_of(42, 7), **goal)
     assert sorted(row["problem_id"] for row in stored_rows(run)) == ["t0", "t1", "t1", "t1"]
+
+
+def test_a_new_pass_mark_is_applied(tmp_path, regrade):
+    run = write_run(tmp_path, assorted()[3:4])
+    (change,), _ = regrade(run, "--set", "verify.pass_marks.verifiable_code=0.5")
+    assert (change["old_status"], change["status"], change["score"]) == (
+        "incorrect",
+        "correct",
+        0.5,
+    )
+
+
+def test_the_mirror_gets_the_new_verdicts(tmp_path, regrade):
+    run = write_run(tmp_path, script_of(7), store__mirror=str(tmp_path / "mirror"))
+    write_golds(tmp_path / "tasks.jsonl", 42)
+    regrade(run)
+    assert statuses(tmp_path / "mirror") == {"t0": "correct"}
+
+
+def test_a_judge_is_asked_again_only_about_what_has_changed(tmp_path, regrade):
+    rows = [judged_row("good"), judged_row("bad")]
+    run = write_run(tmp_path, [(row, ["So."]) for row in rows], samples=1)
+    assert set(statuses(run).values()) == {"error"}
+    with scripted_endpoint(judging) as server:
+        words = [run, "--set", f"verify.judge={{model: wise, endpoint: {{url: '{server.url}'}}}}"]
+        assert regrade(*words)[1]["changed"] == 2
+        assert regrade(*words)[1]["judged_before"] == 2
+        write_rows(tmp_path / "tasks.jsonl", [rows[0], rows[1] | {"gold_standard_solution": "So."}])
+        counts = regrade(*words)[1]
+    assert (counts["judged_before"], counts["now_correct"]) == (1, 1)
 
 
 class Crash(BaseException):
