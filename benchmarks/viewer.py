@@ -87,6 +87,16 @@ def report(name: str, ours: Callable[[], object], peer: Callable[[], object] | N
     print(line, flush=True)
 
 
+def after_a_new_part(folder: Path, url: str) -> None:
+    """As on a live run, where each flush makes the server count again."""
+    new = folder / "traces" / "new.parquet"
+    shutil.copy(max(new.parent.iterdir()), new)
+    try:
+        get(url)
+    finally:
+        new.unlink()
+
+
 def measure_pages(folder: Path) -> None:
     def ask(*queries: str) -> None:
         for query in queries:
@@ -104,6 +114,9 @@ def measure_pages(folder: Path) -> None:
             partial(get, f"{url}traces?text={quote(RARE)}", b"<mark>"),
             partial(ask, f"{_LIST} WHERE response ILIKE '%{RARE}%' LIMIT 1"),
         )
+        for name in ("overview", "a page by pass rate"):
+            page = url + _QUESTIONS[name][0]
+            report(f"{name}, just after a new part", partial(after_a_new_part, folder, page), None)
         print(f"a search with no hit: {seconds(partial(get, f'{url}traces?text=zzz')):.1f} s")
         peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
         print(f"the server's peak memory: {int(peak) / 1024:.0f} MB")

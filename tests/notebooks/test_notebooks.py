@@ -11,8 +11,10 @@ from nbclient import NotebookClient
 from tests.support.bench import Bench
 from tests.support.models import engine_spec
 from tests.support.runs import ROOT, small_config, tracemill
+from tests.support.thresholds import FP32
 from tests.support.written_runs import assorted, write_assorted_run, write_run
 from tracemill.pipeline.engines.load import load_engine
+from tracemill.pipeline.proofs.calibration import Calibration, PairFit, Setup
 from tracemill.pipeline.proofs.measure import measure
 from tracemill.pipeline.proofs.toploc import build_proof
 from tracemill.pipeline.scheduling.protocol import AuditJob, AuditResult, Report, Submission
@@ -69,6 +71,9 @@ class RealBench(Bench):
     def __init__(self, config):
         super().__init__(config)
         self.engine = load_engine(engine_spec(dtype="float32"))
+        setup = Setup.of(self.engine.name, self.engine.dtype, self.engine.accelerator)
+        fit = PairFit(author=setup, auditor=setup, traces=1, tokens=1, thresholds=FP32)
+        self.records.save(Calibration(model="test", key=self.key, fits=[fit]))
 
     def answer(self, name, jobs):
         report = Report()

@@ -186,7 +186,7 @@ def test_the_mirror_gets_the_new_verdicts(tmp_path, regrade):
 
 
 def test_a_judge_is_asked_again_only_about_what_has_changed(tmp_path, regrade):
-    rows = [judged_row("good"), judged_row("bad")]
+    rows = [judged_row(word) | {"problem_id": word} for word in ("good", "bad")]
     run = write_run(tmp_path, [(row, ["So."]) for row in rows], samples=1)
     assert set(statuses(run).values()) == {"error"}
     with scripted_endpoint(judging) as server:
