@@ -2,11 +2,13 @@
 
 import dataclasses
 import json
+import os
 import random
 import re
+import signal
+import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -48,6 +50,41 @@ def datasets() -> dict[str, tuple[Any, Any]]:
 
 def gym_rows(spec: str) -> Iterator[dict[str, Any]]:
     """Rows in task columns, the data sets taking turns. A bad spec is refused at once."""
+    _generate(spec)
+    return _from_child(spec)
+
+
+def _from_child(spec: str) -> Iterator[dict[str, Any]]:
+    """Some generators walk through sets, so they repeat only under a fixed hash seed."""
+    fixed = {"PYTHONHASHSEED": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-P", "-m", __name__, spec]
+    with subprocess.Popen(
+        command, env=os.environ | fixed, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+    ) as child:
+        try:
+            for row in map(json.loads, child.stdout or ()):
+                if isinstance(row, str):
+                    raise InputError(row)
+                yield row
+            if child.wait():
+                raise InputError(f"{spec}: its generator was ended. Try smaller settings.")
+        finally:
+            child.kill()
+
+
+def _write_rows(spec: str) -> None:
+    """The child's side: a JSON line for each row, or for the message of an error."""
+    for ending in (signal.SIGINT, signal.SIGPIPE):
+        signal.signal(ending, signal.SIG_DFL)
+    out, sys.stdout = sys.stdout, sys.stderr  # some generators print
+    try:
+        for row in _generate(spec):
+            print(json.dumps(row), file=out, flush=True)
+    except InputError as error:
+        print(json.dumps(str(error)), file=out, flush=True)
+
+
+def _generate(spec: str) -> Iterator[dict[str, Any]]:
     names, options = _parse(spec)
     size, seed = options.pop("size", _SIZE), options.pop("seed", 0)
     if type(size) is not int or type(seed) is not int or size < 1:
@@ -96,18 +133,14 @@ def _dataset(spec: str, name: str, size: int, seed: int, options: dict[str, Any]
 
 
 def _row(spec: str, name: str, dataset: Any, index: int) -> dict[str, Any]:
-    state = random.getstate()
     random.seed(dataset.seed + index)  # a few generators draw from the global one
     try:
-        with redirect_stdout(sys.stderr):
-            entry = json.loads(json.dumps(dataset[index], default=_plain, skipkeys=True))
+        entry = json.loads(json.dumps(dataset[index], default=_plain, skipkeys=True))
     except Exception as error:
         raise InputError(
             f"{spec}: {name} failed to make task {index + 1}: {first_line(error)}. "
             "Change its settings or the seed."
         ) from None
-    finally:
-        random.setstate(state)
     prompt, answer = entry.pop("question"), entry["answer"]
     return {
         "problem_id": f"{name}-{digest(prompt)}",
@@ -123,3 +156,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)
     return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+if __name__ == "__main__":
+    _write_rows(sys.argv[1])

@@ -9,9 +9,11 @@ def prompts(spec):
     return [row["prompt"] for row in gym_rows(f"reasoning_gym:{spec}")]
 
 
-def test_same_seed_gives_the_same_tasks_and_the_next_seed_others():
-    assert prompts("maze,size=5") == prompts("maze?size=8&seed=0")[:5]
-    assert set(prompts("maze,size=5")).isdisjoint(prompts("maze,size=5,seed=1"))
+def test_same_seed_gives_the_same_tasks_and_the_next_seed_others(monkeypatch):
+    first = prompts("ransom_note,size=5")  # its generator walks through sets
+    monkeypatch.setenv("PYTHONHASHSEED", "7")
+    assert prompts("ransom_note?size=8&seed=0")[:5] == first
+    assert set(first).isdisjoint(prompts("ransom_note,size=5,seed=1"))
 
 
 def test_data_sets_take_turns_and_each_gets_the_settings_that_it_has():

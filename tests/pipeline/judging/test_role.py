@@ -126,6 +126,16 @@ def test_judges_workers_stay_for_other_models_traces_and_are_sent_for_if_gone(tm
     assert len(stored_rows(court.config.out)) == 8
 
 
+def test_writer_gives_way_once_traces_for_an_absent_judge_fill_the_backlog(tmp_path):
+    models = [{"name": SMALL}, {"name": LARGE}]
+    with Court(tmp_path, models=models, store__backlog_mb=1e-6) as court:
+        court.join("writer", model=1, capacity=1)
+        court.work("writer")
+        court.grade()
+        assert court.coordinator.has_work(court.models[1].key)
+        assert court.coordinator.done
+
+
 def test_second_look_marks_the_rows_that_the_judge_saw(tmp_path):
     rows = [{"id": "t", "question": "$good?", "answer": "1"}]
     with Court(tmp_path, rows, samples=2, verify__second_look=True) as court:
