@@ -40,10 +40,11 @@ def load_config(
     overrides: Mapping[str, Any] | None = None,
     *,
     only_grading: bool = False,
+    only_tasks: bool = False,
 ) -> Config:
     """`source` is a YAML file, a shipped one's name, or a mapping. Override keys are dotted.
 
-    With `only_grading` it needs no tasks and no models.
+    With `only_grading` it needs no tasks and no models, and with `only_tasks` no models.
     """
     if isinstance(source, Mapping):
         label, values = "config", copy.deepcopy(dict(source))
@@ -58,6 +59,8 @@ def load_config(
         _override(values, key, value)
     if only_grading:
         values = _stand_ins(values) | values
+    elif only_tasks:
+        values = {"models": _stand_ins(values)["models"]} | values
     try:
         return Config.model_validate(values)
     except ValidationError as error:
@@ -183,7 +186,7 @@ def _explain(problem: ErrorDetails) -> str:
     if problem["type"] == "missing":
         return f'"{key}" is missing. Add it.'
     if problem["type"] == "value_error":
-        return f"{key} {problem['ctx']['error']}.".lstrip().replace("?.", "?")
+        return f"{key} {problem['ctx']['error']}.".lstrip()
     given = problem["input"]
     shown = f"a {type(given).__name__}" if isinstance(given, dict | list) else repr(given)[:60]
     if problem["type"] == "model_type":
@@ -225,7 +228,8 @@ def sections() -> list[tuple[str, type[BaseModel]]]:
         for name, field in section.model_fields.items():
             inner = _section_in(field.annotation)
             if inner and all(inner is not known for _, known in found):
-                index = {list: ".0", dict: ".NAME"}.get(typing.get_origin(field.annotation), "")
+                origin = typing.get_origin(field.annotation)
+                index = ".0" if origin is list else ".NAME" if origin is dict else ""
                 found.append((f"{prefix}{name}{index}.", inner))
     return found
 

@@ -69,6 +69,8 @@ def question_and_answer(row: Row) -> Row:
         answer = _answer_in_solution(row)
     if answer is None:
         if task_type is None:
+            if row.keys().isdisjoint((*columns.ANSWERS, "verification_info")):
+                raise BadTask('no answer. Add an "answer" column, or map yours (tasks.columns).')
             raise BadTask('no answer. Fill the "answer" or "verification_info" column.')
         return {}
     if isinstance(answer, str) and "####" in answer and (worked := _WORKED_ANSWER.search(answer)):

@@ -76,8 +76,8 @@ def our_name(given: str) -> str:
     if (name := column_name(given)) in KNOWN or OPTION_COLUMN.fullmatch(name):
         return name
     hint = suggest(name, KNOWN)
-    hint = hint if hint.startswith("Did") else "Ours comes first, then yours"
-    raise ValueError(f'has no task column "{given}". {hint}')
+    hint = f"{hint} " if hint.startswith("Did") else ""
+    raise ValueError(f'has no task column "{given}". {hint}Our name comes first, then yours')
 
 
 def renamed(row: Row, columns: Mapping[str, str]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ Kind = Literal[
     "unchecked_reference",
     "proof_question",
     "conflicting_answer",
-    "doubtful_answer",
+    "doubtful_value",
 ]
 
 

@@ -37,12 +37,15 @@ def task_from_row(row: Row, *, needs_prompt: bool = True) -> Task:
     """Raises BadTask if the row is no task. Grading alone can do without the prompt."""
     given_id = columns.given_id(row)
     row = columns.with_plain_names(row)
+    names_its_prompt = not row.keys().isdisjoint((*columns.PROMPTS, *columns.OTHER_PROMPTS))
     chat = asked_in(row, strict=needs_prompt)
     row["prompt"] = chat.prompt
     if is_blank(row.get("verification_info")):
         row |= (implied := _implied(row))
         given_id = given_id or optional_text(implied.get("own_id"))
     prompt = row["prompt"] or ""
+    if needs_prompt and not prompt and not names_its_prompt:
+        prompt = optional_text(first_filled(row, "input", "text", "description")) or ""
     if needs_prompt and not prompt:
         raise BadTask('no prompt. Fill the "prompt", "problem" or "question" column.')
     info = _as_json(mapping(row.get("verification_info"), "verification_info"))

@@ -78,16 +78,25 @@ class Header:
 
 
 def find_header(lines: Sequence[Line], mapped: Mapping[str, str]) -> Header | None:
-    """The first line that names two task columns, or else the first that names a prompt."""
+    """The first line that names two task columns, or else the first that names a prompt.
+
+    A title may name some too, so a later line that names a prompt and more columns goes first.
+    """
     own = {column_name(theirs) for theirs in mapped.values()}
-    weak = None
-    for line in lines:
+    best, weak, previous = None, None, 0
+    for line in (line for line in lines if any(line.cells)):
         names = [column_name(cell[:200]) for cell in line.cells]
         known = {name for name in names if name in columns.KNOWN or name in own}
+        asks, header = known & (_ASKING | own), Header(line.number, names, len(known))
         if len(known) > 1:
-            return Header(line.number, names, len(known))
-        if known & (_ASKING | own) and (weak is None or _width(names) > _width(weak.names)):
-            weak = Header(line.number, names, 1)
+            follows = best is not None and best.line == previous
+            if best is None or (asks and len(known) + follows > best.known):
+                best = header
+        elif asks and (weak is None or _width(names) > _width(weak.names)):
+            weak = header
+        previous = line.number
+    if best:
+        return best
     filled = [line.cells for line in lines if any(line.cells)]
     if filled and all(len(cells) == 6 and cells[5] in ("A", "B", "C", "D") for cells in filled):
         return Header(0, _MMLU_HEADER, 2)
@@ -142,7 +151,7 @@ class Table:
     def _has_data(self, cells: Sequence[str]) -> bool:
         """Empty lines have none, nor has the header where joined files repeat it."""
         filled = [cell for cell in cells if cell.strip() or isinstance(cell, Mangled)]
-        if not filled or (len(cells) == 1 and cells[0].strip() == "```"):
+        if not filled or (len(cells) == 1 and cells[0].strip() in ("```", "\x1a")):
             return False
         names = self._header.names
         return column_name(cells[0][:200]) != names[0] or list(map(column_name, cells)) != names

@@ -12,9 +12,10 @@ from functools import cache
 import torch
 
 from tests.support.models import SMALL, engine_spec, resolved
-from tracemill.pipeline.config import Sampling, TaskSettings
+from tracemill.pipeline.config import Sampling
 from tracemill.pipeline.engines.base import Generate
 from tracemill.pipeline.engines.load import load_engine
+from tracemill.pipeline.intake.task_settings import TaskSettings
 from tracemill.pipeline.intake.tasks import admit_tasks
 from tracemill.pipeline.proofs.shortlist import Shortlister
 from tracemill.pipeline.proofs.toploc import build_proof

@@ -15,10 +15,10 @@ from tracemill.tasks.paths import user_path
 @contextmanager
 def json_lines(
     out: str | None, inputs: Sequence[Path], flag: str = "--out"
-) -> Iterator[Callable[[Any], object]]:
+) -> Iterator[Callable[[Any], None]]:
     """Writes to standard output, or to a file that appears only once it is whole."""
     with _opened(out, inputs, flag) as file:
-        yield lambda row: file.write(json.dumps(row) + "\n")
+        yield lambda row: print(json.dumps(row), file=file)
 
 
 @contextmanager

@@ -43,7 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    config = load_config(*_settings(args), only_grading=True)
+    config = load_config(*_settings(args), only_tasks=True)
     sources = (*config.tasks.sources(), *config.tasks.benchmarks())
     names = [*args.sources, *(source.path for source in sources)]
     inputs = [file for name in names for file in local_files(name)]

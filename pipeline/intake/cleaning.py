@@ -1,5 +1,6 @@
 """The steps between a source's rows and its tasks. Whatever one drops, it reports."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -18,11 +19,13 @@ from tracemill.tasks.layouts import asked_in, task_from_row
 from tracemill.tasks.proof_questions import asks_for_proof
 from tracemill.tasks.rows import PlacedRow
 from tracemill.tasks.sources import read_rows
+from tracemill.tasks.task import Task
 from tracemill.verifiers.registry import Verifiers
 
 Report = Callable[[Finding], None]
 
 _PROOF = "it asks for a proof, which no rule can grade."
+_READ_AS_ESCAPE = re.compile(r"\frac|\x08(?:oxed|inom|egin|eta)|\t(?:imes|heta|ext\{)\b|\right\b")
 
 
 class Cleaner:
@@ -121,8 +124,8 @@ class Cleaner:
             self._report(finding)
             if not finding.kept:
                 return False
-        if each.doubt:
-            self._note(each, "doubtful_answer", each.doubt, kept=True)
+        if doubt := each.doubt or _lost_backslash(each.task):
+            self._note(each, "doubtful_value", doubt, kept=True)
         if self._settings.proof_questions == "flag" and _is_proof(each):
             self._note(each, "proof_question", _PROOF, kept=True)
         return True
@@ -140,6 +143,13 @@ def _typed(row: Row, task_type: str | None) -> Row:
 
 def _printable_id(row: Row) -> str | None:
     return (given := given_id(row)) and given.encode(errors="replace").decode()
+
+
+def _lost_backslash(task: Task) -> str | None:
+    gold = task.verification_info.get("ground_truth")
+    if _READ_AS_ESCAPE.search(f"{task.prompt} {gold}" if isinstance(gold, str) else task.prompt):
+        return "a LaTeX command was read as an escape, as \\f is in \\frac. Double each backslash."
+    return None
 
 
 def _is_proof(each: Admitted) -> bool:

@@ -38,7 +38,8 @@ def with_verdicts(
                     prepared.add((task.task_type, each.need))
                 verdict = pool.submit(_grade, task, verifiers)
             else:
-                (verdict := Future()).set_result(_grade(task, verifiers))
+                verdict = Future[Verdict | None]()
+                verdict.set_result(_grade(task, verifiers))
             pending.append((each, verdict))
             while pending and (pending[0][1].done() or len(pending) > 4 * cores):
                 yield pending[0][0], pending.popleft()[1].result()

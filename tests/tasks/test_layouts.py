@@ -13,6 +13,7 @@ from tracemill.tasks.layouts import task_from_row
     [
         ({"question": "Q", "answer": "2 + 2 = <<2+2=4>>4\n#### 1,004"}, "1,004"),
         ({"problem": "Q", "answer": "007", "solution": "..."}, "007"),
+        ({"input": "Q", "target": "4"}, "4"),
         ({" Question ": "Q", "ANSWER": 0}, 0),
         ({"question": "Q", "final_answer": ["2"]}, ["2"]),
         ({"prompt": "Q", "ground_truth": "None", "verification_info": None}, "None"),

@@ -80,6 +80,7 @@ VARIANTS = {
     "all quoted": text_of(GRID, quoting=csv.QUOTE_ALL),
     "spaced": text_of(GRID, quoting=csv.QUOTE_ALL).replace('","', '", "'),
     "title": text_of(TITLED),
+    "title that names columns": text_of([["Question", "Answer key"], [], *GRID]),
     "title with commas": "Sums, for year 5, by me\n" + text_of(GRID, delimiter=";"),
     "empty rows": text_of([[], HEADER, [""] * 4, *BODY[:2], ["  "], *BODY[2:], [""] * 4]),
     "header case": text_of([["Problem ID", " QUESTION", "Final Answer ", "Level"], *BODY]),

@@ -54,6 +54,15 @@ def test_a_config_without_models_gives_its_tasks_from_anywhere(tracemill, tmp_pa
     assert [json.loads(line)["problem_id"] for line in out.splitlines()] == ["1"]
 
 
+def test_a_config_without_tasks_gives_none(tracemill, tmp_path):
+    (tmp_path / "empty.yaml").write_text("seed: 1")
+    assert tracemill("tasks", "empty.yaml") == (
+        2,
+        "",
+        'error: empty.yaml: "tasks" is missing. Add it.\n',
+    )
+
+
 def test_fresh_tasks_come_from_reasoning_gym(tracemill):
     pytest.importorskip("reasoning_gym")
     _, out, _ = tracemill("tasks", "reasoning_gym:chain_sum,size=3", "--check-references")

@@ -17,7 +17,7 @@ def sums(name, count):
 
 
 def config_of(**tasks):
-    return load_config({"tasks": tasks}, only_grading=True)
+    return load_config({"tasks": tasks}, only_tasks=True)
 
 
 @pytest.fixture
@@ -118,7 +118,7 @@ def test_a_source_has_its_own_columns_and_family(clean, tmp_path):
         ({"source": [{"weight": 2}]}, '"tasks.source.0.path" is missing'),
         ({"source": [3]}, "tasks.source.0 should name a file"),
         ({"source": {"path": "a", "weight": 0}}, "weight should be greater than 0"),
-        ({"source": "a", "columns": {"promt": "x"}}, 'Did you mean "prompt"\\?$'),
+        ({"source": "a", "columns": {"promt": "x"}}, 'Did you mean "prompt"'),
         ({"source": "a", "where": {"level": {"mn": 1}}}, 'Did you mean "min"'),
         ({"source": "a", "where": {"level": []}}, "tasks.where.level is empty"),
         ({"source": "a", "where": {"levle": {"none_of": 1}}}, 'Did you mean "level"'),
@@ -147,7 +147,12 @@ def test_a_reference_must_pass_its_own_verifier(clean):
     rows = [
         {"id": "right", "question": "1?", "answer": 1, "solution": "So \\boxed{1}."},
         {"id": "wrong", "question": "2?", "answer": 2, "solution": "So \\boxed{3}."},
-        {"id": "vague", "question": "3?", "answer": 3, "solution": "We argue. " * 30 + "So $n = 5$."},
+        {
+            "id": "vague",
+            "question": "3?",
+            "answer": 3,
+            "solution": "We argue. " * 30 + "So $n = 5$.",
+        },
         {"id": "runs", "question": "Double it", "solution": "print(2 * int(input()))"} | code,
         {"id": "fails", "question": "Twice it", "solution": "print(input())"} | code,
         {"id": "none", "question": "4?", "answer": 4},
@@ -172,6 +177,12 @@ def test_a_proof_question_is_flagged_or_removed(clean):
         clean(rows)
     ids, findings = clean(rows, proof_questions="remove")
     assert (ids, [each.kind for each in findings]) == (list("xyz"), ["proof_question"] * 2)
+
+
+def test_latex_that_json_took_for_an_escape_is_flagged(clean, tmp_path):
+    (tmp_path / "typed.jsonl").write_text('{"question": "What is $2 \\times 3$?", "answer": 6}')
+    (finding,) = clean(source="typed.jsonl")[1]
+    assert (finding.kind, finding.kept) == ("doubtful_value", True)
 
 
 def test_the_fingerprint_follows_every_setting_and_benchmark(clean, tmp_path):
