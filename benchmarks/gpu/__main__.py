@@ -1,0 +1,39 @@
+"""Prints the tables of docs/gpu.md. It needs one CUDA GPU, with 40 GB for `cost`.
+
+    python -m benchmarks.gpu audits --cache DIR TASKS...
+    python -m benchmarks.gpu cost --cache DIR
+    python -m benchmarks.gpu recorder
+    python -m benchmarks.gpu draws
+
+Finished stages are kept in DIR; remove it to measure afresh.
+"""
+
+import argparse
+from pathlib import Path
+
+from benchmarks.gpu import agreement, cost, draws, recording
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parts = parser.add_subparsers(dest="part", required=True)
+    audits = parts.add_parser("audits", help="honest traces and cheats, between GPU and CPU")
+    audits.add_argument("tasks", nargs="+", help="task files; the docs use GSM8K, MATH-500, MBPP")
+    for part in (audits, parts.add_parser("cost", help="proofs and audits on an 8B model")):
+        part.add_argument("--cache", required=True, metavar="DIR", type=Path)
+        part.add_argument("--engines", nargs="+", default=["vllm", "transformers"])
+    parts.add_parser("recorder", help="the recorder alone, on wide rows")
+    parts.add_parser("draws", help="our sampler against vLLM's kernels")
+    args = parser.parse_args()
+    if args.part == "recorder":
+        return recording.report()
+    if args.part == "draws":
+        return draws.report()
+    args.cache.mkdir(parents=True, exist_ok=True)
+    if args.part == "cost":
+        return cost.report(args.cache, args.engines)
+    return agreement.report(args.cache, args.engines, tuple(args.tasks))
+
+
+if __name__ == "__main__":
+    main()

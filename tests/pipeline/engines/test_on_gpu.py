@@ -1,0 +1,65 @@
+"""Both engines on a GPU, against a CPU. On other machines these are skipped."""
+
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+from importlib.util import find_spec
+
+import pytest
+import torch
+
+from benchmarks.gpu.draws import SAMPLINGS, disagreements
+from tests.pipeline.engines.test_embedded import assert_as_plain_transformers, tiny
+from tests.support.models import audit, engine_spec, resolved
+from tests.support.runs import ROOT
+from tracemill.pipeline.config import Sampling
+from tracemill.pipeline.engines.base import Generate
+from tracemill.pipeline.engines.load import load_engine
+from tracemill.pipeline.proofs.calibration import shipped_calibration
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_vllm = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"), [("qwen3", {}), ("mistral", {"sliding_window": 16})]
+)
+def test_transformers_matches_a_plain_pass_on_a_cpu(tmp_path, family, settings):
+    requests = [
+        Generate(str(n), list(range(5, 30 + n)), Sampling(max_tokens=90), n) for n in (0, 9)
+    ]
+    spec = replace(tiny(tmp_path, family, **settings), gpus=1, dtype="float32")
+    assert_as_plain_transformers(tmp_path, requests, load_engine(spec).complete(requests))
+
+
+@needs_vllm
+@pytest.mark.parametrize("name", SAMPLINGS)
+def test_vllms_kernels_draw_the_same_tokens(name):
+    assert disagreements(SAMPLINGS[name], seed=0) == 0
+
+
+@needs_vllm
+def test_vllm_under_pressure_and_a_cpu_pass_each_others_audits(tmp_path):
+    story = "Write a long story about a miller, a river, a fox and a very hard winter in the hills."
+    prompt, cpu = resolved().prompt(story).input_ids, load_engine(engine_spec())
+    requests = [Generate(str(n), prompt, Sampling(max_tokens=62 + n), 2**62 + n) for n in range(4)]
+    foreign = cpu.complete(requests)
+    cramped = {"block_size": 32, "num_gpu_blocks_override": 8, "max_num_batched_tokens": 48}
+    # fp16 drifts so much less than bf16 that a misplaced row would show.
+    spec = engine_spec(engine="vllm", gpus=1, dtype="float16", context=160, batch_size=4)
+    spec = replace(spec, vllm_args=cramped | {"gpu_memory_utilization": 0.1})
+    given, wanted = tmp_path / "in", tmp_path / "out"
+    given.write_bytes(pickle.dumps((spec, requests, [trace.output_ids for trace in foreign])))
+    command = [sys.executable, "-m", "tests.support.vllm_probe", "native", given, wanted]
+    probe = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
+    assert probe.returncode == 0, probe.stderr[-4000:]
+    name, events, traces, recomputed = pickle.loads(wanted.read_bytes())
+    assert "(V2 runner)" in name
+    assert set(events) == {"chunked", "cached", "preempted"}
+    limits = shipped_calibration(resolved().key).thresholds()
+    for request, own, other, again in zip(requests, traces, foreign, recomputed, strict=True):
+        (on_cpu,) = cpu.complete([request.prefill("a", own.output_ids)])
+        for finding in (audit(request, own, on_cpu, limits), audit(request, other, again, limits)):
+            assert finding.passed, finding.reason
+            assert finding.drift.chunk_mantissa < 1
