@@ -2,6 +2,7 @@
 
 python -m benchmarks.task_cleaning sets DATA            # the public sets, with no settings
 python -m benchmarks.task_cleaning contamination DATA   # MATH-500 planted in other sets
+python -m benchmarks.task_cleaning copies DATA          # copies, and problems with other numbers
 python -m benchmarks.task_cleaning scale [TASKS]        # time and memory, up to a million
 python -m benchmarks.task_cleaning peer [TASKS]         # beside datasketch's MinHashLSH
 
@@ -67,11 +68,11 @@ def sets(folder, data, *flags):
             print(f"    {finding['place'].removeprefix(data)}: {finding['reason'][:150]}")
 
 
-def disguised(problem, rng):
+def disguised(problem, rng, lead_ins=LEAD_INS):
     recased = rng.choice([str.upper, str.lower, str.title, str.swapcase])(problem)
     spaced = re.sub(r"\s+", lambda _: rng.choice([" ", "  ", "\n", "\t"]), recased)
     spaced = re.sub(r"\s*([-+=,])\s*", rng.choice([r"\1", r" \1 "]), spaced)
-    return f"{rng.choice(LEAD_INS)} {spaced}"
+    return f"{rng.choice(lead_ins)} {spaced}"
 
 
 def contamination(folder, data):
@@ -99,6 +100,25 @@ def contamination(folder, data):
         for one, other in (halves, halves[::-1])
     )
     print(f"each half of MATH-500 against the other: {lost} of {len(problems)} removed")
+
+
+def copies(folder, data):
+    """Each math problem, then a disguised copy, then one with another number."""
+    rng = random.Random(0)
+    names = [MATH_500, *OTHER_MATH]
+    tasks = [task_from_row(row.values) for name in names for row in read_rows(f"{data}/{name}")]
+    rows = [task.as_row() for task in tasks]
+    for n, task in enumerate(tasks):
+        copy = disguised(task.prompt, rng, LEAD_INS[1:])
+        rows.append(task.as_row() | {"problem_id": f"copy {n}", "prompt": copy})
+        other = re.sub(r"\d+", lambda digits: f"{digits[0]}1", task.prompt, count=1)
+        if other != task.prompt:
+            rows.append(task.as_row() | {"problem_id": f"other {n}", "prompt": other})
+    findings = run_tasks(folder, write(folder / "copies.jsonl", rows))[1]
+    removed = [each["problem_id"] for each in findings if not each["kept"]]
+    found = sum(name.startswith("copy") for name in removed)
+    print(f"copies: {found} of {len(tasks)} removed")
+    print(f"the rest: {len(removed) - found} of {len(rows) - len(tasks)} removed")
 
 
 def made_up(count, numbered):
@@ -163,7 +183,7 @@ def peer(_, count=20_000):
 
 
 if __name__ == "__main__":
-    commands = {each.__name__: each for each in (sets, contamination, scale, peer)}
+    commands = {each.__name__: each for each in (sets, contamination, copies, scale, peer)}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:

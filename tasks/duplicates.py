@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.findings import Finding, Kind
-from tracemill.tasks.resemblance import Neighbours, resemblance
+from tracemill.tasks.resemblance import Neighbours, resemblance, wraps
 from tracemill.tasks.spool import Spool
 from tracemill.tasks.task import Task, digest
 from tracemill.tasks.wording import folded, whole_prompt, words
@@ -18,7 +18,6 @@ _COMMON_ANSWER = re.compile(r"\W*(text\W*)?([a-z]|yes|no|true|false|none|proof)?
 _TELLING_FAMILIES = frozenset(
     {"verifiable_code", "prime_rl_code", "code_asserts", "llm_judgeable_groundtruth_similarity"}
 )
-_INDEXED = -1
 
 
 class _Seen(NamedTuple):
@@ -44,6 +43,7 @@ class Duplicates:
         self._seen, self._neighbours = Spool[_Seen](), Neighbours()
         self._by_text: dict[int, int] = {}
         self._by_numbers: dict[int, int] = {}
+        self._indexed = set[int]()
         # Filled only for texts that come more than once.
         self._twins: dict[object, int] = {}
 
@@ -90,18 +90,22 @@ class Duplicates:
         self._twins.setdefault((text_hash, seen.gold), at)
 
     def _near(self, new: _Seen, at: int, text: str, telling: bool) -> Finding | None:
-        group = hash((new.gold, *_DIGITS.findall(text)))
+        group = hash((new.gold, *(numbers := _DIGITS.findall(text))))
         if (first := self._by_numbers.setdefault(group, at)) == at:
             return None
-        if first != _INDEXED:
+        if group not in self._indexed:
             self._neighbours.add(Neighbours.bands(group, words(self._seen.get(first).text)), first)
-            self._by_numbers[group] = _INDEXED
+            self._indexed.add(group)
         bands = Neighbours.bands(group, mine := words(new.text))
         for other in map(self._seen.get, self._neighbours.nearest(bands)):
             share = resemblance(mine, words(other.text), may_reword=telling)
             if share >= self._similarity:
                 reason = f"it is {share:.0%} like an earlier row with its answer and numbers."
                 return _finding(new, other, "near_duplicate", reason)
+        # A lead-in can outweigh a short problem, whose numbers and answer then speak for it.
+        if telling and numbers and wraps(mine, words((other := self._seen.get(first)).text)):
+            reason = "it is an earlier row, with text added or left out before or after."
+            return _finding(new, other, "near_duplicate", reason)
         self._neighbours.add(bands, at)
         return None
 

@@ -13,6 +13,7 @@ from tracemill.tasks.wording import OPERATORS
 _BANDS, _BAND_SIZE = 16, 4
 _MOST_NEIGHBOURS = 3
 _MOST_REWORDED = 3
+_SHORTEST_WRAPPED = 4
 _DECISIVE = OPERATORS | frozenset(
     [
         *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"),
@@ -37,7 +38,7 @@ def resemblance(one: list[str], other: list[str], may_reword: bool) -> float:
     short, long = sorted((one, other), key=len)
     if not short:
         return 0.0
-    if f" {' '.join(short)} " not in f" {' '.join(long)} " and not (
+    if not _holds(long, short) and not (
         may_reword
         and (Counter(short) - Counter(long)).total() <= _MOST_REWORDED
         and [word for word in one if word in _DECISIVE] == [w for w in other if w in _DECISIVE]
@@ -45,6 +46,18 @@ def resemblance(one: list[str], other: list[str], may_reword: bool) -> float:
         return 0.0
     mine, theirs = set(_pairs(one)), set(_pairs(other))
     return len(mine & theirs) / len(mine | theirs)
+
+
+def wraps(one: list[str], other: list[str]) -> bool:
+    """Whether one text is the other with more words around it, and no more operators."""
+    short, long = sorted((one, other), key=len)
+    if len(short) < _SHORTEST_WRAPPED or not _holds(long, short):
+        return False
+    return [w for w in short if w in OPERATORS] == [w for w in long if w in OPERATORS]
+
+
+def _holds(long: list[str], short: list[str]) -> bool:
+    return f" {' '.join(short)} " in f" {' '.join(long)} "
 
 
 class Neighbours:

@@ -45,6 +45,12 @@ def test_copies_go_and_problems_with_other_numbers_stay(prompt, kind):
     assert second(prompt) == kind
 
 
+def test_a_long_lead_in_does_not_hide_a_short_problem():
+    lead_in = "Please solve the following problem, and explain it well."
+    assert second(f"{lead_in} What is 4 + 5?", first="What is 4+5?") == "near_duplicate"
+    assert second(f"{lead_in} What is 4 + 5 + x - x?", first="What is 4+5?") is None
+
+
 def test_an_answer_is_the_same_however_it_is_typed():
     assert second(STORY, 9) == "duplicate"
     assert second(STORY, "$\\dfrac{1}{2}$", first_answer="\\frac{1}{2}") == "duplicate"
