@@ -1,6 +1,6 @@
 """Small models to be trained, with a chat template of the test's choice."""
 
-from tests.support.models import resolved
+from tokenizers import ByteLevelBPETokenizer
 
 KEEPS = """\
 {% for turn in messages %}<|im_start|>{{ turn.role }}
@@ -13,15 +13,22 @@ DROPS = KEEPS.replace("turn.content", "turn.content.split('</think>')[-1]").repl
 )
 
 
-def write_student(folder, template, weights=False):
-    resolved().tokenizer.save_pretrained(folder)
+def write_student(folder, template, texts=()):
+    """With `texts`, it has weights, and a vocabulary so small that a CPU holds their logits."""
+    from transformers import PreTrainedTokenizerFast
+
+    learnt = ByteLevelBPETokenizer()
+    marks = {"bos_token": "<|im_start|>", "eos_token": "<|im_end|>"}
+    learnt.train_from_iterator(texts, 1000, show_progress=False, special_tokens=[*marks.values()])
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=learnt._tokenizer, **marks)
+    tokenizer.save_pretrained(folder)
     (folder / "chat_template.jinja").write_text(template)
-    if weights:
+    if texts:
         from transformers import LlamaConfig, LlamaForCausalLM, set_seed
 
         set_seed(0)
-        sizes = {"hidden_size": 16, "intermediate_size": 32, "max_position_embeddings": 32768}
+        sizes = {"hidden_size": 16, "intermediate_size": 32, "max_position_embeddings": 2**16}
         layers = {"num_hidden_layers": 1, "num_attention_heads": 1}
-        config = LlamaConfig(vocab_size=resolved().vocabulary, **sizes, **layers)
+        config = LlamaConfig(vocab_size=len(tokenizer), **sizes, **layers)
         LlamaForCausalLM(config).save_pretrained(folder)
     return str(folder)

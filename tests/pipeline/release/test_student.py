@@ -1,6 +1,6 @@
 import pytest
+from transformers import AutoTokenizer
 
-from tests.support.models import resolved
 from tests.support.students import DROPS, KEEPS, write_student
 from tests.support.written_parts import release, subset_rows, trace, write_run
 from tracemill.tasks.errors import InputError
@@ -26,7 +26,8 @@ def test_a_template_that_drops_the_reasoning_is_named_and_cured(tmp_path, caplog
     assert "would drop the reasoning" in card
     assert str(tmp_path) not in card
 
-    messages, render = subset_rows(made.folder, "sft")[0]["messages"], resolved().tokenizer
+    messages = subset_rows(made.folder, "sft")[0]["messages"]
+    render = AutoTokenizer.from_pretrained(tmp_path / "pupil")
     cure = (made.folder / "about/chat_template.jinja").read_text()
 
     def text(turns, template, **more):

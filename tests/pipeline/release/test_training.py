@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 import pytest
+from transformers import AutoTokenizer
 
 from tests.support.runs import ROOT
 from tests.support.students import DROPS, write_student
@@ -21,7 +22,7 @@ REAL = Path(os.environ.get("TRACEMILL_DATA", ROOT.parent / "shared/data")) / "ma
 
 def made_up_traces():
     for number in range(4):
-        thought = " ".join(f"Try {n} / {number}." for n in range(200))
+        thought = " ".join(f"Try {n} / {number}." for n in range(400))
         for sample, status in enumerate(["correct", "incorrect"]):
             text = f"{thought}\n</think>\n\n\\boxed{{{1 + sample}}}"
             yield trace(number, sample, status, response=text, reasoning_open=True)
@@ -55,11 +56,10 @@ def template_in_trl(name):
 def ready(request, tmp_path_factory):
     """The student, its tokenizer with the cure, and for each subset its rows and `max_length`."""
     from datasets import load_dataset
-    from transformers import AutoTokenizer
 
     folder, rows = tmp_path_factory.mktemp("training"), list(request.param())
     template = template_in_trl("deepseek_r1_distill") if request.param is real_traces else DROPS
-    student = write_student(folder / "pupil", template, weights=True)
+    student = write_student(folder / "pupil", template, [row["response"] for row in rows[:50]])
     out = release(folder / "out", write_run(folder / "run", rows), student=student).folder
     tokenizer = AutoTokenizer.from_pretrained(Path(student))
     tokenizer.chat_template = (out / "about/chat_template.jinja").read_text()
@@ -78,7 +78,7 @@ def settings(tmp_path, length):
 
 
 def take_steps(trainer, column):
-    """On the shortest rows, since a CPU has to hold their logits."""
+    """On the shortest rows, to spare the CPU."""
     rows = trainer.train_dataset
     sizes = [sum(len(row[name]) for name in column) for row in rows]
     trainer.train_dataset = rows.select(sorted(range(len(rows)), key=sizes.__getitem__)[:3])
@@ -105,9 +105,11 @@ def test_sft_trains_on_every_token_of_the_reasoning(ready, tmp_path):
             count += tokenizer.decode(whole) in tokenizer.decode(trained)
         return count
 
-    assert with_whole_answer(SFTTrainer(student, args, train_dataset=rows)) == 0
-    cured = SFTTrainer(student, args, train_dataset=rows, processing_class=tokenizer)
-    assert with_whole_answer(cured) == len(rows)
+    stock, cured = (
+        SFTTrainer(student, args, train_dataset=rows, processing_class=each)
+        for each in (AutoTokenizer.from_pretrained(Path(student)), tokenizer)
+    )
+    assert (with_whole_answer(stock), with_whole_answer(cured)) == (0, len(rows))
     take_steps(cured, ["input_ids"])
 
 
