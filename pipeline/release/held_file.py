@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from tracemill.tasks.errors import InputError, first_line
 
 _LARGEST_BATCH, _SMALLEST_BATCH = 64 * 2**20, 4 * 2**20
-# Runs from before there were goals have no such column, and every sample of theirs was planned.
-_DEFAULTS = {"planned": True}
+# Columns that older runs lack, and what they would have held.
+_DEFAULTS = {"planned": True, "history": None}
 
 
 class HeldFile:

@@ -1,7 +1,7 @@
 """The settings that may be published. They are listed by name, so a new one stays private."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -11,7 +11,13 @@ from tracemill.pipeline.release.settings import ReleaseSettings
 from tracemill.pipeline.release.snapshot import Run
 
 _RUN = ("seed", "samples", "goal", "stop", "prompt", "sampling", "audit")
-_TASKS = ("subset", "split", "revision", "limit", "on_bad_row")
+_READING = ("subset", "split", "revision", "sheet", "columns", "task_type", "where", "limit")
+_TASKS = (
+    *(*_READING, "shuffle", "seed", "on_bad_row", "remove_duplicates", "similarity", "overlap"),
+    *("bad_references", "proof_questions"),
+)
+# A benchmark leaves no name in the rows, so a Hub id is known by its form alone.
+_HUB_ID = r"\w[\w.-]*/(?!.*\.(?:jsonl?|parquet|arrow|[ct]sv|xlsx|gz|zst|bz2|xz)$)[\w.-]+"
 _MODEL = (
     *("revision", "dtype", "quantization", "context"),
     *("template_args", "sampling", "writes_data"),
@@ -31,13 +37,26 @@ def run_recipe(run: Run) -> str:
         name for table in run.tasks.read(["origin"]) for name in table[0].unique().to_pylist()
     }
     labels = {re.sub(r":[^:/]*$", "", label) for label in run.manifest.get("models", {})}
-    sources = [_bare(name, origins) for name in tasks.get("source", [])]
+    sources = {
+        "source": [_source(each, origins.__contains__) for each in tasks.get("source", [])],
+        "decontaminate": [_source(each, _is_hub_id) for each in tasks.get("decontaminate", [])],
+    }
     recipe = _picked(config, _RUN) | {
-        "tasks": {"source": sources} | _picked(tasks, _TASKS),
+        "tasks": _picked(sources, tuple(sources)) | _picked(tasks, _TASKS),
         "models": [_model(model, labels) for model in config.get("models", [])],
         "verify": _verify(config.get("verify") or {}, labels),
     }
     return yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True)
+
+
+def _source(source: str | Mapping[str, Any], public: Callable[[str], bool]) -> str | dict[str, Any]:
+    if isinstance(source, str):
+        return source if public(source) else _bare(source)
+    return {"path": _source(source["path"], public)} | _picked(source, (*_READING, "weight"))
+
+
+def _is_hub_id(name: str) -> bool:
+    return re.fullmatch(_HUB_ID, name) is not None
 
 
 def _model(model: Mapping[str, Any], labels: set[str]) -> dict[str, Any]:
@@ -47,7 +66,7 @@ def _model(model: Mapping[str, Any], labels: set[str]) -> dict[str, Any]:
 def _verify(verify: Mapping[str, Any], labels: set[str]) -> dict[str, Any]:
     recipe = _picked(verify, _VERIFY)
     if custom := verify.get("custom"):
-        recipe["custom"] = {family: _bare(function, set()) for family, function in custom.items()}
+        recipe["custom"] = {family: _bare(function) for family, function in custom.items()}
     if judge := verify.get("judge"):
         name = {"model": _bare(judge["model"], labels)}
         recipe["judge"] = name | _picked(judge, _JUDGE) | _endpoint(judge)
@@ -60,13 +79,13 @@ def _endpoint(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {"endpoint": {"url": "URL"} | _picked(endpoint, _ENDPOINT)}
 
 
-def _bare(name: str, published: set[str]) -> str:
+def _bare(name: str, published: Container[str] = ()) -> str:
     """A Hub id is what the rows show too. Of a path, they show no more than its last part."""
     return name if name in published else PurePath(re.sub(r"(://.*?)\?.*", r"\1", name)).name or "."
 
 
 def _picked(values: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: values[name] for name in names if values.get(name) not in (None, {})}
+    return {name: values[name] for name in names if values.get(name) not in (None, {}, [])}
 
 
 def release_recipe(settings: ReleaseSettings) -> dict[str, Any]:

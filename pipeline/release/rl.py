@@ -16,11 +16,11 @@ from tracemill.pipeline.release.snapshot import Rows
 from tracemill.pipeline.release.task_index import TaskIndex
 from tracemill.pipeline.release.traces import Facts
 from tracemill.tasks.chat import conversation
-from tracemill.verifiers.registry import FAMILIES
+from tracemill.verifiers.families import FAMILIES
 
 _TASK = [
     *("problem_id", "task_type", "source", "prompt", "verification_info"),
-    *("gold_standard_solution", "difficulty", "metadata"),
+    *("gold_standard_solution", "difficulty", "metadata", "history"),
 ]
 
 
@@ -31,7 +31,7 @@ def write_rl(tasks: TaskIndex, facts: Facts, settings: RlSettings, writer: Subse
         rates = rates_of(facts, len(tasks), author.traces)
         figures[f"{author.name}_avg_reward"] = pa.array(rates.avg_reward, from_pandas=True)
         figures[f"{author.name}_samples"] = pa.array(rates.samples, pa.int32())
-    for run, span, table in tasks.read([*_TASK, "origin", "message", "history"]):
+    for run, span, table in tasks.read([*_TASK, "origin", "message"]):
         numbers = np.flatnonzero(sieve.kept[span]) + span.start
         if not len(numbers):
             continue
@@ -39,11 +39,7 @@ def write_rl(tasks: TaskIndex, facts: Facts, settings: RlSettings, writer: Subse
         columns = {name: table[name].combine_chunks() for name in _TASK}
         columns["source"] = pc.coalesce(table["source"], table["origin"]).combine_chunks()
         system = (run.config.get("prompt") or {}).get("system")
-        columns["asked"] = _asked(system, table["message"].combine_chunks())
-        if "history" in table.column_names and table["history"].null_count < len(table):
-            turns = zip(table["history"].to_pylist(), table["message"].to_pylist(), strict=True)
-            chats = [conversation(system, json.loads(past or "[]"), last) for past, last in turns]
-            columns["asked"] = pa.array(chats, columns["asked"].type)
+        columns["asked"] = _asked(system, columns["history"], table["message"].combine_chunks())
         if settings.layout == "verl":
             columns = _for_verl(columns, numbers)
         columns |= {name: values.take(numbers) for name, values in figures.items()}
@@ -64,7 +60,10 @@ def _choose(tasks: TaskIndex, facts: Facts, settings: RlSettings) -> Sieve:
     return sieve
 
 
-def _asked(system: str | None, messages: pa.Array) -> pa.ListArray:
+def _asked(system: str | None, histories: pa.Array, messages: pa.Array) -> pa.ListArray:
+    if histories.null_count < len(histories):
+        pairs = zip(histories.to_pylist(), messages.to_pylist(), strict=True)
+        return pa.array(conversation(system, json.loads(h or "[]"), asked) for h, asked in pairs)
     count, turns = len(messages), 2 if system else 1
     roles = pa.array(["system", "user"][-turns:]).take(np.tile(np.arange(turns), count))
     if system:

@@ -18,6 +18,7 @@ from tests.support.written_parts import (
 )
 from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.config_file import load_config
+from tracemill.pipeline.intake.task_settings import TaskSettings
 
 MARKUP = [
     "<script>alert(1)</script>",
@@ -94,6 +95,18 @@ def test_the_cards_command_gives_the_same_release(tmp_path, monkeypatch, title):
     assert (config.seed, config.samples, config.models[0].name) == (7, 3, MODEL)
     assert main(shlex.split(second)[1:]) == 0
     assert contents(tmp_path / "again") == contents(out)
+
+
+def test_the_recipe_reads_and_cleans_tasks_as_the_run_did(tmp_path):
+    def tasks(folder):
+        mixed = {"path": f"{folder}hard.csv", "weight": 2, "where": {"level": {"min": 3}}}
+        benchmarks = ["openai/gsm8k", {"path": f"{folder}exam.jsonl", "columns": {"prompt": "q"}}]
+        cleaning = {"decontaminate": benchmarks, "similarity": 0.9, "shuffle": True, "seed": 3}
+        return {"source": [mixed, "reasoning_gym:gcd"], **cleaning}
+
+    run = write_run(tmp_path / "run", [trace(1)], config={"tasks": tasks("/home/ann/")})
+    recipe = load_config(release(tmp_path / "out", run).folder / "about/run-1.yaml")
+    assert recipe.tasks == TaskSettings(**tasks(""))
 
 
 def test_no_secret_address_or_path_is_published(tmp_path):

@@ -8,6 +8,7 @@ from tests.support.written_parts import MODEL, release, subset_rows, task_of, tr
 from tracemill.pipeline.store.pass_rates import pass_rates
 from tracemill.pipeline.store.schema import TRACE_SCHEMA
 from tracemill.tasks.errors import InputError
+from tracemill.tasks.layouts import task_from_row
 
 STATUSES = ["correct", "incorrect", "no_answer", "timeout", "unverified", "error"]
 OTHER = "maker/other"
@@ -173,10 +174,14 @@ def test_the_layout_for_verl_has_its_five_columns(released):
     assert (row["extra_info"]["index"], row["extra_info"]["problem_id"]) == (0, "t1")
 
 
-def test_a_chat_prompt_is_released_with_its_earlier_messages(released):
-    history = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
-    plain, chat = released([trace(1), trace(task_of(2, history=history))])["rl"]
-    assert (plain["asked"][:-1], chat["asked"][:-1]) == ([], history)
+def test_a_task_with_earlier_messages_keeps_them_in_every_subset(released):
+    history = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hi."}]
+    task = task_of(1, history=history)
+    rows = [trace(task, response="Hm.</think>1"), trace(task, 1, "incorrect"), trace(2)]
+    made, asked = released(rows), rows[0]["messages"][:-1]
+    assert made["sft"][0]["messages"][:-1] == made["preference"][0]["prompt"] == asked
+    assert [row["asked"] for row in made["rl"]] == [asked, rows[2]["messages"][:-1]]
+    assert [task_from_row(row).history for row in made["rl"]] == [history, []]
 
 
 def test_a_held_out_task_is_not_trained_on_under_another_id_or_in_a_later_release(released):
