@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,11 @@ _LONGEST, _LENGTH_STEP = 32, 256
 
 
 def build(
-    runs: Sequence[Run], settings: ReleaseSettings, student: Student | None, draft: Path
+    runs: Sequence[Run],
+    settings: ReleaseSettings,
+    student: Student | None,
+    draft: Path,
+    helper: Executor,
 ) -> Report:
     tasks = TaskIndex(runs, settings.held_out)
     sources = sources_of(tasks, settings.source_licenses)
@@ -38,7 +43,7 @@ def build(
     if not len(roster.ids):
         raise InputError("Every trace was rejected, so there is nothing to release.")
 
-    writers = {name: SubsetWriter(draft, name, settings.shard_mb) for name in SUBSETS}
+    writers = {name: SubsetWriter(draft, name, settings.shard_mb, helper) for name in SUBSETS}
     show = _progress("Traces", len(roster.ids))
     facts, contributors = write_traces(runs, roster, tasks, settings.sft, writers["traces"], show)
 

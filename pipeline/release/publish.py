@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -43,9 +44,9 @@ class Release:
 
     def publish(self) -> Released:
         with holding(self._out) as draft:
-            with snapshot(run_folders(self._runs)) as runs:
+            with snapshot(run_folders(self._runs)) as runs, ThreadPoolExecutor(2) as helper:
                 check_names(self._settings, ((run.manifest, run.tasks) for run in runs))
-                report = build(runs, self._settings, self._student, draft)
+                report = build(runs, self._settings, self._student, draft, helper)
             _advise(report)
             return _finish(draft, report, self._repository)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from concurrent.futures import Executor, Future
 from pathlib import Path
 
 import pyarrow as pa
@@ -26,7 +27,11 @@ _BULKY = frozenset(
 
 
 class SubsetWriter:
-    def __init__(self, root: Path, name: str, shard_mb: float) -> None:
+    """It compresses and hashes one table on `helper`, while its caller prepares the next."""
+
+    def __init__(self, root: Path, name: str, shard_mb: float, helper: Executor) -> None:
+        self._helper = helper
+        self._writing: Future[None] | None = None
         self._splits = {
             split: _SplitWriter(root, f"{name}/{split}", shard_mb * MB)
             for split in ("train", "test")
@@ -34,12 +39,21 @@ class SubsetWriter:
 
     def write(self, table: pa.Table, held: Mask) -> None:
         """A table with other metadata than the last begins a new file."""
+        self._wait()
+        self._writing = self._helper.submit(self._write, table, held)
+
+    def _wait(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+    def _write(self, table: pa.Table, held: Mask) -> None:
         for writer, rows in zip(self._splits.values(), (~held, held), strict=True):
             if rows.any():
                 writer.write(table if rows.all() else table.filter(rows))
 
     def finish(self) -> dict[str, Split]:
         """Without the splits that have no rows, which `datasets` would refuse."""
+        self._wait()
         splits = {name: writer.finish() for name, writer in self._splits.items()}
         return {name: split for name, split in splits.items() if split.shards}
 

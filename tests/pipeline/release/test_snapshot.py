@@ -19,6 +19,7 @@ from tests.support.written_parts import (
     write_part,
     write_run,
 )
+from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.release import publish
 from tracemill.pipeline.release.destination import holding
 from tracemill.tasks.errors import InputError
@@ -178,6 +179,19 @@ def test_a_damaged_run_is_named_and_the_last_release_stays(tmp_path, name, damag
         pq.write_table(damage, run / name)
     with pytest.raises(InputError, match=message):
         release(tmp_path / "out", run)
+    assert contents(tmp_path / "out") == before
+
+
+def test_a_full_disk_is_told_and_leaves_the_last_release(tmp_path, monkeypatch):
+    run = write_run(tmp_path / "run", [trace(1)])
+    before = contents(release(tmp_path / "out", run).folder)
+
+    def full(*given):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(pq.ParquetWriter, "write_table", full)
+    with pytest.raises(RunFailed, match="No space left"):
+        release(tmp_path / "out", run, shard_mb=1e-4)
     assert contents(tmp_path / "out") == before
 
 
