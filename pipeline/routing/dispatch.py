@@ -7,10 +7,13 @@ import numpy as np
 from tracemill.pipeline.routing.accounts import Accounts
 from tracemill.pipeline.routing.lanes import Lanes
 from tracemill.pipeline.routing.policy import Advice, Policy
+from tracemill.pipeline.routing.prices import BLUR
 
 # So few tasks teach nothing, and are too few to keep a fleet waiting.
 FEW = 64
 _SPEED_DRIFT = 0.15
+# No haste is worth giving up an average token's price for each token: others will take the task.
+_WASTEFUL = 1 / BLUR
 
 
 class Dispatch:
@@ -26,7 +29,7 @@ class Dispatch:
         self.room = [0] * models
         """For each model, its places less its attempts under way."""
         self._present = list(range(models))
-        self._supply = np.full(models, 1 / models)
+        self._supply = self._advised_for = np.full(models, 1 / models)
         self._advice: Advice | None = None
         self._arranged = False
         self._review_at = 0
@@ -36,13 +39,16 @@ class Dispatch:
         last = (
             (ready_in >= 0) & (np.asarray(accounts.left) == 1) & (np.asarray(accounts.failed) > 0)
         )
-        for task in np.flatnonzero(last & (np.asarray(accounts.strongest) < models - 1))[:FEW]:
-            self.file(int(task), None)
+        if self._few():
+            for task in np.flatnonzero(last):
+                self.file(int(task), None)
 
     @property
     def waiting(self) -> int:
-        sizes = self._lanes.sizes
-        return sum(self._lanes.at_home) - sum(
+        sizes, ready = self._lanes.sizes, sum(self._lanes.at_home)
+        if not self._barred_lanes:
+            return ready
+        return ready - sum(
             sizes[lane]
             for (_, barred), lane in self._barred_lanes.items()
             if barred.issuperset(self._present)
@@ -65,9 +71,12 @@ class Dispatch:
         for_each_place = speed.sum() / held[speed > 0].sum() if speed.any() else 1.0
         speed = np.where(speed > 0, speed, held * for_each_place)
         supply = speed / speed.sum()
-        if was_few != self._few() or (abs(supply - self._supply) > _SPEED_DRIFT * supply).any():
+        if (
+            was_few != self._few()
+            or (abs(supply - self._advised_for) > _SPEED_DRIFT * supply).any()
+        ):
             self._advice = None
-            self._supply = supply
+        self._supply = supply
         self._present = np.flatnonzero(held).tolist()
 
     def file(self, task: int, barred: frozenset[int] | None) -> None:
@@ -77,7 +86,6 @@ class Dispatch:
         if not accounts.ready(task):
             return
         lane = accounts.bucket(task)
-        top = self._present[-1]
         if barred:
             if (lane, barred) not in self._barred_lanes:
                 self._barred_lanes[lane, barred] = lanes.add()
@@ -86,8 +94,8 @@ class Dispatch:
         elif (
             accounts.left[task] == 1
             and accounts.failed[task]
-            and accounts.strongest[task] < top
-            and lanes.sizes[self._last_chances] < FEW
+            and accounts.strongest[task] < self._present[-1]
+            and self._few()
         ):
             lane = self._last_chances
         lanes.push(task, lane)
@@ -110,6 +118,7 @@ class Dispatch:
 
     def _review(self) -> None:
         policy, verdicts = self._policy, self._policy.estimates.verdicts
+        self._advised_for = self._supply
         if self._few():
             self._advice = policy.ladder(np.array(self._present))
             self._trials = [[] for _ in range(self._models)]
@@ -118,7 +127,9 @@ class Dispatch:
             self._advice = policy.plan(self._accounts.owed, self._supply, sum(self._places))
             due = np.minimum(policy.trials() - self._tried, self._lanes.sizes[: policy.buckets])
             self._trials = [np.repeat(np.arange(len(row)), row.clip(0)).tolist() for row in due]
-            self._review_at = verdicts + max(16, min(verdicts // 4, sum(self._accounts.owed) // 25))
+            # Often while little is known, and again as the end comes near. A review is slow.
+            towards_the_end = max(256, sum(self._accounts.owed) // 16)
+            self._review_at = verdicts + max(16, min(verdicts // 4, towards_the_end))
         self._arranged = False
 
     def _arrange(self) -> None:
@@ -132,12 +143,11 @@ class Dispatch:
         value = self._advice.value[bucket]
         offered = np.where(allowed & np.isin(models, self._present), value, -1e18)
         regret = offered.max(1, keepdims=True) - value
-        urgency = self._advice.urgency[bucket]
+        urgency, turn = self._advice.urgency[bucket], self._advice.turn[bucket]
         urgency[self._last_chances] = policy.stages
-        # Of the lanes that suit a model about as well as any other, the earliest stage goes first.
         order = np.array(
             [
-                np.lexsort((mine, bucket % policy.stages, np.floor(mine.clip(0)), -urgency))
+                np.lexsort((mine, turn, np.floor(mine.clip(0)), -urgency * (mine < _WASTEFUL)))
                 for mine in regret.T
             ]
         )

@@ -1,8 +1,12 @@
-"""How often each model solves each bucket's tasks, and in how many tokens.
+"""How often each model solves each group's tasks, and in how many tokens.
 
-A bucket is a group of tasks at a stage, which counts their failures. Arrays are indexed by group,
-stage and model.
+A group is a mixture of grades of true difficulty, which are never seen. A bucket is a group at a
+stage, which counts its tasks' failures. Each failure leaves a harder mixture, and the more so the
+stronger the model was. A plain rate for each bucket would miss that, and blame on a weak model
+what only the strong leave over.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,27 +16,43 @@ from tracemill.pipeline.routing.cohorts import Groups
 Floats = NDArray[np.float64]
 
 # Priors, in log odds.
+_GRADES = np.linspace(-4.5, 4.5, 7)
 _ABILITY_STEP = 1.5  # from one model to the next
 _LEVEL_SPAN = 4.0  # from the easiest stated level to the hardest
-_FIRST_FAILURE = 0.8  # what a failure says of a task; the n-th says 1/n as much
-# How many verdicts of its own it takes to outweigh a pooled estimate.
-_OWN_RATE = 40.0
-_OWN_LENGTH = 8.0
+_LEVEL_DOUBT = 2.0  # the standard deviation of a task about its stated level
+_LONGER_BY_GRADE = 0.2
+# How many verdicts it takes to outweigh a prior.
+_OWN_MIXTURE, _OWN_LENGTH = 8.0, 8.0
+
+
+@dataclass(frozen=True)
+class Fit:
+    mixture: Floats
+    """By group, stage and grade: the share of the bucket's tasks."""
+    rate: Floats
+    """By group, grade and model: the chance that an attempt is correct."""
+    tokens: Floats
+    """Likewise: an attempt's mean length."""
 
 
 class Estimates:
     def __init__(self, groups: Groups, stages: int, models: int) -> None:
-        self._groups = groups
-        self._shape = (len(groups.size), stages, models)
-        self._models = models
-        cells = len(groups.size) * stages * models
+        self._shape, self._models = (len(groups.size), stages, models), models
+        cells, grades = len(groups.size) * stages * models, len(_GRADES)
         self._tries, self._wins, self._tokens = [0] * cells, [0] * cells, [0] * cells
-        self._prior_ability = _ABILITY_STEP * (np.arange(models) - (models - 1) / 2)
-        self._ability = self._prior_ability.copy()
-        self._steps = _FIRST_FAILURE / np.arange(1, stages)
-        first = _LEVEL_SPAN * (groups.position - 0.5)
-        self._difficulty = first[:, None] + np.concatenate([[0], self._steps.cumsum()])
         self.verdicts = 0
+        self._source, sources = groups.source, int(groups.source.max()) + 1
+        self._in_source = np.equal.outer(np.arange(sources), groups.source).astype(np.float64)
+        distance = _GRADES - _LEVEL_SPAN * (groups.position[:, None] - 0.5)
+        self._stated = normalised(np.exp(-((distance / _LEVEL_DOUBT) ** 2) / 2))
+        self._first = self._stated.copy()
+        ability = _ABILITY_STEP * (np.arange(models) - (models - 1) / 2)
+        self._prior_odds = ability - _GRADES[:, None]
+        # Terms by source, grade and model. An axis of 1 is one that the term is shared along.
+        self._odds = [np.zeros(shape) for shape in ((1, 1, models), (sources, 1, models))]
+        self._odds.append(np.zeros((1, grades, models)))
+        shapes = (1, 1, models), (1, grades, 1), (sources, 1, models)
+        self._lengths = [np.ones(shape) for shape in shapes]
 
     def record(self, bucket: int, model: int, correct: bool, tokens: int) -> None:
         cell = bucket * self._models + model
@@ -41,71 +61,68 @@ class Estimates:
         self._tokens[cell] += tokens
         self.verdicts += 1
 
-    def tokens_for_each_correct(self) -> float | None:
-        wins = sum(self._wins)
-        return sum(self._tokens) / wins if wins else None
+    def totals(self) -> tuple[int, int]:
+        """The tokens so far, and the correct traces."""
+        return sum(self._tokens), sum(self._wins)
 
-    def fit(self) -> tuple[Floats, Floats]:
-        """The chance that an attempt is correct, and its mean tokens."""
+    def fit(self, rounds: int) -> Fit:
+        """Expectation-maximisation, which goes on from where the last call left it."""
         tries, wins, tokens = (
             np.array(counts, dtype=np.float64).reshape(self._shape)
             for counts in (self._tries, self._wins, self._tokens)
         )
-        for _ in range(4):
-            self._improve(tries, wins)
-        # No model is better by the same odds on every kind of task, so a cell's own record wins.
-        rate = (wins + _OWN_RATE * self._pooled_rate()) / (tries + _OWN_RATE)
-        return rate.clip(1e-4, 1 - 1e-4), _lengths(tries, tokens)
+        usual = max(tokens.sum() / max(tries.sum(), 1), 1)
+        tried_by = normalised(tries + 1e-3)
+        for _ in range(rounds):
+            self._improve(self._current(tried_by, 1), tries, wins, tokens / usual)
+        return self._current(tried_by, usual)
 
-    def _pooled_rate(self) -> Floats:
-        odds_against: Floats = np.exp(self._difficulty[:, :, None] - self._ability)
-        return 1 / (1 + odds_against)
+    def _current(self, tried_by: Floats, usual: float) -> Fit:
+        rate, length = self._rates()[self._source], self._relative_lengths()[self._source]
+        unsolved = (tried_by[:, :-1] @ (1 - rate).swapaxes(1, 2)).cumprod(1)
+        reach = np.concatenate([self._first[:, None], self._first[:, None] * unsolved], 1)
+        return Fit(normalised(reach), rate, length * usual)
 
-    def _improve(self, tries: Floats, wins: Floats) -> None:
-        """One Newton step, in abilities and difficulties together since each can mimic the other.
+    def _rates(self) -> Floats:
+        odds: Floats = np.exp(sum(self._odds, self._prior_odds).clip(-9, 9))
+        return odds / (1 + odds)
 
-        Both have priors of unit variance. The difficulties' block is diagonal, and is eliminated.
-        """
-        rate = self._pooled_rate()
-        weight, surplus = tries * rate * (1 - rate), wins - tries * rate
-        curvature = weight.sum(2) + 1
-        slope = self._prior_difficulty(weight.sum(2)[:, 0]) - self._difficulty - surplus.sum(2)
-        coupling = weight / curvature[:, :, None]
-        ability_step = np.linalg.solve(
-            np.diag(weight.sum((0, 1)) + 1) - np.einsum("gsm,gsn->mn", coupling, weight),
-            surplus.sum((0, 1))
-            + (self._prior_ability - self._ability)
-            + np.einsum("gsm,gs->m", coupling, slope),
-        ).clip(-1, 1)
-        self._ability += ability_step
-        self._difficulty += (slope / curvature + (coupling * ability_step).sum(2)).clip(-1, 1)
+    def _relative_lengths(self) -> Floats:
+        by_model, by_grade, by_source = self._lengths
+        prior: Floats = np.exp(_LONGER_BY_GRADE * _GRADES)[:, None]
+        return by_model * by_grade * by_source * prior
 
-    def _prior_difficulty(self, evidence: Floats) -> Floats:
-        """A first stage follows a line through its source's levels; a later one, the one before."""
-        source, level = self._groups.source, self._groups.position - 0.5
-        trust = evidence / (evidence + 1)
-        excess = self._difficulty[:, 0] - _LEVEL_SPAN * level
-        offset = (np.bincount(source, trust * excess) / (np.bincount(source, trust) + 0.5))[source]
-        tilt = np.bincount(source, trust * level * (excess - offset)) / (
-            np.bincount(source, trust * level**2) + 0.05
+    def _improve(self, fit: Fit, tries: Floats, wins: Floats, tokens: Floats) -> None:
+        """Shares each cell's counts among the grades, and moves every estimate towards them."""
+        across, chance = fit.mixture.swapaxes(1, 2), fit.mixture @ fit.rate
+        won = fit.rate * (across @ (wins / chance))
+        tried = won + (1 - fit.rate) * (across @ ((tries - wins) / (1 - chance)))
+        expected = across @ tries
+        written = fit.tokens * (across @ (tokens / (fit.mixture @ fit.tokens)))
+        self._first = normalised(
+            self._first
+            * (tried.sum(2) + _OWN_MIXTURE * self._stated)
+            / (expected.sum(2) + _OWN_MIXTURE * self._first)
         )
-        first = offset + (_LEVEL_SPAN + tilt[source]) * level
-        return np.column_stack([first, self._difficulty[:, :-1] + self._steps])
+        won, tried, expected, written = (
+            np.tensordot(self._in_source, each, 1) for each in (won, tried, expected, written)
+        )
+        for term in self._odds:
+            rate = self._rates()
+            slope = _summed(won - tried * rate, term) - term
+            term += (slope / (_summed(tried * rate * (1 - rate), term) + 1)).clip(-1, 1)
+        for term in self._lengths:
+            due = _summed(expected * self._relative_lengths(), term)
+            term *= (_summed(written, term) + _OWN_LENGTH) / (due + _OWN_LENGTH * term)
 
 
-def _lengths(tries: Floats, tokens: Floats) -> Floats:
-    """A bucket's length times a model's wordiness, giving way to each cell's own mean."""
-    overall = max(tokens.sum() / max(tries.sum(), 1), 1)
-    wordiness = np.ones(tries.shape[2])
-    length = np.empty(tries.shape[:2])
-    for _ in range(3):
-        seen, written = (tries * wordiness).sum(2), tokens.sum(2)
-        prior = overall
-        for stage in range(tries.shape[1]):
-            prior = (written[:, stage] + _OWN_LENGTH * prior) / (seen[:, stage] + _OWN_LENGTH)
-            length[:, stage] = prior
-        expected = (tries * length[:, :, None]).sum((0, 1))
-        slack = _OWN_LENGTH * overall
-        wordiness = (tokens.sum((0, 1)) + slack) / (expected + slack)
-    pooled = length[:, :, None] * wordiness
-    return np.maximum((tokens + _OWN_LENGTH * pooled) / (tries + _OWN_LENGTH), 1)
+def normalised(weights: Floats) -> Floats:
+    """Shares along the last axis."""
+    shares: Floats = weights / weights.sum(-1, keepdims=True)
+    return shares
+
+
+def _summed(values: Floats, term: Floats) -> Floats:
+    axes = tuple(axis for axis, size in enumerate(term.shape) if size == 1)
+    total: Floats = values.sum(axes, keepdims=True)
+    return total
