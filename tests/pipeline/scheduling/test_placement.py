@@ -26,10 +26,12 @@ LATENT = {"kv_lora_rank": 512, "qk_rope_head_dim": 64, "quantization_config": {}
 FOOTPRINTS = {
     "4B": footprint(dense(36, 2560, 32, 8, 9728, 151936, head_dim=128), 0),
     "7B": footprint(dense(28, 3584, 28, 4, 18944, 152064), 0),
+    "14B": footprint(dense(40, 5120, 40, 8, 17408, 151936, head_dim=128), 0),
     "32B": footprint(dense(64, 5120, 64, 8, 25600, 151936, head_dim=128), 0),
     "70B": footprint(dense(80, 8192, 64, 8, 28672, 128256), 0),
     "R1": footprint(dense(61, 7168, 128, 128, 18432, 129280, **LATENT), 689 * 10**9),
 }
+FOOTPRINTS["0528"] = FOOTPRINTS["R1"]
 
 
 def resolve(*settings):
@@ -129,6 +131,11 @@ def test_small_workers_leave_room_for_large_ones():
             "deepseek-r1",
             [H100, RTX, H200],
             {("R1", "big", 8): 1, ("70B", "h", 4): 2, ("7B", "r", 1): 3},
+        ),
+        (
+            "synthetic-2",
+            [H100, RTX, H200],
+            {("0528", "big", 8): 1, ("14B", "h", 1): 8, ("4B", "r", 1): 3},
         ),
     ],
 )

@@ -1,0 +1,138 @@
+"""`tracemill plan`."""
+
+import json
+import time
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+
+from tracemill.pipeline.cli.arguments import CONFIG_HELP, add_limit, add_set
+from tracemill.pipeline.cli.output import print_table
+from tracemill.pipeline.config_file import load_config, parse_assignments
+from tracemill.pipeline.planning.forecast import Forecast, forecast
+from tracemill.pipeline.planning.scenario import Scenario, model_labels, scenario_of
+from tracemill.pipeline.planning.simulation import Simulation, Watch
+from tracemill.pipeline.progress import duration, say
+
+_LINE_SECONDS = 10
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG", help=CONFIG_HELP)
+    add_limit(parser)
+    add_set(parser, example="goal.attempts=4 or plan.fleet.0.workers=100")
+
+
+def main(args: Namespace) -> int:
+    limit = {"tasks.limit": args.limit} if args.limit else {}
+    scenario = scenario_of(load_config(args.config, parse_assignments(args.set) | limit))
+    result = forecast(scenario, _progress())
+    if args.json:
+        print(json.dumps(asdict(result)))
+        return 0
+    print("Simulated from the assumptions below. Nothing was run or measured.\n")
+    print_table([*_outcome(scenario, result), *_comparisons(scenario, result)], text_columns=2)
+    for table in _models(result), _fleet(scenario), _kinds(scenario):
+        print()
+        print_table(table)
+    print()
+    print_table(_assumed(scenario), text_columns=2)
+    return 0
+
+
+def _progress() -> Watch:
+    shown = time.monotonic()
+
+    def watch(run: Simulation) -> None:
+        nonlocal shown
+        if time.monotonic() - shown >= _LINE_SECONDS:
+            shown = time.monotonic()
+            say(f"Simulated {duration(run.seconds)}: {run.traces:,} traces, {run.solved:,} solved")
+
+    return watch
+
+
+def _outcome(scenario: Scenario, result: Forecast) -> list[list[str]]:
+    took = f"{duration(result.hours * 3600)}, {result.gpu_hours:,.1f} GPU-hours"
+    cost = f"unknown: cluster.prices lacks {', '.join(scenario.unpriced)}"
+    if result.cost is not None:
+        cost = f"{result.cost:,.2f}"
+        if result.solved:
+            cost += f", or {1000 * result.cost / result.solved:,.2f} for 1,000 solved tasks"
+    solved = f"{result.solved:,} of {result.tasks:,} tasks ({result.coverage:.1%})"
+    rest = (f"{share:.1%} {use}" for use, share in asdict(result.time).items() if use != "stored")
+    return [
+        ["Time", took + (f", ended by {result.stopped}" if result.stopped else "")],
+        ["Cost", cost],
+        ["Solved", f"{solved}, {result.solved_per_gpu_hour:,.1f} for each GPU-hour"],
+        ["Traces", f"{result.traces:,}, {result.verified:,} verified, {result.tokens:,} tokens"],
+        ["Utilisation", f"{result.utilisation:.1%} of GPU time ({', '.join(rest)})"],
+        ["Failures", f"{result.failures:,}, which lost {result.lost_leases:,} leases"],
+    ]
+
+
+def _comparisons(scenario: Scenario, result: Forecast) -> list[list[str]]:
+    goal, blind, unrouted = scenario.config.goal, result.round_robin, result.unrouted
+    if not (goal and blind and unrouted and result.gain):
+        return [["Gain", "not compared: that takes a goal that is met, with no samples or cap"]]
+    robin = f"round-robin with {goal.attempts} samples each"
+    return [
+        ["Gain", f"{result.gain:.2f} times {robin} (which solves {blind.coverage:.1%})"],
+        [
+            "From routing",
+            f"{result.routing_gain:.2f} times stopping early on any free worker "
+            f"(which solves {unrouted.coverage:.1%})",
+        ],
+        ["Of the best", f"{result.share_of_best:.1%} of what perfect knowledge allows"],
+    ]
+
+
+def _models(result: Forecast) -> list[list[str]]:
+    table = [["model", "traces", "correct", "GPU-hours", "cost", "tokens went to"]]
+    for label, model in result.models.items():
+        most = sorted(model.tokens_by_kind.items(), key=lambda each: -each[1])[:3]
+        kinds = ", ".join(f"{count / model.tokens:.0%} {kind}" for kind, count in most if count)
+        cost = "-" if model.cost is None else f"{model.cost:,.2f}"
+        counts = f"{model.traces:,}", f"{model.correct:,}", f"{model.gpu_hours:,.1f}"
+        table.append([label, *counts, cost, kinds or "-"])
+    return table
+
+
+def _fleet(scenario: Scenario) -> list[list[str]]:
+    labels = model_labels(scenario.config)
+    table = [["assumed fleet", "on", "workers", "tokens/s each", "batch", "an hour each"]]
+    for group in scenario.fleet:
+        on = f"{group.gpus} x " * (group.gpus > 1) + group.accelerator
+        figures = (f"{n:,g}" for n in (group.workers, group.tokens_per_second, group.batch_size))
+        price = "-" if group.price is None else f"{group.price:,.2f}"
+        table.append([labels[group.model], on, *figures, price])
+    return table
+
+
+def _kinds(scenario: Scenario) -> list[list[str]]:
+    table = [["assumed tasks", "share", "tokens", "each model solves"]]
+    for kind in scenario.plan.kinds:
+        rates = "  ".join(f"{rate:.2f}" for rate in kind.solves)
+        table.append([kind.name, f"{kind.share:.0%}", f"{kind.tokens:,}", rates])
+    return table
+
+
+def _assumed(scenario: Scenario) -> list[list[str]]:
+    config, plan, wanted = scenario.config, scenario.plan, []
+    if config.fixed_samples:
+        wanted.append(f"{config.fixed_samples:,} samples from each model")
+    if goal := config.goal:
+        wanted.append(f"{goal.correct} correct in at most {goal.attempts} attempts")
+    failures = "none"
+    if plan.failure_seconds:
+        failures = f"one every {plan.failure_seconds:,g} s, back after {plan.restart_seconds:,g} s"
+    audited = config.audit.rate * config.audit.proofs
+    return [
+        ["Each task", " and ".join(wanted)],
+        ["Difficulty", f"stated wrongly for {plan.wrong_labels:.0%} of tasks"],
+        ["Lengths", f"log-normal with a spread of {plan.spread:g}, cut at max_tokens"],
+        ["Batches", f"a trace alone is written {plan.lone_speedup:g} times as fast"],
+        ["Failures", failures],
+        ["Audits", f"{audited:.0%} of traces, each for {plan.audit_cost:.0%} of its time"],
+        ["Left out", "start-up, hedging, and any wait for verifiers or the coordinator"],
+        ["Seed", str(config.seed)],
+    ]

@@ -1,0 +1,173 @@
+"""The discrete-event loop: traces end, workers fail and return, and a schedule fills the room."""
+
+import itertools
+import math
+import random
+from collections.abc import Callable
+from heapq import heappop, heappush
+
+import numpy as np
+
+from tracemill.pipeline.planning.batch import Batch
+from tracemill.pipeline.planning.caps import Caps, caps_of
+from tracemill.pipeline.planning.crew import Crew
+from tracemill.pipeline.planning.scenario import Scenario
+from tracemill.pipeline.planning.schedules import Schedule
+from tracemill.pipeline.planning.world import World
+from tracemill.tasks.errors import InputError
+
+_HOPELESS = 50  # lost leases for each trace, or failures of each worker between two traces
+_LEAST_BETWEEN_REVIEWS = 32
+
+Watch = Callable[["Simulation"], None]
+
+
+class Simulation:
+    def __init__(self, scenario: Scenario, world: World, schedule: Schedule) -> None:
+        self._scenario, self._world, self._schedule = scenario, world, schedule
+        self.crews = [Crew(scenario, model) for model in range(len(scenario.writers))]
+        self.workers = [worker for crew in self.crews for worker in crew.workers]
+        self.seconds = 0.0
+        self.wins = [0] * (scenario.tasks + 1)
+        """For each task, its correct traces from models that write data."""
+        self.traces = self.failures = self.lost = 0
+        self.stopped: str | None = None
+        self._kept = [crew for crew in self.crews if crew.workers]
+        self._events: list[tuple[float, int, Batch]] = []
+        self._turns = itertools.count(1)
+        self._caps: Caps | None = None
+        self._victims = random.Random(f"failures {scenario.config.seed}")
+        self._traces_at_last_failure = self._failures_in_vain = 0
+
+    @property
+    def solved(self) -> int:
+        goal = self._scenario.config.goal
+        return int((np.array(self.wins) >= (goal.correct if goal else 1)).sum())
+
+    def run(self, watch: Watch = lambda _: None) -> "Simulation":
+        with caps_of(self._scenario, self.crews) as self._caps:
+            self._loop(watch)
+        return self
+
+    def _loop(self, watch: Watch) -> None:
+        events, review_at = self._events, 0
+        next_failure = interval = self._scenario.plan.failure_seconds or math.inf
+        while True:
+            if self.traces >= review_at:
+                review_at = self.traces + max(_LEAST_BETWEEN_REVIEWS, len(self.workers))
+                self._schedule.set_fleet(self.crews)
+                watch(self)
+            for crew in self._kept:
+                if crew.with_room:
+                    self._offer(crew)
+                if not crew.held:
+                    self._let_go_if_done(crew)
+            if not self._kept:
+                return
+            while events[0][1] != events[0][2].turn:
+                heappop(events)
+            if next_failure < events[0][0]:
+                self.seconds, next_failure = next_failure, next_failure + interval
+                self._fail(self._victims.choice(self.workers))
+            else:
+                self.seconds, _, worker = heappop(events)
+                self._wake(worker)
+
+    def _wake(self, worker: Batch) -> None:
+        """The worker has ended a trace, or has loaded its model."""
+        crew = self.crews[worker.group.model]
+        worker.advance(self.seconds)
+        if self._caps:
+            self._caps.meter.tick(self.seconds)
+        if worker.loading:
+            worker.loading = False
+        else:
+            self._store(crew, *worker.finish())
+        self._fill(crew, worker, self._schedule.waiting(crew.model))
+        if worker.held < worker.capacity:
+            crew.note_room(worker)
+        if worker.held:
+            self._announce(worker, worker.next_end())
+
+    def _store(self, crew: Crew, task: int, tokens: int) -> None:
+        correct = self._world.verdict(task, crew.model)
+        self._schedule.settle(task, crew.model, correct, tokens)
+        self.traces += 1
+        crew.held -= 1
+        crew.traces += 1
+        crew.tokens_by_kind[self._world.kind_of[task]] += tokens
+        if correct:
+            crew.correct += 1
+            self.wins[task] += crew.writes
+        if self._caps:
+            self._caps.store(crew.model, correct, tokens)
+
+    def _fill(self, crew: Crew, worker: Batch, waiting: int) -> int:
+        """Returns how many leases the worker got."""
+        model, granted = crew.model, 0
+        most: float = crew.room(worker, waiting)
+        if self._caps:
+            most = min(most, self._caps.allowance(model))
+        while granted < most:
+            if crew.returned:
+                task, tokens = crew.returned.popleft()
+            elif (taken := self._schedule.take(model)) is not None:
+                task, tokens = taken, self._world.length(taken, model)
+            else:
+                break
+            worker.lease(task, tokens)
+            granted += 1
+        crew.held += granted
+        return granted
+
+    def _offer(self, crew: Crew) -> None:
+        while (waiting := self._schedule.waiting(crew.model)) or crew.returned:
+            if (worker := crew.next_to_fill(waiting)) is None:
+                return
+            worker.advance(self.seconds)
+            if not self._fill(crew, worker, waiting):
+                return
+            self._announce(worker, worker.next_end())
+
+    def _announce(self, worker: Batch, time: float) -> None:
+        worker.turn = next(self._turns)
+        heappush(self._events, (time, worker.turn, worker))
+
+    def _let_go_if_done(self, crew: Crew) -> None:
+        """A run stops paying for a model that has nothing left to do."""
+        if crew.returned or self._schedule.may_need(crew.model):
+            if not (self._caps and (cap := self._caps.meter.reached)):
+                return
+            self.stopped = self.stopped or cap
+        self._kept = [other for other in self._kept if other is not crew]
+        crew.seconds = self.seconds
+        for worker in crew.workers:
+            worker.advance(self.seconds)
+            worker.turn = 0
+        if self._caps:
+            self._caps.let_go(crew.model, self.seconds)
+
+    def _fail(self, worker: Batch) -> None:
+        if self._caps:
+            self._caps.meter.tick(self.seconds)
+        if (crew := self.crews[worker.group.model]) in self._kept:
+            worker.advance(self.seconds)
+            dropped = worker.fail()
+            crew.returned.extend(dropped)
+            crew.held -= len(dropped)
+            self.failures += 1
+            self.lost += len(dropped)
+            self._announce(worker, self.seconds + self._scenario.plan.restart_seconds)
+            self._require_progress()
+
+    def _require_progress(self) -> None:
+        stuck = self.traces == self._traces_at_last_failure
+        self._traces_at_last_failure = self.traces
+        self._failures_in_vain = self._failures_in_vain + 1 if stuck else 0
+        begun = self.traces + sum(crew.held + len(crew.returned) for crew in self.crews)
+        workers = sum(len(crew.workers) for crew in self._kept)
+        if max(self._failures_in_vain / workers, self.lost / max(begun, 1)) > _HOPELESS:
+            raise InputError(
+                "workers fail so often that the longest traces would never end. "
+                "Raise plan.failure_seconds, which is the time between failures in the whole fleet."
+            )
