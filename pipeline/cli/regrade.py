@@ -133,7 +133,7 @@ def _ledger_of(folder: RunFolder, mirror: str | None) -> Iterator[Ledger]:
         raise RunFailed(f"{folder.path}: {error}. Check the disk, then regrade again.") from error
 
 
-def _reporter(write: Callable[[Any], None]) -> Callable[[Sequence[Any], Counter[str]], None]:
+def _reporter(write: Callable[[Any], object]) -> Callable[[Sequence[Any], Counter[str]], None]:
     shown = time.monotonic()
 
     def report(changes: Sequence[Any], counts: Counter[str]) -> None:

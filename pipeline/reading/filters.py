@@ -97,8 +97,8 @@ def _among(column: pa.ChunkedArray, allowed: Iterable[str]) -> Mask:
 
 
 def _values(name: str, given: object) -> frozenset[str]:
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    values = frozenset(map(_storable, given if several else [given]))  # type: ignore[arg-type]
+    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    values = frozenset(map(_storable, several))
     for value in sorted(values.difference(CHOICES.get(name, values))):
         raise InputError(f'no {name} "{value[:60]}". {suggest(value[:60], CHOICES[name])}')
     return values

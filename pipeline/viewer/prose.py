@@ -51,7 +51,7 @@ def prose(text: str | None, language: str = "") -> Markup:
     text = visible(text or "").strip("\n")
     if len(text) > _LONGEST_PROSE:
         return escape(text)
-    pieces, at = [], 0
+    pieces, at = list[Markup](), 0
     for fence in _FENCE.finditer(text):
         pieces += _spans(text[at : fence.start()].strip("\n"))
         pieces.append(code(fence[3], fence[2].strip() or language))

@@ -91,4 +91,6 @@ def in_notebook(name: str, *values: object) -> str:
     style = (HERE / "static" / "content.css").read_text(encoding="utf-8")
     # Jupyter would hand any dollar signs that are left to MathJax, which can make links.
     classes = "tm tex2jax_ignore mathjax_ignore"
-    return f'<style>{style}</style><div class="{classes}">{draw(name, *values)}</div>'
+    # It would also number these headings, and list them in the notebook's contents.
+    html = re.sub(r"<(h[234])>", r'<\1 class="jp-toc-ignore">', draw(name, *values))
+    return f'<style>{style}</style><div class="{classes}">{html}</div>'
