@@ -7,6 +7,7 @@ FOLDER is filled if it does not exist. A full part holds 14,000 such traces; a r
 """
 
 import argparse
+import os
 import re
 import shutil
 import statistics
@@ -16,7 +17,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
@@ -78,12 +80,25 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def report(name: str, ours: Callable[[], object], peer: Callable[[], object] | None) -> None:
-    times = [seconds(ours) for _ in range(5)]
-    line = f"{name}: first {times[0]:.2f} s, median {statistics.median(times):.2f} s"
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def timed(work: Callable[[], object], pid: int, rounds: int) -> tuple[list[float], float]:
+    """Each round's wall time, and a round's CPU time in that process."""
+    before = cpu_seconds(pid)
+    return [seconds(work) for _ in range(rounds)], (cpu_seconds(pid) - before) / rounds
+
+
+def compare(
+    pid: int, name: str, ours: Callable[[], object], peer: Callable[[], object] | None = None
+) -> None:
+    times, cpu = timed(ours, pid, 5)
+    line = f"{name}: median {statistics.median(times):.2f} s, worst {max(times):.2f} s, CPU {cpu:.2f} s"
     if peer:
-        theirs = statistics.median(seconds(peer) for _ in range(3))
-        line += f"; DuckDB {theirs:.2f} s, {theirs / statistics.median(times):.1f} times as long"
+        theirs = timed(peer, os.getpid(), 2)[1]
+        line += f"; DuckDB's CPU {theirs:.2f} s, {theirs / cpu:.1f} times ours"
     print(line, flush=True)
 
 
@@ -104,11 +119,12 @@ def measure_pages(folder: Path) -> None:
 
     started = time.perf_counter()
     with serving(folder) as (url, pid):
-        print(f"start-up: {time.perf_counter() - started:.1f} s")
+        print(f"start-up: {time.perf_counter() - started:.1f} s, CPU {cpu_seconds(pid):.1f} s")
+        report = partial(compare, pid)
         for name, (page, queries) in _QUESTIONS.items():
             report(name, partial(get, url + page), partial(ask, *queries))
         last = re.findall(rb'href="/(traces/[^"]+)"', get(f"{url}traces?before={10**12}"))[-1]
-        report("the last trace", partial(get, url + last.decode()), None)
+        report("the last trace", partial(get, url + last.decode()))
         report(
             "the first hit of a search",
             partial(get, f"{url}traces?text={quote(RARE)}", b"<mark>"),
@@ -116,35 +132,50 @@ def measure_pages(folder: Path) -> None:
         )
         for name in ("overview", "a page by pass rate"):
             page = url + _QUESTIONS[name][0]
-            report(f"{name}, just after a new part", partial(after_a_new_part, folder, page), None)
-        print(f"a search with no hit: {seconds(partial(get, f'{url}traces?text=zzz')):.1f} s")
+            report(f"{name}, just after a new part", partial(after_a_new_part, folder, page))
+        (wall,), cpu = timed(partial(get, f"{url}traces?text=zzz"), pid, 1)
+        print(f"a search with no hit: {wall:.1f} s, CPU {cpu:.1f} s")
+        tabs = ["", "traces?pass_rate=1", f"traces?text={quote(RARE)}", last.decode()] * 3
+        with ThreadPoolExecutor(len(tabs)) as readers:
+            list(readers.map(get, [url + page for page in tabs]))
         peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
-        print(f"the server's peak memory: {int(peak) / 1024:.0f} MB")
+        print(f"the server's peak memory, with twelve pages at once: {int(peak) / 1024:.0f} MB")
 
 
-def measure_live(big: Path, rounds: int = 6) -> None:
+def measure_live(big: Path, rounds: int = 5) -> None:
     """A real coordinator writes into a folder that also holds the large run's parts."""
-    times: dict[bool, list[float]] = {False: [], True: []}
+    times: dict[bool, list[tuple[float, float]]] = {False: [], True: []}
     for read in [False, True] * rounds:
         with tempfile.TemporaryDirectory(dir=big.parent) as folder:
             times[read].append(_live_run(Path(folder), big, read))
-    alone, beside = (statistics.median(times[read]) for read in (False, True))
-    print(f"a live run: {alone:.2f} s alone, {beside:.2f} s while read; ratio {beside / alone:.2f}")
+    for read, name in ((False, "alone"), (True, "while it is read")):
+        walls, blocked = zip(*times[read], strict=True)
+        print(
+            f"a live run, {name}: median {statistics.median(walls):.2f} s "
+            f"({min(walls):.2f} to {max(walls):.2f}), blocked for {statistics.median(blocked):.2f} s"
+        )
 
 
-def _live_run(folder: Path, big: Path, read: bool) -> float:
+def _live_run(folder: Path, big: Path, read: bool) -> tuple[float, float]:
     from tests.support.bench import Bench
     from tests.support.runs import small_config
 
-    with Bench(small_config(folder, tasks=200, store__part_mb=0.05)) as bench:
-        if not read:
-            return seconds(bench.finish)
-        for part in (big / "traces").iterdir():
-            (bench.folder.traces / part.name).hardlink_to(part)
-        with serving(bench.folder.path) as (url, _):
+    config = small_config(folder, tasks=300, store__part_mb=0.05, tasks__remove_duplicates="none")
+    with Bench(config) as bench, ExitStack() as stack:
+        if read:
+            for part in (big / "traces").iterdir():
+                (bench.folder.traces / part.name).hardlink_to(part)
+            url, _ = stack.enter_context(serving(bench.folder.path))
             for page in ("", "traces?text=zzz"):
                 threading.Thread(target=_keep_reading, args=[url + page], daemon=True).start()
-            return seconds(bench.finish)
+        awake = _awake_seconds()
+        wall = seconds(bench.finish)
+        return wall, wall - (_awake_seconds() - awake)
+
+
+def _awake_seconds() -> float:
+    """This thread's time on a CPU or in the queue for one. The rest is on disks and locks."""
+    return sum(map(int, Path("/proc/thread-self/schedstat").read_text().split()[:2])) / 1e9
 
 
 def _keep_reading(url: str) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from tracemill.pipeline.viewer.render import HERE, draw
 from tracemill.tasks.errors import InputError
 
 _Item = TypeVar("_Item")
+_THREADS = 3
 
 # Any port, because a tunnel may bring the page to another one.
 _OWN_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
@@ -38,6 +40,7 @@ _CSV = {
 def application(pages: Pages) -> web.Application:
     site = _Site(pages)
     app = web.Application(middlewares=[_only_own_host, site.explain])
+    app.on_startup.append(_limit_threads)
     app.on_response_prepare.append(_add_headers)
     app.router.add_get("/", site.overview)
     app.router.add_get("/traces", site.listing, allow_head=False)
@@ -47,6 +50,11 @@ def application(pages: Pages) -> web.Application:
     app.router.add_get("/step", site.step)
     app.router.add_static("/static", HERE / "static")
     return app
+
+
+async def _limit_threads(app: web.Application) -> None:
+    """Each holds a row group, so their number bounds the memory however many tabs are open."""
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
 
 
 @web.middleware
