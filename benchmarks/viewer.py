@@ -95,7 +95,8 @@ def compare(
     pid: int, name: str, ours: Callable[[], object], peer: Callable[[], object] | None = None
 ) -> None:
     times, cpu = timed(ours, pid, 5)
-    line = f"{name}: median {statistics.median(times):.2f} s, worst {max(times):.2f} s, CPU {cpu:.2f} s"
+    line = f"{name}: median {statistics.median(times):.2f} s, worst {max(times):.2f} s"
+    line += f", CPU {cpu:.2f} s"
     if peer:
         theirs = timed(peer, os.getpid(), 2)[1]
         line += f"; DuckDB's CPU {theirs:.2f} s, {theirs / cpu:.1f} times ours"
@@ -152,7 +153,8 @@ def measure_live(big: Path, rounds: int = 5) -> None:
         walls, blocked = zip(*times[read], strict=True)
         print(
             f"a live run, {name}: median {statistics.median(walls):.2f} s "
-            f"({min(walls):.2f} to {max(walls):.2f}), blocked for {statistics.median(blocked):.2f} s"
+            f"({min(walls):.2f} to {max(walls):.2f}), "
+            f"blocked for {statistics.median(blocked):.2f} s"
         )
 
 

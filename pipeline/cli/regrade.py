@@ -30,7 +30,7 @@ from tracemill.tasks.errors import InputError, suggest
 from tracemill.tasks.paths import user_path
 
 _LINE_SECONDS = 10
-_SELECTORS = [name for name in NAMED if name != "audit"]
+_SELECTORS = [name for name in (*NAMED, "verdict") if name != "audit"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -168,6 +168,15 @@ def test_a_goal_takes_up_a_task_that_is_no_longer_solved(tmp_path, regrade):
     assert sorted(row["problem_id"] for row in stored_rows(run)) == ["t0", "t1", "t1", "t1"]
 
 
+def test_a_listed_change_cannot_act_on_a_terminal(tmp_path, regrade, capsys):
+    name = "\x1b[2J\x9b1m"
+    run = write_run(tmp_path, [(math_task(name, "What?", "7"), boxed(42))], samples=1)
+    write_rows(tmp_path / "tasks.jsonl", [math_task(name, "What?", "42")])
+    assert main(["regrade", str(run)]) == 0
+    line = capsys.readouterr().out.strip()
+    assert line.isprintable() and json.loads(line)["problem_id"] == name
+
+
 def test_a_new_pass_mark_is_applied(tmp_path, regrade):
     run = write_run(tmp_path, assorted()[3:4])
     (change,), _ = regrade(run, "--set", "verify.pass_marks.verifiable_code=0.5")

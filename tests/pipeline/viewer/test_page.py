@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import shutil
 import socket
 from types import SimpleNamespace
 from urllib.error import HTTPError
@@ -15,6 +16,9 @@ import tracemill
 from tests.support import runs
 from tests.support.browser import chromium, lure, viewing
 from tests.support.written_runs import WrittenBench, assorted, write_assorted_run, written_config
+from tracemill.pipeline.reading.run import open_catalog
+from tracemill.pipeline.viewer.pages import Pages
+from tracemill.pipeline.viewer.query import Query
 
 expect.set_options(timeout=60_000)
 
@@ -215,6 +219,17 @@ def test_the_export_holds_the_filtered_traces_and_no_formula(site):
     rows = list(csv.DictReader(io.StringIO(text)))
     starts = [[row[name][:2] for name in ("problem_id", "prompt", "response")] for row in rows]
     assert starts == [["'=", "'@", "'-"]] * 4
+
+
+def test_a_search_sends_its_first_hits_before_it_has_read_the_later_parts(site, tmp_path):
+    copy = shutil.copytree(site.run.path, tmp_path / "run")
+    pages = Pages(open_catalog(copy))
+    chunks = pages.listing(Query({"text": "boxed"}), -1, backwards=False)
+    assert any(b"<mark>" in chunk for chunk in chunks)
+    for part in sorted((copy / "traces").iterdir())[1:]:
+        part.write_bytes(b"damaged only now")
+    with pytest.raises(tracemill.InputError, match="cannot be read"):
+        list(chunks)
 
 
 def test_a_search_for_sql_finds_nothing(site):
