@@ -44,7 +44,9 @@ def formula(latex: str, block: bool = False) -> Markup | None:
     if len(latex) > LONGEST_FORMULA or _REFUSED.search(latex):
         return None
     try:
-        mathml = _CONVERTER.convert_with_local_state(latex, displaystyle=block)
+        mathml = _CONVERTER.convert_with_local_state(
+            latex.replace("√", "\\surd "), displaystyle=block
+        )
     except LatexError:
         return None
     except BaseException as error:

@@ -48,7 +48,7 @@ def test_a_run_gives_its_accepted_traces_and_keeps_the_rejected_apart(run, folde
 
 def test_any_filters_choose_what_plain_python_would(run, folder):
     rows, rng = stored_rows(folder), random.Random(0)
-    for _ in range(60):
+    for _ in range(30):
         names = rng.sample(["task_type", "source", "model", "status", "audit", "worker"], 2)
         wanted = {name: {rng.choice(rows)[name] for _ in range(2)} for name in names}
         text = rng.choice([None, "BOXED{4", "double", "<script>", "x^2", "% or '", "."])

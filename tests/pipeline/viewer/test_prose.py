@@ -26,7 +26,12 @@ class Page(HTMLParser):
     "text",
     [
         *("$x^2$", "$ x^2 $", "$$x^2$$", r"\(x^2\)", "\\[\nx^2\n\\]", r"\boxed{\frac{x^2}{3}}"),
-        *(r"\begin{align*} y &= x^2 \\ &= 4 \end{align*}", "**so $x^2$**", "## Step $x^2$"),
+        *(
+            r"\begin{align*} y &= x^2 \\ &= 4 \end{align*}",
+            "**so $x^2$**",
+            "## Step $x^2$",
+            "$√3 x^2$",
+        ),
     ],
 )
 def test_math_is_typeset_in_each_usual_notation(text):
