@@ -10,7 +10,7 @@ from tracemill.pipeline.routing.estimates import Estimates, Floats
 from tracemill.pipeline.routing.prices import BLUR, Flow, Outlook, Prices
 
 _STAGES = 8
-_WORTH = 4.0  # of a correct trace, as a multiple of what one has cost on average
+_WORTH = 4.6  # of a correct trace, as a multiple of what one has cost on average
 # Margins on the time that a chain of attempts takes, in its standard deviations.
 _PRESSING, _NEARING = 2.5, 6.0
 _TRIALS = 48
