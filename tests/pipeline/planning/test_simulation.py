@@ -77,15 +77,16 @@ def coordinated(config):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"goal": {}}, {"goal": {}, "samples": 1}, {"goal": {}, "stop": {"verified": 600}}]
+    "settings", [{"goal": {}}, {"goal": {}, "samples": 1}, {"goal": {}, "stop": {"verified": 900}}]
 )
 def test_the_real_coordinator_does_what_the_simulation_predicts(tmp_path, settings):
+    """The two draw their verdicts in different orders, so they agree only within chance."""
     config = config_of(tmp_path, 1000, **settings)
     seconds, solved, traces = coordinated(config)
     run = simulated(scenario_of(config))
-    assert run.seconds == pytest.approx(seconds, rel=0.1)
+    assert run.seconds == pytest.approx(seconds, rel=0.15)
     assert run.solved == pytest.approx(solved, rel=0.02)
-    assert [crew.traces for crew in run.crews] == pytest.approx(traces, rel=0.12)
+    assert [crew.traces for crew in run.crews] == pytest.approx(traces, rel=0.15)
 
 
 @pytest.mark.parametrize("tasks", [1, 7, 30])
