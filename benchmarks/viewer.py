@@ -143,7 +143,7 @@ def measure_pages(folder: Path) -> None:
         print(f"the server's peak memory, with twelve pages at once: {int(peak) / 1024:.0f} MB")
 
 
-def measure_live(big: Path, rounds: int = 5) -> None:
+def measure_live(big: Path, rounds: int = 3) -> None:
     """A real coordinator writes into a folder that also holds the large run's parts."""
     times: dict[bool, list[tuple[float, float]]] = {False: [], True: []}
     for read in [False, True] * rounds:
