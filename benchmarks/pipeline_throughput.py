@@ -22,7 +22,6 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from benchmarks.paced_engine import Paced
-from tracemill.pipeline.cluster.actors import load_configured_engine
 from tracemill.pipeline.cluster.connect import connect
 from tracemill.pipeline.cluster.nodes import Nodes
 from tracemill.pipeline.config_file import load_config
@@ -30,7 +29,7 @@ from tracemill.pipeline.engines.base import Generate
 from tracemill.pipeline.intake.models import resolve_model
 from tracemill.pipeline.run import execute
 from tracemill.pipeline.scheduling.placement import place
-from tracemill.pipeline.worker import run_trial
+from tracemill.pipeline.worker import load_configured_engine, run_trial
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SOLUTION = "We multiply $12 \\cdot 7 = 84$, and then subtract what was sold. " * 60

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
+from tracemill.pipeline.gateway.settings import GatewaySettings
 from tracemill.pipeline.intake.task_settings import TaskSettings
 from tracemill.pipeline.judging.settings import JudgeSettings
 from tracemill.pipeline.planning.settings import PlanSettings
@@ -235,6 +236,8 @@ class Config(Section):
     """Where the run happens."""
     store: StoreSettings = StoreSettings()
     """When traces are written."""
+    gateway: GatewaySettings | None = None
+    """With this section, others can contribute their machines."""
     release: ReleaseSettings | None = None
     """With this section, the run releases itself when it ends."""
     plan: PlanSettings | None = None
@@ -255,6 +258,8 @@ class Config(Section):
                     f"no worker may audit {model.name}. "
                     f"Set audits: true in models.{index}.workers, or audit.proofs: false"
                 )
+        if self.gateway and not self.audit.proofs:
+            raise ValueError("a gateway's contributors must be audited. Set audit.proofs: true")
         if self.goal and not any(model.writes_data for model in self.models):
             raise ValueError("no model writes data, so no goal can be met. Set writes_data: true")
         return self

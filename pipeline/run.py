@@ -1,10 +1,11 @@
 """Runs or resumes: the way from a config to stored traces."""
 
+import socket
 import sqlite3
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,10 @@ from tracemill.pipeline.config import Config, StopSettings
 from tracemill.pipeline.config_file import load_config
 from tracemill.pipeline.engines.endpoint import read_key
 from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.gateway.bans import enforce_bans
+from tracemill.pipeline.gateway.desk import Desk
+from tracemill.pipeline.gateway.link import Gateway, listening
+from tracemill.pipeline.gateway.registry import Registry
 from tracemill.pipeline.intake.enrol import at_pinned_revision, enrol
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.intake.tasks import require_sources
@@ -30,9 +35,13 @@ from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.mirror import mirrored
 from tracemill.pipeline.store.parts import PartWriter
 from tracemill.pipeline.store.recovery import reconcile
+from tracemill.pipeline.store.stored_rows import amend_parts
 from tracemill.pipeline.summary import Summary, summarise
 from tracemill.pipeline.worker import EngineLoader
 from tracemill.tasks.errors import InputError
+
+# Good news is not worth writing a whole large run again.
+_PARTS_AMENDED = 16
 
 
 def run(
@@ -55,12 +64,15 @@ def execute(config: Config, show: Show, load: EngineLoader | None = None) -> Sum
     with (
         releasing(_out(config), config.release) as check_release,
         _opened(config) as (folder, ledger, models),
+        listening(config.gateway) as listener,
         ExitStack() as stack,
     ):
         check_release(folder)
         records = AuditRecords(folder)
         metadata = partial(records.for_outsiders, config.seed, models)
         parts = PartWriter(folder, ledger, config.store, metadata)
+        registry = Registry(folder)
+        enforce_bans(registry, ledger)
         parts.flush()
         reopen_cut_off(ledger, models)
         while True:
@@ -69,11 +81,29 @@ def execute(config: Config, show: Show, load: EngineLoader | None = None) -> Sum
                 if coordinator.grading.unfinished or any(
                     map(coordinator.unfinished, coordinator.models)
                 ):
-                    stack.enter_context(connect(config.cluster))
-                    _generate(config, coordinator, parts, reporter, load)
+                    with _gateway(config, coordinator, registry, listener) as gateway:
+                        stack.enter_context(connect(config.cluster))
+                        _generate(config, coordinator, parts, reporter, load, gateway)
+                    amend_parts(folder, ledger, _PARTS_AMENDED)
             # A resume may also have finished traces that an earlier budget had cut off.
             if coordinator.meter.reached or not reopen_cut_off(ledger, models):
                 return summarise(folder, reporter.status)
+
+
+@contextmanager
+def _gateway(
+    config: Config, coordinator: Coordinator, registry: Registry, listener: socket.socket | None
+) -> Iterator[Gateway | None]:
+    if listener is None:
+        coordinator.on_ban = registry.note_ban
+        yield None
+        return
+    with closing(Gateway(Desk(config, coordinator, registry, time.monotonic), listener)) as gateway:
+        try:
+            yield gateway
+        finally:
+            registry.save()
+        gateway.say_farewell()
 
 
 def _generate(
@@ -82,6 +112,7 @@ def _generate(
     parts: PartWriter,
     reporter: Reporter,
     load: EngineLoader | None,
+    gateway: Gateway | None,
 ) -> None:
     from tracemill.pipeline.cluster.loop import drive
 
@@ -90,7 +121,7 @@ def _generate(
         reporter.tick()
 
     try:
-        drive(config, coordinator, on_tick, load)
+        drive(config, coordinator, on_tick, load, gateway)
     finally:
         coordinator.ledger.transaction().rollback()  # an interrupt may have cut a change in half
         coordinator.meter.save()
@@ -113,6 +144,7 @@ def calibrate(config: Config) -> dict[Path, Calibration]:
             "audit": config.audit.model_copy(update={"rate": 1}),
             "models": [at_pinned_revision(each, folder.manifest()) for each in proven],
             "goal": None,
+            "gateway": None,
             "stop": StopSettings(),
             "store": config.store.model_copy(update={"mirror": None}),
         }

@@ -12,6 +12,7 @@ from typing import Generic, TypeVar
 from tracemill.pipeline.engines.base import Engine, EngineSpec, Finished, Generate
 from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
 from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
+from tracemill.pipeline.engines.load import load_engine
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.intake.models import ENDPOINT
 from tracemill.pipeline.proofs.audit import judge
@@ -63,6 +64,10 @@ class EndpointSpec:
 
 
 EngineLoader = Callable[[WorkerSpec], Engine]
+
+
+def load_configured_engine(spec: WorkerSpec) -> Engine:
+    return load_engine(spec.engine)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ _COMMANDS = {
     "view": "read a run's traces in the browser",
     "release": "build a data set from runs, and publish it",
     "plan": "predict a run's time, cost and yield on a described fleet",
+    "join": "contribute this machine to someone's run",
+    "contributors": "list, invite, ban and pardon a run's contributors",
     "tasks": "read and check tasks, and write them as JSON lines",
     "verify": "grade responses, and write one JSON line for each row",
     "regrade": "grade a run's traces again, and list the verdicts that changed",

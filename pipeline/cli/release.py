@@ -15,7 +15,7 @@ from tracemill.pipeline.release.snapshot import run_folders
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.paths import user_path
 
-_FLAGS = ("out", "push", "public", "tag", "student", "held_out")
+_FLAGS = ("out", "push", "public", "tag", "student", "held_out", "audit_all")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -26,6 +26,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--tag", metavar="NAME", help="tag the pushed commit")
     parser.add_argument("--student", metavar="MODEL", help="check this model's chat template")
     parser.add_argument("--held-out", metavar="SHARE", help="the share of tasks in a test split")
+    parser.add_argument(
+        "--audit-all", action="store_true", default=None, help="audit every vouched trace first"
+    )
     add_set(parser, "sft.per_task=2, rl.layout=verl or license=mit")
 
 
@@ -34,7 +37,7 @@ def main(args: Namespace) -> int:
     with show_messages():
         if (first / REPORT).is_file():
             changes = release_recipe(settings) or settings.student or settings.out or args.runs[1:]
-            if changes or not settings.push:
+            if changes or settings.audit_all or not settings.push:
                 raise InputError(
                     f"{first} is a release, which can only be pushed as it is. "
                     "Give it --push alone, or name its runs to build another."

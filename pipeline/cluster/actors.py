@@ -16,7 +16,6 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from tracemill.pipeline.cluster.nodes import on_node
 from tracemill.pipeline.engines.base import Engine
-from tracemill.pipeline.engines.load import load_engine
 from tracemill.pipeline.scheduling.placement import Placement
 from tracemill.pipeline.scheduling.protocol import Job, Report
 from tracemill.pipeline.worker import (
@@ -60,10 +59,6 @@ class Started:
         ray.kill(self.actor)
         if self.reservation:
             remove_placement_group(self.reservation)
-
-
-def load_configured_engine(spec: WorkerSpec) -> Engine:
-    return load_engine(spec.engine)
 
 
 def start_worker(placement: Placement, load: EngineLoader) -> Started:

@@ -3,19 +3,22 @@
 import time
 from collections.abc import Callable
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 import ray
 
-from tracemill.pipeline.cluster.actors import load_configured_engine
 from tracemill.pipeline.cluster.graders import GraderPool
 from tracemill.pipeline.cluster.workers import WorkerPool
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.judging.endpoint import judging_endpoint
 from tracemill.pipeline.scheduling.coordinator import Coordinator
-from tracemill.pipeline.worker import EngineLoader
+from tracemill.pipeline.worker import EngineLoader, load_configured_engine
 
-_TICK_SECONDS, _REVIEW_SECONDS = 0.25, 1.0
+if TYPE_CHECKING:
+    from tracemill.pipeline.gateway.link import Gateway
+
+_TICK_SECONDS, _REVIEW_SECONDS, _GATEWAY_SECONDS = 0.25, 1.0, 0.02
 
 
 def drive(
@@ -23,6 +26,7 @@ def drive(
     coordinator: Coordinator,
     on_tick: Callable[[], None],
     load: EngineLoader | None = None,
+    gateway: "Gateway | None" = None,
 ) -> None:
     """Returns when every slot is filled or set aside, and every trace has its verdict."""
     with closing(WorkerPool(config, coordinator, load or load_configured_engine)) as workers:
@@ -32,7 +36,7 @@ def drive(
             workers.adjust()
             graders.prepare(coordinator.ledger.tasks.needs(), config.cluster.start_seconds)
             with judging_endpoint(config, coordinator) as judge:
-                _serve(coordinator, workers, graders, on_tick, judge)
+                _serve(coordinator, workers, graders, on_tick, judge, gateway)
     for key, model in coordinator.models.items():
         if coordinator.unfinished(key) and coordinator.unstaffed(key):
             causes = coordinator.removals.get(key), workers.errors.get(key)
@@ -51,12 +55,17 @@ def _serve(
     graders: GraderPool,
     on_tick: Callable[[], None],
     judge: Callable[[], None],
+    gateway: "Gateway | None",
 ) -> None:
     ticked = reviewed = 0.0
-    while not coordinator.done or workers.find_more():
+    while (
+        not coordinator.done or workers.find_more() or (gateway and gateway.desk.has_last_audits())
+    ):
         if (now := time.monotonic()) - reviewed >= _REVIEW_SECONDS:
             reviewed = now
             coordinator.tick()
+            if gateway:
+                gateway.desk.tick()
             workers.adjust()
             graders.adjust(coordinator.grading.waiting, sum(node.cpus for node in workers.live))
         if now - ticked >= _TICK_SECONDS:
@@ -65,8 +74,11 @@ def _serve(
             on_tick()
         graders.dispatch(coordinator.grading)
         judge()
-        heard = []
-        for call in _returned([*workers.calls, *graders.calls]):
+        heard, wait = [], _TICK_SECONDS
+        if gateway:
+            gateway.serve()
+            wait = 0 if gateway.waiting else _GATEWAY_SECONDS
+        for call in _returned([*workers.calls, *graders.calls], wait):
             if call in workers.calls:
                 heard.append(workers.collect(call))
             elif call in graders.calls:
@@ -75,9 +87,9 @@ def _serve(
         workers.dispatch(heard)
 
 
-def _returned(calls: list["ray.ObjectRef[object]"]) -> list["ray.ObjectRef[object]"]:
+def _returned(calls: list["ray.ObjectRef[object]"], wait: float) -> list["ray.ObjectRef[object]"]:
     if not calls:
-        time.sleep(_TICK_SECONDS)
+        time.sleep(wait)
         return []
-    ray.wait(calls, timeout=_TICK_SECONDS)
+    ray.wait(calls, timeout=wait)
     return ray.wait(calls, num_returns=len(calls), timeout=0)[0]

@@ -10,6 +10,7 @@ import numpy as np
 
 import tracemill
 from tracemill.pipeline.release.chats import PairWriter, read_chats
+from tracemill.pipeline.release.credit import could_be_bad, credit_table
 from tracemill.pipeline.release.plots import plots
 from tracemill.pipeline.release.recipe import release_recipe, run_recipe
 from tracemill.pipeline.release.report import SUBSETS, TEMPLATE, Report, Subset
@@ -82,6 +83,7 @@ def build(
     about = plots(facts, len(tasks))
     about |= {f"about/run-{number}.yaml": run_recipe(run) for number, run in enumerate(runs, 1)}
     about |= {TEMPLATE: student.cure} if student and student.cure else {}
+    about |= credit_table(contributors)
     (draft / "about").mkdir()
     for name, text in about.items():
         (draft / name).write_text(text, encoding="utf-8")
@@ -94,6 +96,7 @@ def build(
         renumbered=roster.renumbered,
         statuses=facts.status.counts(),
         audits=facts.audit.counts(),
+        could_be_bad=could_be_bad(runs, contributors),
         models=model_tallies(runs, facts),
         families=family_tallies(facts),
         sources=sources,

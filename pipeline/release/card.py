@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from tracemill.pipeline.release.credit import CONFIDENCE
 from tracemill.pipeline.release.markdown import code, plain, table
 from tracemill.pipeline.release.report import TEMPLATE, Report, StudentCheck, Tally
 
@@ -184,6 +185,13 @@ def _audits(report: Report) -> Iterator[str]:
         for name, count in report.audits.items()
     ]
     yield table(["`audit`", "Traces", "Share", "Meaning"], rows)
+    if vouched := report.audits.get("vouched"):
+        yield (
+            f"Spot checks cannot catch everything: **up to {report.could_be_bad:,} of the "
+            f"{vouched:,} vouched traces could be bad**. That counts, for each worker, the most "
+            f"that it could cheat on with a {1 - CONFIDENCE:.0%} chance that no audit met one. "
+            "`tracemill release --audit-all` leaves none unaudited."
+        )
 
 
 def _left_out(report: Report) -> Iterator[str]:

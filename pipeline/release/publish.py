@@ -44,6 +44,11 @@ class Release:
 
     def publish(self) -> Released:
         with holding(self._out) as draft:
+            if self._settings.audit_all:
+                from tracemill.pipeline.audit_all import audit_all
+
+                for folder in run_folders(self._runs):
+                    audit_all(folder)
             with snapshot(run_folders(self._runs)) as runs, ThreadPoolExecutor(2) as helper:
                 check_names(self._settings, ((run.manifest, run.tasks) for run in runs))
                 report = build(runs, self._settings, self._student, draft, helper)

@@ -12,7 +12,7 @@ REPORT, CARD, TEMPLATE = "release.json", "README.md", "about/chat_template.jinja
 SUBSETS = ("traces", "sft", "preference", "rl")
 
 _SHARD = rf"({'|'.join(SUBSETS)})/(train|test)-[0-9]{{5,}}-[0-9a-f]{{12}}\.parquet"
-_ABOUT = r"about/(pass-rates\.svg|lengths\.svg|chat_template\.jinja|run-[0-9]+\.yaml)"
+_ABOUT = r"about/(pass-rates\.svg|lengths\.svg|chat_template\.jinja|credit\.csv|run-[0-9]+\.yaml)"
 
 
 def is_ours(path: str) -> bool:
@@ -68,6 +68,7 @@ class Contributor(BaseModel):
     name: str
     traces: int
     tokens: int
+    vouched: int
 
 
 class StudentCheck(BaseModel):
@@ -88,6 +89,8 @@ class Report(BaseModel):
     renumbered: int
     statuses: dict[str, int]
     audits: dict[str, int]
+    could_be_bad: int
+    """Of the vouched traces."""
     models: list[ModelTally]
     families: list[Tally]
     sources: list[Source]

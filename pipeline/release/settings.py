@@ -71,6 +71,8 @@ class ReleaseSettings(Section):
     """A tag for the pushed commit, such as `v1`."""
     hub_seconds: Number = Field(default=300, gt=0)
     """How long the Hub may be silent before a request is sent again."""
+    audit_all: bool = False
+    """First audit every vouched trace, on the run's own workers."""
     title: Text | None = None
     """The card's heading."""
     license: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.+-]*$")] = "unknown"

@@ -88,7 +88,7 @@ def write_traces(
     task = tasks.numbers_of(roster.ids)
     metadata = [{"tracemill": json.dumps(audit_metadata(run))} for run in runs]
     scrubbers = [Scrubber(run.config) for run in runs]
-    noted, traces, tokens = [], Counter[str](), Counter[str]()
+    noted, traces, tokens, vouched = [], Counter[str](), Counter[str](), Counter[str]()
     for run, span, table in rows_at(runs, TRACE_SCHEMA.names, roster.positions):
         table = scrubbers[run].rows(table.set_column(0, "trace_id", roster.ids[span]))
         writer.write(table.replace_schema_metadata(metadata[run]), tasks.held[task[span]])
@@ -99,6 +99,10 @@ def write_traces(
         for total in totals.to_pylist():
             traces[total["worker"] or ""] += total["row_count_distinct"]
             tokens[total["worker"] or ""] += total["tokens_sum"] or 0
+        unaudited = table["worker"].filter(pc.equal(table["audit"], "vouched"))
+        vouched.update(
+            {n["values"] or "": n["counts"] for n in pc.value_counts(unaudited).to_pylist()}
+        )
         show(span.stop)
     notes = pa.concat_tables(noted).unify_dictionaries()
     columns: dict[str, Any] = {
@@ -109,7 +113,9 @@ def write_traces(
     model_key = Labels(pc.utf8_slice_codeunits(roster.ids, *_MODEL_KEY))
     facts = Facts(task=task, family=family, model_key=model_key, **columns)
     names = sorted(tokens, key=lambda name: (-tokens[name], name))
-    return facts, [Contributor(name=n, traces=traces[n], tokens=tokens[n]) for n in names]
+    return facts, [
+        Contributor(name=n, traces=traces[n], tokens=tokens[n], vouched=vouched[n]) for n in names
+    ]
 
 
 def _note(table: pa.Table, spans: pa.Table, run: int, settings: SftSettings) -> pa.Table:

@@ -8,7 +8,8 @@ from tracemill.pipeline.engines.sampler import NOISE
 from tracemill.pipeline.intake.models import Model, Prompt
 from tracemill.pipeline.scheduling.protocol import Lease, Submission
 from tracemill.pipeline.store.continuation import Beginning
-from tracemill.pipeline.store.ledger import Payload
+from tracemill.pipeline.store.contributions import KeptLease
+from tracemill.pipeline.store.ledger import Ledger, Payload
 from tracemill.pipeline.store.slot import Slot
 from tracemill.pipeline.store.task_table import StoredTask
 
@@ -27,6 +28,7 @@ class Assignment:
     lease: Lease | Chat
     holder: "Member"
     first_step: int
+    granted_at: float
     twin: "Assignment | None" = None
     """The same slot on another worker, while it is hedged."""
     beaten: bool = False
@@ -36,6 +38,13 @@ class Assignment:
     def progress(self) -> int:
         """Its tokens so far: each of an engine's steps adds one."""
         return self.holder.steps - self.first_step
+
+    def keep(self, ledger: Ledger) -> None:
+        assert self.holder.trial is not None
+        budget, trial = self.lease.sampling.max_tokens, vars(self.holder.trial)
+        ledger.contributions.keep(
+            KeptLease(self.lease.id, self.holder.name, self.slot, budget, trial)
+        )
 
     def stored_as(self, sent: Submission | Reply, at: float) -> tuple[Payload, dict[str, Any]]:
         before, trial, task = self.beginning, self.holder.trial, self.stored.task

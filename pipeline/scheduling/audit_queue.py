@@ -27,6 +27,8 @@ class Unaudited:
     """If there is one, this is the trace's second audit."""
     crashes: int = 0
     """How many engines have crashed while they held its audit."""
+    review: int | None = None
+    """If the trace had been vouched for, the segment that is audited now."""
 
 
 class AuditQueue:
@@ -37,6 +39,9 @@ class AuditQueue:
 
     def __bool__(self) -> bool:
         return bool(self._first or self._second)
+
+    def waiting_from(self, author: str) -> int:
+        return len(self._first.get(author, ()))
 
     def add(self, unaudited: Unaudited) -> None:
         if unaudited.accusation:

@@ -1,12 +1,13 @@
 """One model's audits: which traces get one, and what follows for the trace and its author."""
 
 import logging
+import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from tracemill.pipeline.config import AuditSettings
+from tracemill.pipeline.config import Config
 from tracemill.pipeline.engines.base import Prefill
 from tracemill.pipeline.engines.chat import Chat, Reply
 from tracemill.pipeline.intake.models import Model
@@ -18,6 +19,7 @@ from tracemill.pipeline.scheduling.grading import GradingQueue
 from tracemill.pipeline.scheduling.leases import Leases
 from tracemill.pipeline.scheduling.member import Member
 from tracemill.pipeline.scheduling.protocol import AuditJob, AuditResult, Submission
+from tracemill.pipeline.scheduling.reviews import Reviews
 from tracemill.pipeline.scheduling.trust import (
     FORGIVEN_BY_A_PASS,
     Charge,
@@ -25,11 +27,12 @@ from tracemill.pipeline.scheduling.trust import (
     Trust,
     picked_for_audit,
 )
+from tracemill.pipeline.store.contributions import is_contributor
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.slot import Slot
 
 _log = logging.getLogger(__name__)
-_DISPUTES_TO_HALT = 4
+_DISPUTES_TO_HALT, _READS_AT_ONCE = 4, 2
 _CRASHES_TO_GO_ALONE, _CRASHES_TO_REJECT = 2, 4
 
 
@@ -39,15 +42,17 @@ class Audits:
     def __init__(
         self,
         model: Model,
-        settings: AuditSettings,
+        config: Config,
         ledger: Ledger,
         members: Mapping[str, Member],
         leases: Leases,
         grading: GradingQueue,
         calibrator: Calibrator,
+        reviews: Reviews,
         on_removal: Callable[[str, str, int], None],
     ) -> None:
-        self._model, self._settings, self._ledger = model, settings, ledger
+        self._model, self._settings, self._ledger = model, config.audit_for(model.settings), ledger
+        self._gateway, self.reviews = config.gateway, reviews
         self._leases, self._grading, self._on_removal = leases, grading, on_removal
         self._secret, self._queue = ledger.audit_secret(), AuditQueue()
         self._disputes: defaultdict[str, float] = defaultdict(float)
@@ -62,11 +67,29 @@ class Audits:
                 stopped = ledger.columns(row["id"])["finish_reason"] == "stop"
                 slot = Slot.of_trace(row["trace_id"])
                 self._queue.add(Unaudited(row["id"], slot, row["worker"], row["tokens"], stopped))
-                self.trust.join(row["worker"], audits=False)
+                self.know(row["worker"])
+
+    def know(self, worker: str) -> None:
+        if worker not in self.trust:
+            record = self._ledger.contributions.audits if is_contributor(worker) else None
+            self.trust.recall(worker, record(worker, self._model.key) if record else [])
+
+    def pardon(self, worker: str) -> None:
+        self.trust.recall(worker, self._ledger.contributions.audits(worker, self._model.key))
+
+    def waiting_from(self, author: str) -> int:
+        return self._queue.waiting_from(author)
+
+    def ready(self) -> list[Member]:
+        """The auditors that could judge a trace now."""
+        crew = () if self.calibrator.active else self.crew()
+        return [member for member in crew if member.audits and member.trial]
 
     @property
     def due(self) -> bool:
-        return bool(self._queue) or any(member.auditing for member in self._members.values())
+        return bool(self._queue or self.reviews) or any(
+            member.auditing for member in self._members.values()
+        )
 
     def crew(self) -> list[Member]:
         """The members that may get work."""
@@ -90,34 +113,45 @@ class Audits:
             if unaudited.accusation:
                 self.trust[unaudited.author].acquit()
         member.auditing.clear()
-        self.calibrator.release(member)
-        self.review_setups()
+        if not member.contributor:
+            self.calibrator.release(member)
+            self.review_setups()
 
     def review_setups(self) -> None:
-        if self._settings.proofs and (self._settings.rate or self.due or self.calibrator.active):
-            self.calibrator.review(self.crew())
+        wanted = self._settings.rate or self._gateway or self.due or self.calibrator.active
+        if self._settings.proofs and wanted:
+            # A stranger's drift must never loosen the thresholds.
+            self.calibrator.review([member for member in self.crew() if not member.contributor])
 
     def jobs_for(self, member: Member, job_ids: Iterator[str]) -> list[AuditJob]:
-        if not member.audits or not self._queue or self.calibrator.active:
+        if not member.audits or not (self._queue or self.reviews) or self.calibrator.active:
             return []
         auditors, jobs = {other.name for other in self.crew() if other.audits}, []
         # An author that is loading again may bring a setup that has yet to be calibrated.
         loading = {other.name for other in self._members.values() if not other.trial}
+        reads = self.reviews.stored.reads
         while member.has_room and not _holds_a_crasher(member):
-            if (unaudited := self._queue.take(member.name, auditors, loading)) is None:
+            unaudited = self._queue.take(member.name, auditors, loading)
+            if unaudited is None and self.reviews.stored.reads < reads + _READS_AT_ONCE:
+                unaudited = self.reviews.take()
+            if unaudited is None:
                 break
-            jobs.append(self._job(next(job_ids), self._ledger.row(unaudited.trace)))
+            self.know(unaudited.author)
+            jobs.append(self._job(next(job_ids), unaudited))
             member.auditing[jobs[-1].id] = unaudited
         return jobs
 
-    def _job(self, name: str, row: Mapping[str, Any]) -> AuditJob:
+    def _job(self, name: str, unaudited: Unaudited) -> AuditJob:
         """The author answers for the last segment. Any before it are part of the prompt."""
-        segment, output = row["segments"][-1], row["output_ids"].tolist()
-        prompt = row["input_ids"].tolist() + output[: segment["start"]]
-        prefill = Prefill(
-            name, prompt, output[segment["start"] :], self._model.sampling, row["seed"]
+        row = self.reviews.row(unaudited.trace)
+        segment = row["segments"][-1 if unaudited.review is None else unaudited.review]
+        start, at, output = segment["start"], segment["proof_start"], row["output_ids"].tolist()
+        prompt, own = (
+            row["input_ids"].tolist() + output[:start],
+            output[start:][: segment["tokens"]],
         )
-        return AuditJob(prefill, row["proof"][segment["proof_start"] :])
+        prefill = Prefill(name, prompt, own, self._model.sampling, row["seed"])
+        return AuditJob(prefill, row["proof"][at : at + segment["proof_bytes"]])
 
     def admit(self, trace: int, assignment: Assignment, sent: Submission | Reply) -> None:
         if isinstance(sent, Reply) or isinstance(assignment.lease, Chat):
@@ -127,21 +161,24 @@ class Audits:
         author = assignment.holder.name
         stopped = bool(ids) and ids[-1] in self._model.stop_ids
         unaudited = Unaudited(trace, slot, author, len(ids), stopped)
-        trusted = self.trust[author].good and not slot.attempt
         if defect := sent.defect(assignment.lease, self._model, settings.proofs):
             finding = Finding(False, defect)
             charge = self._weigh(unaudited, None, finding)
             self._settle(unaudited, finding)
             if charge:  # no engine took part, so there is nothing for a second one to confirm
-                self._remove(author, f"{charge} ({defect})")
+                self.remove(author, f"{charge} ({defect})")
         elif not settings.proofs:
             self._pass_on(trace, audit="unproven", audit_reason="proofs are off")
-        elif settings.rate == 0 or (
-            trusted and not picked_for_audit(self._secret, slot.trace_id, settings.rate)
-        ):
+        elif not picked_for_audit(self._secret, slot.trace_id, self._chance(author, slot)):
             self._pass_on(trace, audit="vouched", audit_reason="not picked for an audit")
         else:
             self._queue.add(unaudited)
+
+    def _chance(self, author: str, slot: Slot) -> float:
+        standing = self.trust[author]
+        stranger = self._gateway if standing.contributor else None
+        floor = stranger.audit_floor if stranger else self._settings.rate
+        return floor and (1 if slot.attempt else standing.chance(floor))
 
     def receive(self, auditor: Member, result: AuditResult) -> None:
         if (unaudited := auditor.auditing.pop(result.job, None)) is None:
@@ -162,7 +199,9 @@ class Audits:
         trace, author, standing = unaudited.trace, unaudited.author, self.trust[unaudited.author]
         evidence = Evidence(trace, unaudited.slot.task, unaudited.tokens, author, auditor, finding)
         charge = self.trust.weigh(evidence, self.calibrator.thresholds)
-        if trace <= self._last_before_resume:
+        if standing.contributor and not finding.passed:
+            self.reviews.ask_for(author)
+        if trace <= self._last_before_resume and not standing.contributor:
             standing.streak = 0  # the name may be another machine's now
         if not finding.passed and self.trust.miscalibrated:
             self.halted = (
@@ -189,12 +228,12 @@ class Audits:
             self._warn_once(f"{accuser} found {charge} in {author}; {auditor} did not.")
             if own_word and not first.finding.passed:
                 self._dispute(author, first)
-        elif unaudited.trace <= self._last_before_resume:
+        elif unaudited.trace <= self._last_before_resume and not is_contributor(author):
             # The fault may have been mended since. If not, the next trace shows it.
             count = self._revoke(author, f"before a resume, its worker showed {reason}")
             _log.warning("Before the resume, %s showed %s. Revoked: %d.", author, reason, count)
         else:
-            self._remove(author, reason)
+            self.remove(author, reason)
             return
         self.trust[author].acquit()
 
@@ -213,40 +252,55 @@ class Audits:
             self._warned.add(message)
             _log.warning("%s", message)
 
-    def _remove(self, worker: str, reason: str) -> None:
+    def remove(self, worker: str, reason: str) -> None:
+        self.know(worker)
+        if self.trust[worker].removed:
+            return
         self.trust[worker].removed = True
         if member := self._members.get(worker):
             self.release(member)
-        self._on_removal(
-            worker, reason, self._revoke(worker, f"its worker was removed for {reason}")
-        )
+        revoked = self._revoke(worker, f"its worker was removed for {reason}")
+        self._on_removal(worker, reason, revoked)
 
     def _revoke(self, worker: str, reason: str) -> int:
         self._queue.drop(worker)
         for member in self._members.values():
             for job in [job for job, each in member.auditing.items() if each.author == worker]:
                 del member.auditing[job]
-        traces = {trace["id"]: trace for trace in self._ledger.written_by(worker)}
+        own = (t for t in self._ledger.written_by(worker) if t["model"] == self._model.key)
+        traces = {trace["id"]: trace for trace in own}
         doubted = self.trust[worker].doubts({n: trace["audit"] for n, trace in traces.items()})
-        columns, crew = {"audit": "revoked", "audit_reason": reason}, self.crew()
+        crew = self.crew()
         for trace in sorted(doubted):
-            if (stage := traces[trace]["stage"]) == "audit":
-                self._pass_on(trace, **columns)
-            else:
-                self._ledger.advance(trace, "revoking" if stage == "stored" else stage, columns)
-            self._leases.again(Slot.of_trace(traces[trace]["trace_id"]), worker, reason, crew)
+            self._revoke_trace(traces[trace], reason, crew)
         return len(doubted)
 
+    def _revoke_trace(self, trace: sqlite3.Row, reason: str, crew: Sequence[Member]) -> None:
+        self._ledger.revoke(trace, reason)
+        if trace["stage"] == "audit":
+            self._grading.add(trace["id"])
+        self._leases.again(Slot.of_trace(trace["trace_id"]), trace["worker"], reason, crew)
+
     def _settle(self, unaudited: Unaudited, finding: Finding, **columns: Any) -> None:
-        self._pass_on(
-            unaudited.trace,
-            audit="passed" if finding.passed else "failed",
-            audit_reason=finding.reason,
-            audit_drift=finding.drift and asdict(finding.drift),
-            **columns,
-        )
-        if not finding.passed:
-            self._leases.again(unaudited.slot, unaudited.author, finding.reason, self.crew())
+        columns |= {"audit_reason": finding.reason}
+        columns |= {"audit_drift": finding.drift and asdict(finding.drift)}
+        if unaudited.review is None:
+            self._pass_on(
+                unaudited.trace, audit="passed" if finding.passed else "failed", **columns
+            )
+            if not finding.passed:
+                self._leases.again(unaudited.slot, unaudited.author, finding.reason, self.crew())
+        elif (trace := self._ledger.trace(unaudited.trace)) is None or trace["audit"] != "vouched":
+            return
+        elif not finding.passed:
+            self._revoke_trace(trace, f"it failed a later audit: {finding.reason}", self.crew())
+        elif unaudited.review:
+            earlier = replace(
+                unaudited, review=unaudited.review - 1, stopped=False, accusation=None
+            )
+            self._queue.add(earlier)
+        else:
+            self._ledger.advance(trace["id"], trace["stage"], {"audit": "passed", **columns})
 
     def _pass_on(self, trace: int, **columns: Any) -> None:
         self._ledger.advance(trace, "verify", columns)

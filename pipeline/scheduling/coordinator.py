@@ -18,10 +18,13 @@ from tracemill.pipeline.scheduling.member import Member, Roster
 from tracemill.pipeline.scheduling.meter import Meter
 from tracemill.pipeline.scheduling.protocol import Job, Report, Submission
 from tracemill.pipeline.scheduling.pursuit import Pursuit
+from tracemill.pipeline.scheduling.reviews import Reviews
 from tracemill.pipeline.store.audit_records import AuditRecords, known_fits
 from tracemill.pipeline.store.continuation import Beginnings
+from tracemill.pipeline.store.contributions import KeptLease, is_contributor
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.parts import MB
+from tracemill.pipeline.store.stored_rows import StoredRows
 
 _log = logging.getLogger(__name__)
 
@@ -48,24 +51,27 @@ class Coordinator:
         self.pursuit = Pursuit(config, models, ledger)
         self.removals: dict[str, str] = {}
         """For each model, why a worker of it was last removed."""
+        self.on_ban: Callable[[str, str], None] = lambda *_: None
+        """Gets a contributor that was removed, and why, before its traces' fate is durable."""
         self._job_ids = map(str, itertools.count())
         self._timed_until: dict[str, float] = {}
-        self._fleet_changed = True
+        self._fleet_changed, self._banned = True, set[str]()
         self._leases: dict[str, Leases] = {}
-        self._audits: dict[str, Audits] = {}
+        self.audits: dict[str, Audits] = {}
         beginnings = Beginnings(records.folder, ledger)
         for key, model in self.models.items():
             self._leases[key] = Leases(
-                model, config, ledger, self.pursuit, beginnings, self._job_ids
+                model, config, ledger, self.pursuit, beginnings, self._job_ids, clock
             )
-            self._audits[key] = Audits(
+            self.audits[key] = Audits(
                 model,
-                config.audit_for(model.settings),
+                config,
                 ledger,
                 self.roster.of(key),
                 self._leases[key],
                 self.grading,
                 self._calibrator(model),
+                Reviews(ledger, key, StoredRows(records.folder)),
                 partial(self._note_removal, key),
             )
 
@@ -86,25 +92,52 @@ class Coordinator:
     def join(self, member: Member) -> None:
         member.start_clock(self._clock())
         self.roster.add(member)
-        self._audits[member.model].trust.join(member.name, member.audits)
+        self.audits[member.model].know(member.name)
+        self.audits[member.model].trust.join(member.name, member.audits)
         self._fleet_changed = True
 
     def leave(self, name: str, crash: str | None = None) -> None:
         """`crash` is the cause, if the worker's engine failed while its node stayed."""
         member = self.roster.remove(name)
         with self.ledger.transaction():
-            self._audits[member.model].release(member, crash)
+            self.audits[member.model].release(member, crash)
             if self.judging:
                 self.judging.release(member, crash)
         self._fleet_changed = True
 
+    def ban(self, name: str, reason: str) -> None:
+        with self.ledger.transaction():
+            next(iter(self.audits.values())).remove(name, reason)
+
+    def pardon(self, name: str) -> None:
+        if name in self._banned:
+            self._banned.remove(name)
+            for audits in self.audits.values():
+                audits.pardon(name)
+
+    def restore_lease(self, member: Member, kept: KeptLease) -> None:
+        self._leases[member.model].restore(member, kept)
+        self._timed_until.setdefault(member.model, self._clock())
+
+    def take_back(self, member: Member, leases: Sequence[str]) -> None:
+        with self.ledger.transaction():
+            self._leases[member.model].take_back(member, leases)
+
     def is_removed(self, name: str) -> bool:
-        return self._audits[self.roster.by_name[name].model].trust[name].removed
+        return self.audits[self.roster.by_name[name].model].trust[name].removed
 
     def _note_removal(self, model: str, name: str, reason: str, revoked: int) -> None:
-        self.removals[model] = f"{name} was removed for {reason}."
         self._fleet_changed = True
-        _log.warning("%s Traces revoked: %d.", self.removals[model], revoked)
+        if not is_contributor(name):
+            self.removals[model] = f"{name} was removed for {reason}."
+        elif name in self._banned and not revoked:
+            return
+        else:
+            self._banned.add(name)
+            self.on_ban(name, reason)
+            for audits in self.audits.values():
+                audits.remove(name, reason)
+        _log.warning("%s was removed for %s. Traces revoked: %d.", name, reason, revoked)
         self._records.note_removal(
             worker=name, reason=reason, revoked=revoked, at=round(self._calendar())
         )
@@ -113,7 +146,7 @@ class Coordinator:
         """Called about once a second."""
         self.meter.tick(self._clock())
         self._review_fleet()
-        for key, audits in self._audits.items():
+        for key, audits in self.audits.items():
             if not audits.staffed():
                 with self.ledger.transaction():
                     self._leases[key].hand_on()
@@ -121,13 +154,15 @@ class Coordinator:
                 self._leases[key].stragglers.review(audits.crew(), self._clock())
 
     def _review_fleet(self) -> None:
-        self.pursuit.set_fleet({key: audits.staffed() for key, audits in self._audits.items()})
+        self.pursuit.set_fleet({key: audits.staffed() for key, audits in self.audits.items()})
         self._fleet_changed = False
 
     def expired(self) -> dict[str, str]:
         """The workers that are past a deadline, and why."""
         now, cluster, late = self._clock(), self._config.cluster, {}
         for name, member in self.roster.by_name.items():
+            if member.contributor:
+                continue
             silence = now - member.progressed_at
             if member.trial is None and silence > cluster.start_seconds:
                 late[name] = f"not ready after {silence:.0f} s (cluster.start_seconds)"
@@ -144,7 +179,7 @@ class Coordinator:
     # What is left to do
 
     def has_work(self, model: str) -> bool:
-        if self._audits[model].due:
+        if self.audits[model].due:
             return True
         if self.meter.reached:
             members = self.roster.of(model).values()
@@ -172,21 +207,22 @@ class Coordinator:
         """The traces that wait for a judge, if no present worker could be one."""
         if not self.judging or not self.judging.model:
             return 0
-        crew = self._audits[self.judging.model].crew()
+        crew = self.audits[self.judging.model].crew()
         return 0 if any(member.audits for member in crew) else len(self.judging.docket)
 
     def unstaffed(self, model: str) -> bool:
-        return not self._audits[model].staffed()
+        return not self.audits[model].staffed()
 
     def stalled(self, model: str) -> bool:
         """Whether the model has work that none of its workers can ever finish."""
         if not self.has_work(model) or not self.unstaffed(model):
             return False
-        return not any(member.held for member in self.roster.of(model).values())
+        members = self.roster.of(model).values()
+        return not any(member.held for member in members if not member.contributor)
 
     def distrust(self, model: str) -> str | None:
         """Why audits have stopped the model, if they have."""
-        return self._audits[model].halted
+        return self.audits[model].halted
 
     @property
     def done(self) -> bool:
@@ -204,7 +240,7 @@ class Coordinator:
     def jobs_for(self, name: str) -> list[Job]:
         """Fills the room that the worker has: calibration first, audits, judgements, leases."""
         member = self.roster.by_name[name]
-        audits = self._audits[member.model]
+        audits = self.audits[member.model]
         if not member.trial or not member.has_room or audits.halted or self.is_removed(name):
             return []
         if not member.held:
@@ -223,12 +259,14 @@ class Coordinator:
             if self.judging and not audits.trust[member.name].accused:
                 with self.ledger.transaction():
                     jobs += self.judging.jobs_for(member)
-        crew = audits.staffed()
-        if crew and not self._backlogged() and not audits.trust[member.name].accused:
+        if member.has_room and self._may_lease(member, audits) and (crew := audits.staffed()):
             jobs += leases.grant(member, crew, self.meter.allowance(member.model))
         if member.leases:
             self._timed_until.setdefault(member.model, self._clock())
         return jobs
+
+    def _may_lease(self, member: Member, audits: Audits) -> bool:
+        return not self._backlogged() and not audits.trust[member.name].accused
 
     def _backlogged(self) -> bool:
         over = self.ledger.bytes_at.total() - self._config.store.backlog_mb * MB
@@ -242,7 +280,7 @@ class Coordinator:
     def receive(self, name: str, report: Report) -> None:
         """When this returns, the report's traces are durable: they are acknowledged."""
         member, now = self.roster.by_name[name], self._clock()
-        audits, leases = self._audits[member.model], self._leases[member.model]
+        audits, leases = self.audits[member.model], self._leases[member.model]
         member.hear(report.steps, now)
         if report.trial:
             member.trial = report.trial
@@ -272,7 +310,7 @@ class Coordinator:
             payload, columns = assignment.stored_as(sent, self._calendar())
             trace = self.ledger.add_trace(assignment.slot, payload, columns)
             member.traces, member.tokens = member.traces + 1, member.tokens + tokens
-            self._audits[member.model].admit(trace, assignment, sent)
+            self.audits[member.model].admit(trace, assignment, sent)
 
 
 class CalibrationCoordinator(Coordinator):
@@ -292,13 +330,13 @@ class CalibrationCoordinator(Coordinator):
         return self.has_work(model)
 
     def calibration(self, model: str) -> Calibration:
-        return self._audits[model].calibrator.calibration
+        return self.audits[model].calibrator.calibration
 
     def has_work(self, model: str) -> bool:
         members = self.roster.of(model).values()
         if model not in self._measured and any(member.audits for member in members):
             ready = all(member.trial for member in members)
-            if ready and not self._audits[model].calibrator.active:
+            if ready and not self.audits[model].calibrator.active:
                 self._measured.add(model)
         return model not in self._measured
 

@@ -1,7 +1,8 @@
 """One model's leases: which slot a worker gets next, and what becomes of those that it loses."""
 
 import math
-from collections.abc import Iterator, Sequence
+import secrets
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -16,6 +17,7 @@ from tracemill.pipeline.scheduling.slot_queue import SlotQueue
 from tracemill.pipeline.scheduling.stragglers import Stragglers, fills_its_slot, frees_its_slot
 from tracemill.pipeline.scheduling.suspects import Suspects
 from tracemill.pipeline.store.continuation import Beginnings
+from tracemill.pipeline.store.contributions import KeptLease, is_contributor
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.slot import Slot
 from tracemill.pipeline.store.task_table import StoredTask
@@ -33,7 +35,9 @@ class Leases:
         pursuit: Pursuit,
         beginnings: Beginnings,
         job_ids: Iterator[str],
+        clock: Callable[[], float],
     ) -> None:
+        self._clock = clock
         self._model, self._config, self._ledger = model, config, ledger
         self._pursuit, self._beginnings, self._job_ids = pursuit, beginnings, job_ids
         self._slots = SlotQueue(ledger, model.key)
@@ -44,15 +48,14 @@ class Leases:
         # The last slots are shared out by capacity, or the first worker to ask would take them all.
         unfilled = self._ledger.counts[member.model]["open"] + self._pursuit.waiting(member.model)
         share = math.ceil(unfilled * member.capacity / sum(other.capacity for other in crew))
-        names, granted = {other.name for other in crew}, list[Assignment]()
+        names, granted = {other.name for other in crew if not other.contributor}, list[Assignment]()
         with self._ledger.transaction():
             while member.has_room and len(member.leases) < share and len(granted) < most:
                 if (slot := self._next_slot(member, names)) is None:
                     break
                 if assignment := self._assign(slot, member):
-                    member.leases[assignment.lease.id] = assignment
-                    granted.append(assignment)
-        if not granted and most > 0 and not self.suspects.isolates(member):
+                    granted.append(self._hand(assignment))
+        if not (granted or member.contributor or self.suspects.isolates(member)) and most > 0:
             while member.has_room and (slow := self.stragglers.worth_hedging(member)):
                 lease = replace(slow.lease, id=next(self._job_ids))
                 slow.twin = replace(
@@ -62,9 +65,38 @@ class Leases:
                 granted.append(slow.twin)
         return [assignment.lease for assignment in granted]
 
+    def restore(self, member: Member, kept: KeptLease) -> None:
+        """Before any other lease is granted."""
+        self._slots.withhold(kept.slot)
+        if (assignment := self._assign(kept.slot, member)) is None:
+            return
+        if assignment.lease.sampling.max_tokens != kept.max_tokens:
+            self._slots.put_back(kept.slot)
+            return
+        assignment.lease = replace(assignment.lease, id=kept.id)
+        self._hand(assignment)
+
+    def _hand(self, assignment: Assignment) -> Assignment:
+        assignment.holder.leases[assignment.lease.id] = assignment
+        if assignment.holder.contributor:
+            assignment.keep(self._ledger)
+        return assignment
+
+    def _take_from(self, member: Member, lease: str) -> Assignment | None:
+        if member.contributor:
+            self._ledger.contributions.forget(lease)
+        return member.leases.pop(lease, None)
+
+    def take_back(self, member: Member, leases: Sequence[str]) -> None:
+        for lease in leases:
+            if (assignment := self._take_from(member, lease)) and frees_its_slot(assignment):
+                if member.contributor:
+                    self._slots.note_failure(assignment.slot, member.name)
+                self._slots.put_back(assignment.slot)
+
     def end(self, member: Member, lease: str, tokens: int) -> Assignment | None:
         """None if the slot has gone to someone else, or is already filled."""
-        assignment = member.leases.pop(lease, None)
+        assignment = self._take_from(member, lease)
         if assignment is None or not fills_its_slot(assignment, tokens):
             return None
         self.suspects.clear(assignment.slot.task)
@@ -72,15 +104,13 @@ class Leases:
 
     def release(self, member: Member, crash: str | None = None) -> None:
         """`crash` is the cause, if one of the worker's tasks may be to blame."""
-        alone = member.held == 1
-        slots = [each.slot for each in member.leases.values() if frees_its_slot(each)]
-        member.leases.clear()
         self.suspects.forget(member)
-        if crash:
-            self.suspects.note_crash(slots, alone, crash)
-        else:
-            for slot in slots:
-                self._slots.put_back(slot)
+        if not crash:
+            self.take_back(member, list(member.leases))
+            return
+        slots = [each.slot for each in member.leases.values() if frees_its_slot(each)]
+        self.suspects.note_crash(slots, member.held == 1, crash)
+        member.leases.clear()
 
     def hand_on(self) -> None:
         """With no worker left here, what a goal had opened can go to another model."""
@@ -92,8 +122,9 @@ class Leases:
         """Reopens the slot of a rejected trace, unless it has had its tries."""
         slot = replace(slot, attempt=slot.attempt + 1)
         self._ledger.slots.move(slot, "filled", "open")
-        failed_by = self._slots.note_failure(slot, author)
-        all_tried = all(member.name in failed_by for member in crew)
+        # Or strangers could have any task set aside.
+        failed_by = [n for n in self._slots.note_failure(slot, author) if not is_contributor(n)]
+        all_tried = all(member.name in failed_by for member in crew if not member.contributor)
         if len(failed_by) < (_TRIES if all_tried else _MOST_TRIES):
             self._slots.put_back(slot)
         else:
@@ -104,7 +135,8 @@ class Leases:
         self._pursuit.bar(slot)
 
     def _next_slot(self, member: Member, names: set[str]) -> Slot | None:
-        if (slot := self.suspects.take(member)) or self.suspects.isolates(member):
+        slot = None if member.contributor else self.suspects.take(member)
+        if slot or self.suspects.isolates(member):
             return slot
         return self._slots.take(member.name, names) or self._pursuit.open_slot(member.model)
 
@@ -128,7 +160,8 @@ class Leases:
             return None
         if done:
             sampling = sampling.model_copy(update={"max_tokens": sampling.max_tokens - len(done)})
-        name, seed = next(self._job_ids), slot.seed(self._config.seed)
+        name = secrets.token_hex(16) if member.contributor else next(self._job_ids)
+        seed, since = slot.seed(self._config.seed), (member.steps, self._clock())
         lease = (
             Chat(name, prompt.messages, sampling, seed)
             if model.settings.endpoint
@@ -136,9 +169,7 @@ class Leases:
         )
         # A model's first sample of a task is drawn before any of its verdicts there is known.
         planned = slot.sample < max(1, self._config.fixed_samples)
-        return Assignment(
-            slot, model, stored, prompt, beginning, planned, lease, member, member.steps
-        )
+        return Assignment(slot, model, stored, prompt, beginning, planned, lease, member, *since)
 
     def _build_prompt(self, task: str) -> tuple[StoredTask, Prompt]:
         stored = self._ledger.tasks.get(task)

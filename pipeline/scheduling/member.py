@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tracemill.pipeline.judging.wording import Question
 from tracemill.pipeline.scheduling.assignment import Assignment
 from tracemill.pipeline.scheduling.audit_queue import Unaudited
 from tracemill.pipeline.scheduling.protocol import Trial
+from tracemill.pipeline.store.contributions import is_contributor
 
 _HALF_LIFE_SECONDS = 30
 _LEAST_SECONDS = 2
@@ -35,6 +37,10 @@ class Member:
     _busy_seconds: float = 0
     _recent_seconds: float = 0
     _recent_steps: float = 0
+
+    @cached_property
+    def contributor(self) -> bool:
+        return is_contributor(self.name)
 
     @property
     def held(self) -> int:

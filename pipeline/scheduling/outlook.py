@@ -1,6 +1,7 @@
 """How a run stands, as its coordinator sees it."""
 
 import time
+from collections import Counter
 
 from tracemill.pipeline.scheduling.coordinator import Coordinator
 from tracemill.pipeline.scheduling.member import Member
@@ -12,9 +13,6 @@ from tracemill.pipeline.summary import count_all
 def status_of(coordinator: Coordinator, state: State, reason: str | None = None) -> Status:
     ledger, pursuit, running = coordinator.ledger, coordinator.pursuit, state == "running"
     total, by_model = count_all(ledger, list(coordinator.models.values()))
-    done = (total.filled + total.set_aside) / max(1, total.slots)
-    if pursuit.router:
-        done = pursuit.router.ended / pursuit.tasks
     members = coordinator.roster.by_name.values() if running else ()
     return Status(
         state=state,
@@ -22,7 +20,7 @@ def status_of(coordinator: Coordinator, state: State, reason: str | None = None)
         updated_at=time.time(),
         tasks=pursuit.tasks,
         solved=pursuit.solved,
-        progress=min(1, max([done, *coordinator.meter.shares().values()])),
+        progress=progress_of(coordinator),
         seconds_left=_seconds_left(coordinator) if running else None,
         **vars(coordinator.meter.usage),
         counts=total,
@@ -34,6 +32,17 @@ def status_of(coordinator: Coordinator, state: State, reason: str | None = None)
             "flush": ledger.count_waiting("ready"),
         },
     )
+
+
+def progress_of(coordinator: Coordinator) -> float:
+    pursuit, slots = coordinator.pursuit, sum(coordinator.ledger.counts.values(), Counter[str]())
+    ended = slots["filled"] + slots["aside"]
+    done = (
+        pursuit.router.ended / pursuit.tasks
+        if pursuit.router
+        else ended / max(1, ended + slots["open"])
+    )
+    return min(1, max([done, *coordinator.meter.shares().values()]))
 
 
 def _counted(coordinator: Coordinator, prefix: str) -> int:

@@ -24,17 +24,19 @@ class Stragglers:
 
     def review(self, crew: Sequence[Member], now: float) -> None:
         timed = [(pace, member) for member in crew if (pace := member.step_seconds)]
-        self._best = min((pace for pace, _ in timed), default=0)
+        own = [(pace, member) for pace, member in timed if not member.contributor]
+        self._best = min((pace for pace, _ in own), default=0)
         slow = (each for each in timed if each[0] > _SLOWER_TO_HEDGE * self._best)
         self._slow = sorted(slow, key=lambda each: -each[0])
         alike = defaultdict(list)
-        for pace, member in timed:
+        for pace, member in own:
             alike[_kind(member)].append(pace)
         usual = {kind: statistics.median(p) for kind, p in alike.items() if len(p) > _PEERS}
         self._crawling = {
             member.name: self._crawling.get(member.name, now)
             for pace, member in self._slow
-            if member.leases and pace > _SLOWER_TO_REPLACE * usual.get(_kind(member), pace)
+            if member.leases and not member.contributor
+            if pace > _SLOWER_TO_REPLACE * usual.get(_kind(member), pace)
         }
 
     def crawling_since(self, moment: float) -> list[str]:

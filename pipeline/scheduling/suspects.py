@@ -64,6 +64,6 @@ class Suspects:
         return self._waiting.pop(0)
 
     def _held(self, member: Member) -> list[int]:
-        if not self._crashes:
+        if not self._crashes or member.contributor:
             return []
         return [n for each in member.leases.values() if (n := self._crashes[each.slot.task])]

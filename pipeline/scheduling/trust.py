@@ -7,13 +7,14 @@ import hmac
 import math
 import statistics
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from tracemill.pipeline.proofs.audit import Finding
 from tracemill.pipeline.proofs.steady import SteadyDrift, usual_drift
 from tracemill.pipeline.proofs.thresholds import Thresholds
+from tracemill.pipeline.store.contributions import is_contributor
 
 Charge = Literal["a gross failure", "repeated failures", "steady drift"]
 
@@ -22,6 +23,7 @@ _STRIKES_TO_ACCUSE, FORGIVEN_BY_A_PASS = 4, 0.1
 _TASKS_REMEMBERED, _DRIFTS_FOR_A_TASK = 64, 2
 _PEER_AUDITS, _WITNESSES, _TASKS_TO_HALT = 256, 3, 12
 _PEER_FAILURES = 0.05
+_CONTRIBUTOR_FORGIVEN, _AUDITS_FOR_A_FALSE_ALARM, _PROBATION_GROWTH = 0.01, 2000, 8
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,9 @@ class Evidence:
 @dataclass
 class Standing:
     audits: bool
+    contributor: bool = False
+    audited: int = 0
+    failures: int = 0
     streak: int = 0
     strikes: float = 0
     steady: SteadyDrift = field(default_factory=SteadyDrift)
@@ -54,12 +59,28 @@ class Standing:
     def good(self) -> bool:
         return self.streak >= _PASSES_FOR_GOOD_STANDING and not (self.steady.excess or self.accused)
 
+    def chance(self, floor: float) -> float:
+        """That its next trace is audited. A contributor's falls slowly, and more so once it failed."""
+        if not self.good:
+            return 1
+        if not self.contributor:
+            return floor
+        unexplained = min(10, max(0, self.failures - self.audited // _AUDITS_FOR_A_FALSE_ALARM))
+        probation = _PASSES_FOR_GOOD_STANDING * _PROBATION_GROWTH**unexplained
+        return max(floor, min(1, float(probation / self.streak)))
+
+    def count(self, passed: bool) -> None:
+        self.audited, self.failures = self.audited + 1, self.failures + (not passed)
+        self.streak = self.streak + 1 if passed else 0
+
     def acquit(self) -> None:
         self.accused, self.strikes = False, 0
         self.steady, self.doubted_since = SteadyDrift(), None
 
     def doubts(self, audits: Mapping[int, str | None]) -> set[int]:
         """Which of the worker's traces are revoked with it, given each one's audit so far."""
+        if self.contributor:
+            return set(audits)
         since = self.doubted_since or math.inf
         clean = sorted(n for n, audit in audits.items() if audit == "passed" and n < since)
         # The owner's own card can break, but it does not plan. What it did before is sound.
@@ -80,14 +101,24 @@ class Trust:
     def __getitem__(self, worker: str) -> Standing:
         return self._standings[worker]
 
+    def __contains__(self, worker: str) -> bool:
+        return worker in self._standings
+
     def join(self, worker: str, audits: bool) -> None:
-        self._standings.setdefault(worker, Standing(audits)).audits = audits
+        self._standings.setdefault(worker, Standing(audits, is_contributor(worker))).audits = audits
+
+    def recall(self, worker: str, audits: Sequence[str]) -> None:
+        """A key keeps its record over restarts. A ban's revocations count as one failure."""
+        standing = self._standings[worker] = Standing(False, is_contributor(worker))
+        for earlier, audit in zip(["", *audits], audits, strict=False):
+            if (earlier, audit) != ("revoked", "revoked"):
+                standing.count(audit == "passed")
 
     def weigh(self, evidence: Evidence, thresholds: Thresholds) -> Charge | None:
         """A charge stands until `acquit` or a removal."""
         author, finding = evidence.author, evidence.finding
         standing = self[author]
-        standing.streak = standing.streak + 1 if finding.passed else 0
+        standing.count(finding.passed)
         self._note_outcome(standing, evidence)
         drifts = self._note_drift(standing, evidence, thresholds)
         if standing.strikes or standing.steady.excess or standing.accused or finding.gross:
@@ -102,7 +133,8 @@ class Trust:
 
     def _note_outcome(self, standing: Standing, evidence: Evidence) -> None:
         if evidence.finding.passed:
-            standing.strikes = max(0, standing.strikes - FORGIVEN_BY_A_PASS)
+            forgiven = _CONTRIBUTOR_FORGIVEN if standing.contributor else FORGIVEN_BY_A_PASS
+            standing.strikes = max(0, standing.strikes - forgiven)
         elif not evidence.finding.drift:
             standing.strikes += 1
         elif evidence.task not in standing.struck_on and not self._peers_fail_too(evidence.author):

@@ -38,6 +38,13 @@ CREATE TABLE IF NOT EXISTS traces (
 CREATE INDEX IF NOT EXISTS unstored ON traces (stage) WHERE stage != 'stored';
 CREATE INDEX IF NOT EXISTS cut_off ON traces (model, cut_at, prompt_tokens)
     WHERE cut_at IS NOT NULL;
+CREATE INDEX IF NOT EXISTS by_contributor ON traces (worker) WHERE instr(worker, '@');
+
+-- The leases that contributors hold, and the vouched traces that are to be audited after all.
+CREATE TABLE IF NOT EXISTS leases (
+    task TEXT, model TEXT, sample INTEGER, id TEXT UNIQUE, worker TEXT, attempt INTEGER,
+    max_tokens INTEGER, trial TEXT, PRIMARY KEY (task, model, sample));
+CREATE TABLE IF NOT EXISTS reviews (turn INTEGER PRIMARY KEY, trace INTEGER NOT NULL UNIQUE);
 
 -- The next two hold a trace's columns until it is flushed: what the worker sent, then each stage's.
 CREATE TABLE IF NOT EXISTS payloads (

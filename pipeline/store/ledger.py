@@ -14,6 +14,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from tracemill.pipeline.store.contributions import OF_CONTRIBUTOR, Contributions
 from tracemill.pipeline.store.notes import Notes
 from tracemill.pipeline.store.slot import Slot
 from tracemill.pipeline.store.slot_table import SlotTable
@@ -77,7 +78,7 @@ class Ledger:
         self.on_outcome: Callable[[sqlite3.Row, Outcome, str | None], None] = lambda *_: None
         """Gets a trace as it was, and its new outcome and status."""
         self.tasks, self.notes = TaskTable(database), Notes(database)
-        self.slots = SlotTable(database, self.counts)
+        self.slots, self.contributions = SlotTable(database, self.counts), Contributions(database)
         self.recount()
 
     def transaction(self) -> sqlite3.Connection:
@@ -95,6 +96,7 @@ class Ledger:
         ):
             self.counts[model].update(generated=count, tokens=tokens, filled=current)
             self._count(model, audit, status, count)
+        self.contributions.recount()
         self._recount_bytes()
 
     def _count(self, model: str, audit: str | None, status: str | None, count: int) -> None:
@@ -113,7 +115,7 @@ class Ledger:
         return self._db.execute(query, (task, f"{task}~")).fetchone() is not None
 
     def forget_tasks(self) -> None:
-        for table in ("slots", "tasks"):
+        for table in ("leases", "slots", "tasks"):
             self._db.execute(f"DELETE FROM {table}")
         self._db.execute("DELETE FROM notes WHERE name LIKE 'slots of %'")
         self.counts.clear()
@@ -179,7 +181,8 @@ class Ledger:
         """Adds a stage's columns to the trace, and moves it on to `stage`."""
         text, old = json.dumps(columns), self.trace(trace)
         audit, status = (columns.get(name, old[name]) for name in ("audit", "status"))
-        size = old["bytes"] + len(text)
+        size = 0 if stage == "stored" else old["bytes"] + len(text)
+        self.contributions.count(old, audit)
         self._db.execute("INSERT INTO columns VALUES (?, ?)", (trace, text))
         self._db.execute(
             "UPDATE traces SET stage = ?, audit = ?, status = ?, bytes = ? WHERE id = ?",
@@ -191,6 +194,10 @@ class Ledger:
         self._count(old["model"], audit, status, 1)
         if (outcome := outcome_of(audit, status)) != outcome_of(old["audit"], old["status"]):
             self.on_outcome(old, outcome, status)
+
+    def revoke(self, trace: sqlite3.Row, reason: str) -> None:
+        stage = {"audit": "verify", "stored": "revoking"}.get(trace["stage"], trace["stage"])
+        self.advance(trace["id"], stage, {"audit": "revoked", "audit_reason": reason})
 
     def regraded(self, statuses: Mapping[str, str]) -> None:
         """Takes new statuses by `trace_id`. A part is marked `regrading` until this is done."""
@@ -211,7 +218,8 @@ class Ledger:
 
     def written_by(self, worker: str) -> list[sqlite3.Row]:
         """The worker's traces that have not been rejected."""
-        query = f"SELECT * FROM traces WHERE worker = ? AND {_CURRENT}"
+        whose = OF_CONTRIBUTOR if "@" in worker else "worker = ?"
+        query = f"SELECT * FROM traces WHERE {whose} AND {_CURRENT}"
         return self._db.execute(query, (worker,)).fetchall()
 
     def is_revoked(self, trace_id: str) -> bool:

@@ -84,7 +84,8 @@ class PartWriter:
             for trace in traces:
                 old = self._ledger.trace(trace["continues"])
                 by_part.setdefault(old["part"], []).append(trace)
-                if (old["audit"], trace["audit"]) == ("vouched", "passed"):
+                kept_some = len(self._ledger.columns(trace["id"])["segments"]) > 1
+                if kept_some and (old["audit"], trace["audit"]) == ("vouched", "passed"):
                     partly = {"audit": "vouched", "audit_reason": "its last segment passed"}
                     self._ledger.advance(trace["id"], "ready", partly)
         for name, part in by_part.items():

@@ -38,7 +38,9 @@ class SlotTable:
             # What a goal had opened and never filled is for the router to decide anew.
             dropped = self._db.execute(
                 "DELETE FROM slots INDEXED BY open_slots "
-                "WHERE state = 'open' AND model = ? AND sample >= ? AND attempt = 0",
+                "WHERE state = 'open' AND model = ? AND sample >= ? AND attempt = 0 "
+                "AND NOT EXISTS (SELECT 1 FROM leases WHERE leases.task = slots.task "
+                "AND leases.model = slots.model AND leases.sample = slots.sample)",
                 (model, samples),
             )
             opened = added.rowcount + reopened.rowcount - dropped.rowcount

@@ -1,0 +1,82 @@
+"""`tracemill join`."""
+
+import json
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from contextlib import closing
+from dataclasses import asdict
+
+from pydantic import ValidationError
+
+from tracemill.pipeline.cli.arguments import positive
+from tracemill.pipeline.contributing.choice import Wishes
+from tracemill.pipeline.contributing.client import Client, gateway_url, is_loopback
+from tracemill.pipeline.contributing.home import open_home
+from tracemill.pipeline.contributing.session import Session
+from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.gateway.messages import Joining, Refused
+from tracemill.pipeline.progress import printable, say, show_messages
+from tracemill.pipeline.worker import EngineLoader, load_configured_engine
+from tracemill.tasks.errors import InputError
+
+_CURES = {
+    "name": "--name takes up to 32 letters, digits, spaces and . _ ' -, and starts with a letter.",
+    "invitation": "The invitation is damaged. Copy the token again.",
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("url", metavar="URL", help="the run's gateway")
+    add("--invitation", metavar="TOKEN", help="from the run's owner; or set TRACEMILL_INVITATION")
+    add("--name", default="anonymous", help="for the published credit table")
+    add("--home", metavar="DIR", default="~/.tracemill", help="for your key and unsent traces")
+    add("--ca", metavar="FILE", help="the gateway's certificate, if its owner made it")
+    add("--model", metavar="NAME", help="run no other than this one")
+    add("--engine", choices=["auto", "vllm", "transformers"], default="auto")
+    add("--batch-size", metavar="N", type=positive, help="by default what fits")
+
+
+def main(args: Namespace, load: EngineLoader = load_configured_engine) -> int:
+    url, joining = gateway_url(args.url), _joining(args)
+    if url.startswith("http:") and not is_loopback(url):
+        say("This connection has no TLS, so others on the way can read it.")
+    with (
+        show_messages(),
+        open_home(args.home, url) as home,
+        closing(Client(url, home.key, args.ca)) as client,
+    ):
+        session, goes_on = Session(client, home, joining), False
+        try:
+            goes_on = session.work(Wishes(args.engine, args.batch_size, args.model), load)
+            say("That model's work is done." if goes_on else "The run is over.")
+        except KeyboardInterrupt:
+            say("Handing the leases back.")
+            session.leave()
+        except Refused as refusal:
+            raise RunFailed(f"The gateway refuses: {refusal.reason}") from None
+        except (RunFailed, InputError):
+            session.leave()
+            raise
+    if goes_on:
+        # Only a new process is sure to get all of the GPU's memory back.
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+    tally = session.tally
+    if args.json:
+        print(json.dumps(asdict(tally)))
+    elif tally.worker:
+        print(
+            printable(
+                f"{tally.worker}: {tally.tokens:,} tokens of credit in {tally.traces:,} traces."
+            )
+        )
+    return 0
+
+
+def _joining(args: Namespace) -> Joining:
+    invitation = (args.invitation or os.environ.get("TRACEMILL_INVITATION") or "").strip()
+    try:
+        return Joining(name=args.name.strip(), invitation=invitation or None)
+    except ValidationError as error:
+        raise InputError(_CURES[str(error.errors()[0]["loc"][0])]) from None

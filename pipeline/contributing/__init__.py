@@ -1,0 +1,1 @@
+"""The contributor's side: `tracemill join`. It imports no Ray."""

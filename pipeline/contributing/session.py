@@ -1,0 +1,214 @@
+"""One contributor's time with one gateway: the owner's worker loop, fed over HTTP."""
+
+import base64
+import logging
+import re
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar, cast
+
+from pydantic import ValidationError
+
+from tracemill.pipeline.config import Sampling
+from tracemill.pipeline.contributing.choice import Choice, Wishes, choose, this_machine
+from tracemill.pipeline.contributing.client import Client, Unreachable
+from tracemill.pipeline.contributing.home import Home
+from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.gateway import messages
+from tracemill.pipeline.gateway.messages import MOST_TRACES, Refused
+from tracemill.pipeline.scheduling.protocol import Lease, Trial
+from tracemill.pipeline.worker import EngineLoader, EngineWorker
+
+_log = logging.getLogger(__name__)
+_T = TypeVar("_T")
+_LEAST_PAUSE, _MOST_PAUSE, _SHOW_SECONDS = 0.25, 15, 10
+_FIRST_CONTACT_SECONDS, _OUTAGE_SECONDS, _MOST_BODY = 15, 24 * 3600, 2**24
+
+
+@dataclass
+class Tally:
+    worker: str = ""
+    sent: int = 0
+    too_late: int = 0
+    traces: int = 0
+    tokens: int = 0
+    """With `traces`, the key's credit."""
+    progress: float = 0
+
+
+class Session:
+    def __init__(self, client: Client, home: Home, joining: messages.Joining) -> None:
+        self._client, self._home, self._joining = client, home, joining
+        self._worker: EngineWorker | None = None
+        self._running: set[str] = set()
+        self._steps = self._steps_told = self._body_bytes = 0
+        self._shown_at = time.monotonic()
+        self.tally = Tally()
+
+    def offer(self) -> list[messages.OfferedModel]:
+        """Waits until the owner can audit something. Empty if the run is over."""
+        told = 0.0
+        while True:
+            patience = _OUTAGE_SECONDS if self.tally.worker else _FIRST_CONTACT_SECONDS
+            offer = self._persist(self._join, patience)
+            self._persist(self._hand_in)
+            if not offer.more_to_come or (told and offer.models and time.monotonic() > told + 60):
+                return offer.models
+            if not told:
+                _log.info("Waiting for the run's own workers to start.")
+                told = time.monotonic()
+            time.sleep(1)
+
+    def work(self, wishes: Wishes, load: EngineLoader) -> bool:
+        """Serves one model. True if the run goes on with others."""
+        if not (offers := self.offer()):
+            return False
+        node = this_machine()
+        choice = choose(offers, node, wishes)
+        _log.info(
+            "You are %s. Loading %s on %s.",
+            *(self.tally.worker, choice.model.label, node.accelerator or "the CPU"),
+        )
+        self._worker = EngineWorker(choice.spec, load)
+        threading.Thread(target=self._worker.run, name="engine", daemon=True).start()
+        while not (trial := self._collect(1)):
+            pass
+        while True:
+            asked_at = time.monotonic()
+            granted = self._persist(lambda: self._exchange(choice, trial))
+            if granted.state != "running":
+                return granted.state == "model_done"
+            self._start(granted.leases, choice)
+            self._collect(granted.wait_seconds)
+            time.sleep(max(0, asked_at + _LEAST_PAUSE - time.monotonic()))
+
+    def leave(self) -> None:
+        """One try: what is finished stays on disk, and leases run out by themselves."""
+        if not self.tally.worker:
+            return
+        with suppress(RunFailed):
+            self._collect(0)
+        with suppress(Unreachable, Refused, RunFailed):
+            self._hand_in()
+            self._note(self._client.post("leave", messages.Leaving(), messages.Account))
+
+    def _join(self) -> messages.Offer:
+        offer = self._client.post("join", self._joining, messages.Offer)
+        self.tally.worker, self._body_bytes = offer.worker, min(_MOST_BODY, offer.max_body_bytes)
+        return offer
+
+    def _exchange(self, choice: Choice, trial: Trial) -> messages.Granted:
+        self._hand_in()
+        asking = messages.Asking(
+            model=choice.offered.id,
+            engine=_label(trial.engine),
+            dtype=cast(messages.Precision, trial.dtype),
+            accelerator=_label(trial.accelerator),
+            capacity=choice.capacity,
+            steps=min(10**6, self._steps - self._steps_told),
+            held=list(self._running),
+        )
+        granted = self._client.post("leases", asking, messages.Granted)
+        self._steps_told = self._steps
+        self._note(granted.account)
+        return granted
+
+    def _hand_in(self) -> None:
+        while self._home.traces:
+            batch, size = list[messages.TraceIn](), 100
+            for trace in self._home.traces.values():
+                size += len(trace.model_dump_json()) + 1
+                if batch and (size > self._body_bytes or len(batch) == MOST_TRACES):
+                    break
+                batch.append(trace)
+            sending = messages.Submitting(traces=batch)
+            outcomes = self._client.post("traces", sending, messages.Receipt).outcomes
+            self.tally.sent += outcomes.count("stored")
+            self.tally.too_late += len(batch) - outcomes.count("stored")
+            for trace in batch:
+                self._home.forget(trace.lease)
+
+    def _start(self, leases: list[messages.LeaseOut], choice: Choice) -> None:
+        assert self._worker is not None
+        for lease in leases:
+            if lease.id in self._running:
+                continue
+            if len(self._running) >= choice.capacity:
+                raise RunFailed("The gateway sent more leases than were asked for. Ask its owner.")
+            self._worker.deliver([_checked(lease, choice)])
+            self._running.add(lease.id)
+
+    def _collect(self, wait: float) -> Trial | None:
+        if self._worker is None:
+            time.sleep(wait)
+            return None
+        report = self._worker.report(wait)
+        self._steps = report.steps
+        for done in report.submissions:
+            proof = base64.b64encode(done.proof or b"").decode()
+            self._home.keep(
+                messages.TraceIn(lease=done.lease, output_ids=done.output_ids, proof=proof)
+            )
+            self._running.discard(done.lease)
+        if report.error:
+            raise RunFailed(f"The engine failed: {report.error.rstrip('.')}.")
+        return report.trial
+
+    def _persist(self, action: Callable[[], _T], patience: float = _OUTAGE_SECONDS) -> _T:
+        """Meanwhile the engine goes on, and its traces go to disk."""
+        since, pause, forgotten = time.monotonic(), 0.0, False
+        while True:
+            try:
+                if forgotten:
+                    self._join()
+                found = action()
+            except Refused as refusal:
+                if refusal.status != 428 or forgotten:
+                    raise
+                forgotten = True
+                continue
+            except Unreachable as error:
+                cause = f"{self._client.url} does not answer ({str(error).rstrip('.')})"
+                if time.monotonic() - since > patience:
+                    raise RunFailed(f"{cause}. Check the address, and join again.") from None
+                if not pause:
+                    _log.warning("%s. Trying again; finished traces are kept.", cause)
+            else:
+                if pause:
+                    _log.info("The gateway answers again.")
+                return found
+            pause = min(_MOST_PAUSE, 2 * pause or 0.5)
+            until = time.monotonic() + pause
+            while (left := until - time.monotonic()) > 0:
+                self._collect(left)
+
+    def _note(self, account: messages.Account) -> None:
+        tally = self.tally
+        tally.traces, tally.tokens, tally.progress = (
+            account.traces,
+            account.tokens,
+            account.progress,
+        )
+        if time.monotonic() - self._shown_at >= _SHOW_SECONDS:
+            self._shown_at = time.monotonic()
+            _log.info(
+                f"The run is {tally.progress:.0%} done. Here: {len(self._running)} traces under "
+                f"way, {tally.sent:,} sent. Your credit: {tally.tokens:,} tokens."
+            )
+
+
+def _checked(lease: messages.LeaseOut, choice: Choice) -> Lease:
+    model = choice.model
+    with suppress(ValidationError):
+        sampling = Sampling(**lease.model_dump(include=set(Sampling.model_fields)))
+        fits = len(lease.input_ids) + sampling.max_tokens <= model.context
+        if fits and max(lease.input_ids) < model.vocabulary:
+            return Lease(lease.id, lease.input_ids, sampling, lease.seed)
+    raise RunFailed(f"The gateway sent a lease that {model.label} cannot run. Join again.")
+
+
+def _label(text: str) -> str:
+    return re.sub(r"^[^A-Za-z0-9]+|[^A-Za-z0-9 ()+,._/-]", "", text)[:64] or "unknown"

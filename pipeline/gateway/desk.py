@@ -1,0 +1,201 @@
+"""The gateway's rules: who is let in, what each may hold, and when a lease is taken back."""
+
+import base64
+import logging
+from collections import defaultdict, deque
+from collections.abc import Callable
+
+from tracemill.pipeline.config import Config
+from tracemill.pipeline.gateway import messages
+from tracemill.pipeline.gateway.bans import BY_THE_OWNER, carry_out_orders
+from tracemill.pipeline.gateway.messages import Refused
+from tracemill.pipeline.gateway.offers import most_body_bytes, offer_of, offerable
+from tracemill.pipeline.gateway.registry import Entry, Registry
+from tracemill.pipeline.gateway.signing import fingerprint
+from tracemill.pipeline.scheduling.coordinator import Coordinator
+from tracemill.pipeline.scheduling.member import Member
+from tracemill.pipeline.scheduling.outlook import progress_of
+from tracemill.pipeline.scheduling.protocol import Lease, Report, Submission, Trial
+from tracemill.pipeline.scheduling.visitors import Visitors
+
+_log = logging.getLogger(__name__)
+_HOUR, _SAVE_SECONDS = 3600, 30
+_HEARTBEATS_A_SECOND, _LEAST_WAIT = 100, 1
+
+
+class Desk:
+    """Like the coordinator, it is plain code that is passed its clock."""
+
+    def __init__(
+        self,
+        config: Config,
+        coordinator: Coordinator,
+        registry: Registry,
+        clock: Callable[[], float],
+    ) -> None:
+        assert config.gateway is not None
+        self.settings, self.registry = config.gateway, registry
+        self._coordinator, self._clock = coordinator, clock
+        self._patience = config.cluster.lease_seconds
+        self._models = {m.key: m for m in offerable(config, coordinator.models.values())}
+        self.most_bytes = most_body_bytes(self._models.values())
+        self._visitors = Visitors(config, coordinator, clock)
+        self._new_keys: defaultdict[str, deque[float]] = defaultdict(deque)
+        self._offers: dict[str, messages.OfferedModel] = {}
+        self._progress, self._saved_at, self._closed = 0.0, clock(), False
+        self.untold: set[str] = set()
+        """Those who have yet to hear that the run is over."""
+        coordinator.on_ban = registry.note_ban
+        self._visitors.restore(lambda name: bool((e := registry.of_worker(name)) and not e.banned))
+        if self.settings.entry == "invitation" and not registry.invitations.exists():
+            registry.invite()
+        self.tick()
+
+    def entry_advice(self) -> str:
+        invited = self.settings.entry == "invitation"
+        return f" --invitation TOKEN, from {self.registry.invitations}" if invited else ""
+
+    def answer(self, key: str, address: str, request: messages.Request) -> messages.Answer:
+        entry = self.registry.entries.get(fingerprint(key))
+        if entry is None and isinstance(request, messages.Joining):
+            entry = self._admit(key, address, request)
+        if entry is None or entry.key != key:
+            raise Refused(428, "This key has not joined. Join first.")
+        if entry.banned:
+            # The audit's figures would show a cheat how close it came.
+            cause = entry.banned.partition(",")[0].partition(" (")[0]
+            raise Refused(
+                403, f"This key is banned for {cause}. Only the run's owner can pardon it."
+            )
+        if isinstance(request, messages.Joining):
+            return self._offer(entry)
+        if isinstance(request, messages.Asking):
+            return self._grant(entry, request)
+        if isinstance(request, messages.Submitting):
+            return messages.Receipt(outcomes=self._take(entry, request.traces))
+        self.untold.discard(entry.worker)
+        entry.dropped += self._visitors.dismiss(entry.worker)
+        return self._account(entry)
+
+    def tick(self) -> None:
+        """Called about once a second."""
+        coordinator, visitors = self._coordinator, self._visitors
+        carry_out_orders(
+            self.registry, lambda name: coordinator.ban(name, BY_THE_OWNER), coordinator.pardon
+        )
+        for name, dropped in visitors.take_back_late():
+            if entry := self.registry.of_worker(name):
+                entry.dropped += dropped
+        visitors.review_last_traces()
+        self._offers = {
+            key: offer_of(model, auditors)
+            for key, model in self._models.items()
+            if coordinator.unfinished(key) and (auditors := coordinator.audits[key].ready())
+        }
+        self._progress = progress_of(coordinator)
+        if self._clock() - self._saved_at > _SAVE_SECONDS:
+            self._saved_at = self._clock()
+            self.registry.save()
+
+    def has_last_audits(self) -> bool:
+        """Called when the run would otherwise end."""
+        return self._visitors.review_last_traces()
+
+    def close(self) -> float:
+        """Gives the seconds within which all who are here will have asked again."""
+        self._closed, self._progress = True, progress_of(self._coordinator)
+        recently = self._clock() - 3 * self._wait
+        self.untold = {each.name for each in self._visitors.present() if each.heard_at > recently}
+        return 2 * self._wait + 1
+
+    @property
+    def _wait(self) -> float:
+        crowd = len(self._coordinator.roster.by_name)
+        return min(max(_LEAST_WAIT, crowd / _HEARTBEATS_A_SECOND), self._patience / 4, 60)
+
+    def _admit(self, key: str, address: str, request: messages.Joining) -> Entry:
+        invitation = self.registry.invitation_for(request.invitation)
+        if self.settings.entry == "invitation" and invitation is None:
+            raise Refused(403, "This run needs a valid invitation. Ask its owner for --invitation.")
+        earlier, now = self._new_keys[address], self._clock()
+        while earlier and earlier[0] < now - _HOUR:
+            earlier.popleft()
+        if len(earlier) >= self.settings.keys_per_hour:
+            raise Refused(429, f"Over {len(earlier)} new keys an hour from this address. Wait.")
+        earlier.append(now)
+        entry = Entry(key=key, name=request.name, invitation=invitation)
+        self.registry.entries[fingerprint(key)] = entry
+        self.registry.save()
+        _log.info("%s has joined.", entry.worker)
+        return entry
+
+    def _offer(self, entry: Entry) -> messages.Offer:
+        coming = (key for key in self._models if key not in self._offers and not self._closed)
+        coordinator = self._coordinator
+        return messages.Offer(
+            worker=entry.worker,
+            models=[] if self._closed else list(self._offers.values()),
+            more_to_come=any(coordinator.wants_workers(key) for key in coming),
+            max_body_bytes=self.most_bytes,
+        )
+
+    def _grant(self, entry: Entry, asking: messages.Asking) -> messages.Granted:
+        if asking.model not in self._models:
+            raise Refused(409, "That model is not on offer. Join again to see those that are.")
+        granted = messages.Granted(
+            state="running", leases=[], wait_seconds=self._wait, account=self._account(entry)
+        )
+        offered, member = self._offers.get(asking.model), self._visitors.find(entry.worker)
+        if self._closed:
+            self.untold.discard(entry.worker)
+            return granted.model_copy(update={"state": "finished"})
+        if offered and asking.dtype not in (offered.dtype, "float32"):
+            raise Refused(409, f"Audits need {offered.dtype} or float32. Join again.")
+        if member and member.model != asking.model:
+            entry.dropped += self._visitors.dismiss(entry.worker)
+        if not self._coordinator.unfinished(asking.model) and self._offers:
+            entry.dropped += self._visitors.dismiss(entry.worker)
+            return granted.model_copy(update={"state": "model_done"})
+        trial = Trial(asking.engine, asking.dtype, asking.accelerator, 0, None)
+        member = self._visitors.seat(entry.worker, asking.model, trial)
+        member.hear(member.steps + asking.steps, self._clock())
+        kept = (entry.delivered + 1) / (entry.delivered + entry.dropped + 1)
+        if offered:
+            self._visitors.fill(member, asking.capacity, kept)
+        granted.leases = _unheld(member, asking)
+        return granted
+
+    def _take(self, entry: Entry, traces: list[messages.TraceIn]) -> list[messages.Outcome]:
+        member, now = self._visitors.find(entry.worker), self._clock()
+        leases = dict(member.leases) if member else {}
+        outcomes, report = list[messages.Outcome](), Report(member.steps if member else 0)
+        for trace in traces:
+            if (assignment := leases.pop(trace.lease, None)) is None:
+                outcomes.append("no_lease")
+            elif len(trace.output_ids) > assignment.lease.sampling.max_tokens:
+                outcomes.append("too_long")
+            else:
+                outcomes.append("stored")
+                proof, seconds = base64.b64decode(trace.proof), now - assignment.granted_at
+                report.submissions.append(Submission(trace.lease, trace.output_ids, proof, seconds))
+        if member and report.submissions:
+            entry.delivered += len(report.submissions)
+            self._coordinator.receive(member.name, report)
+        return outcomes
+
+    def _account(self, entry: Entry) -> messages.Account:
+        traces, tokens = self._coordinator.ledger.contributions.credit(entry.worker)
+        return messages.Account(traces=traces, tokens=tokens, progress=self._progress)
+
+
+def _unheld(member: Member, asking: messages.Asking) -> list[messages.LeaseOut]:
+    """An answer may have been lost, or the contributor restarted."""
+    held = set(asking.held)
+    leases = [each.lease for name, each in member.leases.items() if name not in held]
+    return [
+        messages.LeaseOut(
+            id=each.id, input_ids=each.input_ids, seed=each.seed, **dict(each.sampling)
+        )
+        for each in leases[: max(0, asking.capacity - len(held))]
+        if isinstance(each, Lease)
+    ]

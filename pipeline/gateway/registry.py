@@ -1,0 +1,102 @@
+"""Who has joined, who is banned, and who is invited: files that outlive a lost ledger."""
+
+import hmac
+import json
+import secrets
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from tracemill.pipeline.gateway.signing import fingerprint
+from tracemill.pipeline.store.folder import RunFolder
+from tracemill.tasks.errors import InputError
+
+
+class Entry(BaseModel):
+    key: str
+    name: str
+    invitation: str | None = None
+    """The first characters of the token that it came with."""
+    delivered: int = 0
+    dropped: int = 0
+    """Leases that it handed back or let run out."""
+    banned: str | None = None
+
+    @property
+    def worker(self) -> str:
+        return f"{self.name}@{fingerprint(self.key)}"
+
+
+class Order(BaseModel):
+    action: Literal["ban", "pardon"]
+    key: str
+
+
+_ENTRIES = TypeAdapter(list[Entry])
+_SHOWN_OF_TOKEN = 6
+
+
+class Registry:
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder, self._path = folder, folder.path / "contributors.json"
+        self._orders = folder.path / "gateway" / "orders"
+        self.invitations = folder.path / "gateway" / "invitations.txt"
+        try:
+            entries = _ENTRIES.validate_json(self._path.read_bytes()) if self._path.exists() else []
+        except ValidationError:
+            raise InputError(f"{self._path} is damaged. Restore it: it holds the bans.") from None
+        self.entries = {fingerprint(entry.key): entry for entry in entries}
+
+    def keys(self) -> list[str]:
+        return [entry.key for entry in self.entries.values()]
+
+    def of_worker(self, worker: str) -> Entry | None:
+        return self.entries.get(worker.rpartition("@")[2])
+
+    def save(self) -> None:
+        if self.entries:
+            text = _ENTRIES.dump_json(list(self.entries.values())).decode()
+            self._folder.write_text(self._path, text)
+
+    def note_ban(self, worker: str, reason: str) -> None:
+        if (entry := self.of_worker(worker)) and not entry.banned:
+            entry.banned = reason
+            self.save()
+
+    def invite(self) -> str:
+        token = secrets.token_hex(16)
+        self.invitations.parent.mkdir(exist_ok=True)
+        self.invitations.touch(mode=0o600)
+        with self.invitations.open("r+b") as file:
+            file.write(b"\n" * (file.read()[-1:] not in b"\n") + f"{token}\n".encode())
+        return token
+
+    def invitation_for(self, token: str | None) -> str | None:
+        """A line's first word is its token. The file is read each time, so that it can be edited."""
+        lines = self.invitations.read_bytes().splitlines() if self.invitations.exists() else []
+        words = (line.removeprefix(b"\xef\xbb\xbf").split()[:1] for line in lines)
+        known = [word[0] for word in words if word and not word[0].startswith(b"#")]
+        if token and any(hmac.compare_digest(token.encode(), each) for each in known):
+            return token[: min(_SHOWN_OF_TOKEN, len(token) // 4)]
+        return None
+
+    def place(self, order: Order) -> Path:
+        """Whoever holds the folder carries it out, and then deletes it."""
+        self._orders.mkdir(parents=True, exist_ok=True)
+        draft = self._orders / f"{time.time_ns()}.draft"
+        draft.write_text(order.model_dump_json())
+        return draft.replace(draft.with_suffix(".json"))
+
+    def orders(self) -> Iterator[tuple[Order, Entry]]:
+        for path in sorted(self._orders.glob("*.json")):
+            try:
+                order = Order(**json.loads(path.read_bytes()))
+                entry = self.entries[fingerprint(order.key)]
+            except (ValueError, TypeError, KeyError):
+                path.unlink()
+                continue
+            yield order, entry
+            path.unlink()

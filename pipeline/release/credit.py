@@ -1,0 +1,31 @@
+"""What each worker gave, and how much of that rests on trust."""
+
+import math
+from collections.abc import Sequence
+
+from tracemill.pipeline.release.report import Contributor
+from tracemill.pipeline.release.snapshot import Run
+from tracemill.pipeline.store.contributions import is_contributor
+
+CONFIDENCE = 0.95
+
+
+def credit_table(workers: Sequence[Contributor]) -> dict[str, str]:
+    """A name starts with a letter or a digit and has no comma or quote, so no cell is a formula."""
+    rows = [f"{w.name},{w.traces},{w.tokens}\n" for w in workers if is_contributor(w.name)]
+    return {"about/credit.csv": "".join(["contributor,traces,tokens\n", *rows])} if rows else {}
+
+
+def could_be_bad(runs: Sequence[Run], workers: Sequence[Contributor]) -> int:
+    """Had any worker more bad traces than it is counted for, an audit would likely have met one."""
+    rates = {
+        stranger: min((run.config.get(section) or {}).get(key, 1) for run in runs)
+        for stranger, section, key in ((True, "gateway", "audit_floor"), (False, "audit", "rate"))
+    }
+    total = 0
+    for worker in (each for each in workers if each.vouched):
+        # The setting may have been lower before a resume, which the share that passed would show.
+        rate = min(rates[is_contributor(worker.name)], 1 - worker.vouched / worker.traces)
+        unseen = math.log(1 - CONFIDENCE) / math.log(1 - rate) if rate else worker.vouched
+        total += min(worker.vouched, int(unseen))
+    return total
