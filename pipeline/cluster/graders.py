@@ -29,7 +29,7 @@ class GraderPool:
     def __init__(self, settings: VerifySettings, models: Sequence[Model]) -> None:
         self._settings, self._plugins = settings, plugins_for(settings)
         own = (model for model in models if not model.settings.endpoint)
-        self._tokenizers = ray.put({m.key: m.tokenizer.backend_tokenizer.to_str() for m in own})
+        self._tokenizers = ray.put({m.key: m.chat.as_json for m in own})
         self._idle = [self._start() for _ in range(settings.workers)]
         self._needs: Sequence[tuple[str, str | None]] = ()
         self._starting: dict[Any, Any] = {}

@@ -75,7 +75,7 @@ class Registry:
         return token
 
     def invitation_for(self, token: str | None) -> str | None:
-        """A line's first word is its token. The file is read each time, so that it can be edited."""
+        """A line's first word is its token. The file is read each time, so it can be edited."""
         lines = self.invitations.read_bytes().splitlines() if self.invitations.exists() else []
         words = (line.removeprefix(b"\xef\xbb\xbf").split()[:1] for line in lines)
         known = [word[0] for word in words if word and not word[0].startswith(b"#")]

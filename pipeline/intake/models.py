@@ -7,10 +7,12 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tracemill.pipeline.config import Config, ModelSettings, Sampling
+from tracemill.pipeline.intake.chat_format import SMALL_FILES, ChatFormat, chat_format
 from tracemill.pipeline.intake.footprint import Footprint, footprint
 from tracemill.tasks.chat import Message, conversation
 from tracemill.tasks.errors import BadTask, InputError, first_line
@@ -21,7 +23,6 @@ ENDPOINT = "endpoint"
 """Stands for the revision, engine and accelerator, which an endpoint does not tell."""
 
 _PROMPT_ALLOWANCE = 4096
-_SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt"]
 
 Messages = list[dict[str, str]]
 
@@ -47,10 +48,15 @@ class Model:
     context: int
     sampling: Sampling
     system: str | None
-    tokenizer: Any
+    chat: ChatFormat
+    """An endpoint has none."""
     footprint: Footprint
 
     @property
+    def tokenizer(self) -> Any:
+        return self.chat.whole
+
+    @cached_property
     def key(self) -> str:
         settings = self.settings
         return digest(
@@ -62,7 +68,9 @@ class Model:
         room = min(self.context - len(prompt.input_ids), budget or self.context)
         if room < 1:
             return None
-        return self.sampling.model_copy(update={"max_tokens": min(room, self.sampling.max_tokens)})
+        if room >= self.sampling.max_tokens:
+            return self.sampling
+        return self.sampling.model_copy(update={"max_tokens": room})
 
     def prompt(self, user_message: str, history: Sequence[Message] = ()) -> Prompt:
         """Raises BadTask if the chat template refuses the history."""
@@ -75,20 +83,15 @@ class Model:
             raise BadTask(f"the chat template refuses its messages: {first_line(error)}.") from None
 
     def render(self, messages: Messages, **variables: Any) -> Prompt:
-        text = self.tokenizer.apply_chat_template(
-            messages,
-            tokenize=False,
-            add_generation_prompt=True,
-            **variables | self.settings.template_args,
-        )
-        input_ids = self.tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids
+        text = self.chat.render(messages, variables | self.settings.template_args)
+        input_ids = self.chat.backend.encode(text, add_special_tokens=False).ids
         return Prompt(messages, input_ids, text.rstrip().endswith("<think>"))
 
 
 class EndpointModel(Model):
     """Its server has the weights, the template and the tokenizer, and knows the context."""
 
-    @property
+    @cached_property
     def key(self) -> str:
         return endpoint_key(self.label)
 
@@ -121,20 +124,20 @@ def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = 
         location, revision = settings.name, folder.name
     architecture = _json(folder / "config.json")
     architecture |= architecture.get("text_config") or {}
-    tokenizer = _tokenizer(settings, folder)
+    chat = _chat_format(settings, folder)
     sampling = config.sampling_for(settings)
     model = Model(
         settings=settings,
         label=model_label(settings),
         location=location,
         revision=revision,
-        template=tokenizer.get_chat_template(),
-        stop_ids=_stop_ids(tokenizer, architecture, _json(folder / "generation_config.json")),
-        vocabulary=architecture.get("vocab_size") or len(tokenizer),
+        template=chat.template,
+        stop_ids=_stop_ids(chat.end_id, architecture, _json(folder / "generation_config.json")),
+        vocabulary=architecture.get("vocab_size") or chat.backend.get_vocab_size(),
         context=settings.context or _default_context(architecture, sampling),
         sampling=sampling,
         system=config.prompt.system,
-        tokenizer=tokenizer,
+        chat=chat,
         footprint=footprint(architecture, _weight_files_size(location, folder)),
     )
     try:
@@ -159,7 +162,7 @@ def _at_endpoint(config: Config, settings: ModelSettings) -> Model:
         context=sys.maxsize,
         sampling=config.sampling_for(settings),
         system=config.prompt.system,
-        tokenizer=None,
+        chat=cast(ChatFormat, None),
         footprint=Footprint(),
     )
 
@@ -193,7 +196,7 @@ def _fetch(name: str, revision: str) -> Path:
     try:
         return Path(
             snapshot_download(
-                name, revision=revision, allow_patterns=_SMALL_FILES, ignore_patterns=["*/*"]
+                name, revision=revision, allow_patterns=SMALL_FILES, ignore_patterns=["*/*"]
             )
         )
     except Exception as error:  # the Hub client and its HTTP library share no base class
@@ -218,21 +221,17 @@ def _weight_files_size(location: str, folder: Path) -> int:
     return int((index.get("metadata") or {}).get("total_size") or 0)
 
 
-def _tokenizer(settings: ModelSettings, folder: Path) -> Any:
-    from transformers import AutoTokenizer
-
+def _chat_format(settings: ModelSettings, folder: Path) -> ChatFormat:
     try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        tokenizer.backend_tokenizer.no_truncation()
-        tokenizer.backend_tokenizer.no_padding()
-    except Exception as error:
+        chat = chat_format(folder)
+    except (OSError, ValueError) as error:
         raise InputError(
             f"The tokenizer of {settings.name} did not load: {first_line(error)}. "
             "Use a model that has a tokenizer.json."
         ) from None
-    if not tokenizer.chat_template:
+    if not chat.template:
         raise InputError(f"{settings.name} has no chat template. Use its instruct or chat version.")
-    return tokenizer
+    return chat
 
 
 def _json(path: Path) -> dict[str, Any]:
@@ -242,8 +241,8 @@ def _json(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is damaged: {first_line(error)}. Copy it again.") from None
 
 
-def _stop_ids(tokenizer: Any, *configs: dict[str, Any]) -> tuple[int, ...]:
-    found = {tokenizer.eos_token_id}
+def _stop_ids(end_id: int | None, *configs: dict[str, Any]) -> tuple[int, ...]:
+    found: set[Any] = {end_id}
     for config in configs:
         ids = config.get("eos_token_id")
         found.update(ids if isinstance(ids, list) else [ids])

@@ -24,7 +24,7 @@ class Question:
 class Wording:
     def __init__(self, model: Model) -> None:
         self._model = model
-        added = model.tokenizer.backend_tokenizer.get_added_tokens_decoder().values()
+        added = model.chat.backend.get_added_tokens_decoder().values()
         special = (re.escape(token.content) for token in added if token.special)
         self._special = re.compile("|".join(special) or r"(?!)")
 
@@ -43,7 +43,7 @@ class Wording:
     def reply(self, question: Question, output_ids: list[int]) -> Reply:
         ids = [token for token in output_ids if 0 <= token < self._model.vocabulary]
         ending = "stop" if ids and ids[-1] in self._model.stop_ids else "length"
-        text = response_text(self._model.tokenizer.backend_tokenizer, ids, ending)
+        text = response_text(self._model.chat.backend, ids, ending)
         text = f"<think>{text}" if question.reasoning_open else text
         request = question.request
         return Reply(request.id, text, ending, len(request.input_ids), len(ids), 0)

@@ -78,7 +78,7 @@ def _in_tokens(row: Claims, model: Model) -> str | None:
         return f"it is longer than the model's context of {model.context}"
     if row.finish_reason != ("stop" if ids[-1] in model.stop_ids else "length"):
         return "its finish_reason does not match its last token"
-    if row.response != response_text(model.tokenizer.backend_tokenizer, ids, row.finish_reason):
+    if row.response != response_text(model.chat.backend, ids, row.finish_reason):
         return "its response does not match its output_ids"
     if row.messages[-1] != {"role": "assistant", "content": row.response}:
         return "its last message is not its response"

@@ -60,7 +60,7 @@ class Standing:
         return self.streak >= _PASSES_FOR_GOOD_STANDING and not (self.steady.excess or self.accused)
 
     def chance(self, floor: float) -> float:
-        """That its next trace is audited. A contributor's falls slowly, and more so once it failed."""
+        """That its next trace is audited. A contributor's falls slowly, more so after a failure."""
         if not self.good:
             return 1
         if not self.contributor:

@@ -34,8 +34,8 @@ from tracemill.verifiers.settings import VerifierSettings
 
 
 @cache
-def _grader(keys, tokenizer):
-    return Grader(VerifierSettings(), dict.fromkeys(keys, tokenizer.backend_tokenizer.to_str()))
+def _grader(keys, chat):
+    return Grader(VerifierSettings(), dict.fromkeys(keys, chat.as_json))
 
 
 SETUP = Setup(engine="scripted", dtype="float32", accelerator="CPU")
@@ -111,7 +111,7 @@ class Bench(ExitStack):
 
     def grade(self, jobs=None):
         jobs = self.coordinator.grading.take(100) if jobs is None else jobs
-        grader = _grader(tuple(self.coordinator.models), self.models[0].tokenizer)
+        grader = _grader(tuple(self.coordinator.models), self.models[0].chat)
         self.coordinator.grading.submit(grader.grade(jobs))
 
     def finish(self):

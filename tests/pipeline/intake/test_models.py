@@ -1,10 +1,13 @@
 import copy
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
 from tests.support.bench import Bench
-from tests.support.models import resolved
+from tests.support.models import SMALL, resolved
 from tests.support.runs import small_config, stored_rows
 from tracemill.pipeline.intake.models import resolve_model
 from tracemill.pipeline.scheduling.protocol import Report, Submission
@@ -83,3 +86,20 @@ def test_an_unusable_folder_is_refused_with_its_cause(tmp_path, checkpoint, remo
 def test_a_model_that_cannot_be_fetched_is_named(tmp_path):
     with pytest.raises(InputError, match=r'"nobody/nothing" at revision "main" could not be'):
         resolve(tmp_path, name="nobody/nothing")
+
+
+def test_prompts_are_those_of_transformers_and_need_no_torch(tmp_path):
+    program = f"""
+import json, sys
+from tracemill.pipeline.config_file import load_config
+from tracemill.pipeline.intake.models import resolve_model
+config = load_config({{"tasks": {{"source": "-"}}, "models": [{{"name": "{SMALL}"}}]}})
+prompt = resolve_model(config, config.models[0]).prompt("Is 2² < 5?")
+print(json.dumps([prompt.input_ids, "torch" in sys.modules]))
+"""
+    message = [{"role": "user", "content": "Is 2² < 5?"}]
+    expected = resolved().tokenizer.apply_chat_template(message, add_generation_prompt=True)
+    for _ in ("cold", "cached"):
+        environment = os.environ | {"HF_ASSETS_CACHE": str(tmp_path)}
+        output = subprocess.check_output([sys.executable, "-c", program], env=environment)
+        assert json.loads(output) == [expected["input_ids"], False]
