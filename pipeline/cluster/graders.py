@@ -18,7 +18,7 @@ from tracemill.tasks.errors import InputError
 from tracemill.verifiers.custom import plugins_for
 
 _log = logging.getLogger(__name__)
-_BATCH = 32
+_BATCH, _QUICK_BATCH, _QUICK_SECONDS = 32, 256, 0.002
 _DEATHS_IN_A_ROW, _REFUSALS = 20, 8
 _SECONDS_TO_GROW, _SECONDS_TO_SHRINK = 3, 60
 
@@ -32,6 +32,7 @@ class GraderPool:
         self._tokenizers = ray.put({m.key: m.chat.as_json for m in own})
         self._idle = [self._start() for _ in range(settings.workers)]
         self._needs: Sequence[tuple[str, str | None]] = ()
+        self._batch = _BATCH
         self._starting: dict[Any, Any] = {}
         self._deaths = self._refused = self._behind = self._spare = 0
         self.calls: dict[Any, tuple[Any, list[int]]] = {}
@@ -85,7 +86,7 @@ class GraderPool:
 
     def dispatch(self, queue: GradingQueue) -> None:
         while self._idle and queue.waiting:
-            jobs = queue.take(min(_BATCH, math.ceil(queue.waiting / self.size)))
+            jobs = queue.take(min(self._batch, math.ceil(queue.waiting / self.size)))
             actor = self._idle.pop()
             self.calls[actor.grade.remote(jobs)] = actor, [job.trace for job in jobs]
 
@@ -104,6 +105,9 @@ class GraderPool:
             return
         self._deaths = 0
         self._idle.append(actor)
+        # Where a verdict takes less time than a call through Ray, calls are made larger.
+        quick = sum(each.seconds for each in results) < _QUICK_SECONDS * len(results)
+        self._batch = _QUICK_BATCH if quick else _BATCH
         queue.submit(results)
 
     def close(self) -> None:

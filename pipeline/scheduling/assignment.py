@@ -54,7 +54,9 @@ class Assignment:
             payload, proof = Payload(None, None, None, before.trace), b""
             tokens, finish_reason, own["response"] = sent.tokens, sent.finish_reason, sent.text
         else:
-            ids = [token for token in sent.output_ids if 0 <= token < self.model.vocabulary]
+            ids, vocabulary = sent.output_ids, self.model.vocabulary
+            if ids and not 0 <= min(ids) <= max(ids) < vocabulary:
+                ids = [token for token in ids if 0 <= token < vocabulary]
             tokens, proof = len(ids), sent.proof or b""
             finish_reason = "stop" if ids and ids[-1] in self.model.stop_ids else "length"
             proofs = None if sent.proof is None else before.proof + proof

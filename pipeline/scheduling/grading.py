@@ -2,7 +2,6 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable
-from dataclasses import asdict
 
 from tracemill.pipeline.judging.role import Judging
 from tracemill.pipeline.scheduling.protocol import VerifyJob, VerifyResult
@@ -47,7 +46,7 @@ class GradingQueue:
 
     def _store(self, result: VerifyResult) -> None:
         """Called in a transaction."""
-        verdict = {name: _storable(value) for name, value in asdict(result.verdict).items()}
+        verdict = {name: _storable(value) for name, value in vars(result.verdict).items()}
         columns = {
             **({} if result.response is None else {"response": result.response}),
             "verifier_version": result.verifier_version,

@@ -3,7 +3,6 @@
 Changes count once the caller's `transaction` ends, and are then durable.
 """
 
-import json
 import secrets
 import sqlite3
 from collections import Counter, defaultdict
@@ -14,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from tracemill.pipeline.store import fast_json
 from tracemill.pipeline.store.contributions import OF_CONTRIBUTOR, Contributions
 from tracemill.pipeline.store.notes import Notes
 from tracemill.pipeline.store.slot import Slot
@@ -152,13 +152,16 @@ class Ledger:
         self.slots.move(slot, "open", "filled")
         ids = payload.input_ids, payload.output_ids
         blobs = [None if each is None else np.array(each, _ID_TYPE).tobytes() for each in ids]
-        text, tokens = json.dumps(columns), columns["segments"][-1]["tokens"]
+        text, tokens = fast_json.dumps(columns), columns["segments"][-1]["tokens"]
         size = len(text) + sum(len(blob or b"") for blob in (*blobs, payload.proof))
         facts = {**columns, **outline(columns, len(payload.input_ids or ()))}
         trace = self._insert(
             slot, facts, stage="audit", tokens=tokens, bytes=size, continues=payload.continues
         )
-        self._db.execute("INSERT INTO payloads VALUES (?, ?, ?, ?)", (trace, *blobs, payload.proof))
+        if payload.output_ids is not None:
+            self._db.execute(
+                "INSERT INTO payloads VALUES (?,?,?,?)", (trace, *blobs, payload.proof)
+            )
         self._db.execute("INSERT INTO columns VALUES (?, ?)", (trace, text))
         self.bytes_at["audit"] += size
         self.counts[slot.model]["generated"] += 1
@@ -179,7 +182,7 @@ class Ledger:
 
     def advance(self, trace: int, stage: str, columns: Mapping[str, Any]) -> None:
         """Adds a stage's columns to the trace, and moves it on to `stage`."""
-        text, old = json.dumps(columns), self.trace(trace)
+        text, old = fast_json.dumps(columns), self.trace(trace)
         audit, status = (columns.get(name, old[name]) for name in ("audit", "status"))
         size = 0 if stage == "stored" else old["bytes"] + len(text)
         self.contributions.count(old, audit)
@@ -239,16 +242,15 @@ class Ledger:
         columns: dict[str, Any] = {}
         query = "SELECT json FROM columns WHERE trace = ? ORDER BY rowid"
         for (text,) in self._db.execute(query, (trace,)):
-            columns |= json.loads(text)
+            columns |= fast_json.loads(text)
         return columns
 
     def row(self, trace: int) -> dict[str, Any]:
         """All that a trace has so far. Its ids are numpy arrays."""
         payload = self._db.execute("SELECT * FROM payloads WHERE trace = ?", (trace,)).fetchone()
-        ids = {
-            name: None if payload[name] is None else np.frombuffer(payload[name], _ID_TYPE)
-            for name in ("input_ids", "output_ids")
-        }
+        if payload is None or payload["output_ids"] is None:
+            return self.columns(trace) | dict.fromkeys(("input_ids", "output_ids", "proof"))
+        ids = {name: np.frombuffer(payload[name], _ID_TYPE) for name in ("input_ids", "output_ids")}
         return self.columns(trace) | ids | {"proof": payload["proof"]}
 
     def add_speed(self, model: str, tokens: int, seconds: float) -> None:

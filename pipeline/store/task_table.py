@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from tracemill.pipeline.store import fast_json
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.notes import Notes
 from tracemill.tasks.task import Task
@@ -58,7 +59,7 @@ class TaskTable:
             "DO UPDATE SET task_type = ?3, need = ?4, task = ?6, level = ?8",
             (key, stored.origin, task.task_type, stored.need, stored.message, text, *cohort),
         )
-        self._notes.set("tasks changed", True)
+        self._db.execute("INSERT OR IGNORE INTO notes VALUES ('tasks to export', 'true')")
         if old is None:
             return "added"
         was = Task(**json.loads(old["task"]))
@@ -68,7 +69,7 @@ class TaskTable:
     def get(self, key: str) -> StoredTask:
         row = self._db.execute("SELECT * FROM tasks WHERE key = ?", (key,)).fetchone()
         return StoredTask(
-            Task(**json.loads(row["task"])), row["origin"], row["need"], row["message"]
+            Task(**fast_json.loads(row["task"])), row["origin"], row["need"], row["message"]
         )
 
     def key(self, number: int) -> str:
@@ -98,7 +99,7 @@ class TaskTable:
         ]
 
     def export(self, folder: RunFolder) -> None:
-        if folder.tasks.exists() and not self._notes.get("tasks changed"):
+        if folder.tasks.exists() and not self._notes.get("tasks to export"):
             return
         rows = self._db.execute("SELECT * FROM tasks ORDER BY rowid")
         with (
@@ -108,7 +109,7 @@ class TaskTable:
             while batch := rows.fetchmany(2048):
                 writer.write_table(pa.Table.from_pylist(list(map(_exported, batch)), _SCHEMA))
         with self._db:
-            self._notes.set("tasks changed", False)
+            self._db.execute("DELETE FROM notes WHERE name = 'tasks to export'")
 
     def restore(self, folder: RunFolder) -> None:
         for batch in pq.ParquetFile(folder.tasks).iter_batches(2048):
@@ -136,7 +137,7 @@ def _level(difficulty: float | str | None) -> float | str | None:
 
 
 def _exported(row: sqlite3.Row) -> dict[str, Any]:
-    task: dict[str, Any] = json.loads(row["task"])
+    task: dict[str, Any] = fast_json.loads(row["task"])
     difficulty = None if task["difficulty"] is None else str(task["difficulty"])
     as_json = {name: json.dumps(task[name]) for name in _AS_JSON}
     as_json |= {"history": json.dumps(task["history"])} if "history" in task else {}

@@ -64,12 +64,16 @@ class Bench(ExitStack):
                     self.records.save(Calibration(model="test", key=model.key, fits=[fit]))
             metadata = partial(self.records.for_outsiders, config.seed, self.models)
             self.parts = PartWriter(self.folder, self.ledger, config.store, metadata)
+            self.before_the_coordinator()
             self.parts.flush()
             reopen_cut_off(self.ledger, self.models)
             self.coordinator = Coordinator(
                 config, self.models, self.ledger, self.records, lambda: self.now, lambda: 1e9
             )
             self.push(stack.pop_all())
+
+    def before_the_coordinator(self):
+        pass
 
     def join(
         self, name, capacity=4, audits=True, cheats=False, drift=0, dtype="float32", model=0, **more

@@ -86,7 +86,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         with server.lock:
-            earlier = sum(each.body["messages"] == body["messages"] for each in server.requests)
+            earlier = sum(
+                each.body.get("messages") == body.get("messages") for each in server.requests
+            )
             request = Request(self.path, dict(self.headers), body, time.monotonic(), earlier)
             server.requests.append(request)
             server.open += 1
