@@ -8,7 +8,7 @@ from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.slot import Slot
 from tracemill.pipeline.store.stored_rows import StoredRows
 
-_LAST_TRACES, _PAGE = 10, 256
+LAST_TRACES, _PAGE = 10, 256
 
 
 class Reviews:
@@ -27,7 +27,7 @@ class Reviews:
         return bool(self._page)
 
     def ask_for_last(self, worker: str) -> int:
-        return self.ask_for(worker, _LAST_TRACES)
+        return self.ask_for(worker, LAST_TRACES)
 
     def ask_for(self, worker: str | None, last: int = -1) -> int:
         """Of this contributor, or of all workers. Gives the number that were added."""

@@ -93,6 +93,23 @@ class Scripted:
         raise RuntimeError("uncorrectable ECC error")
 
 
+class Unhurried(ScriptedEngine):
+    """Audits at once, and finishes two leases a second. The class is its own loader."""
+
+    def __init__(self, spec):
+        super().__init__()
+        self.lease_due = 0
+
+    def step(self):
+        self.queue.sort(key=lambda request: isinstance(request, Generate))
+        if isinstance(self.queue[0], Generate):
+            if time.monotonic() < self.lease_due:
+                time.sleep(0.02)
+                return []
+            self.lease_due = time.monotonic() + 0.5
+        return super().step()
+
+
 @dataclass(frozen=True)
 class Gated:
     """Loads the real engine or a scripted one, which then makes no step while `gate` exists."""
@@ -112,6 +129,26 @@ class Gated:
             return finished
 
         engine.step = gated_step
+        return engine
+
+
+@dataclass(frozen=True)
+class Turncoat:
+    """Runs the real model, and once `signal` exists, does without its last layers' MLPs."""
+
+    signal: Path
+
+    def __call__(self, spec):
+        engine = load_engine(spec.engine)
+        step = engine.step
+
+        def watchful_step():
+            if self.signal.exists():
+                for layer in engine.model.base_model.layers[-3:]:
+                    layer.mlp.forward = lambda hidden: 0
+            return step()
+
+        engine.step = watchful_step
         return engine
 
 

@@ -35,7 +35,7 @@ def leases_out(pool):
 
 
 def test_traces_survive_a_restart_of_both_sides_and_ctrl_c_hands_leases_back(tmp_path):
-    config, gate = pool_config(tmp_path, 8), tmp_path / "gate"
+    config, gate = pool_config(tmp_path, 60), tmp_path / "gate"
     with ExitStack() as stack:
 
         def start():

@@ -26,7 +26,10 @@ ROUTES = ["join", "leases", "traces", "leave"]
 @pytest.fixture(scope="module")
 def pool(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gateway")
-    code = {"task_type": "code_asserts", "verification_info": {"tests": [TEST]}}
+    code = {
+        "task_type": "code_asserts",
+        "verification_info": {"tests": [TEST], "entry_points": ["secret_test"]},
+    }
     rows = [
         {"id": n, "prompt": f"Question {n}?"} | (code if n % 2 else {"answer": GOLD})
         for n in range(200)

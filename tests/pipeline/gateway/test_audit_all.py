@@ -1,0 +1,48 @@
+import json
+import subprocess
+import sys
+
+from tests.support.runs import ROOT, stored_rows
+from tests.support.visitors import Pool, Visitor, pool_config
+
+WITH_A_SCRIPTED_ENGINE = """
+import functools, sys
+from tests.support.doubles import Scripted
+from tracemill.pipeline import audit_all
+from tracemill.pipeline.cli.main import main
+audit_all.audit_all = functools.partial(audit_all.audit_all, load=Scripted())
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def released(run, out, *words, env=None):
+    command = [sys.executable, "-c", WITH_A_SCRIPTED_ENGINE, "release", run, "--out", out, *words]
+    subprocess.run(command, env=env, cwd=ROOT, check=True, timeout=600)
+    report = json.loads((out / "release.json").read_text())
+    return report, stored_rows(out), (out / "README.md").read_text()
+
+
+def test_a_release_owns_up_to_vouched_traces_or_audits_them_all(tmp_path, monkeypatch, cluster):
+    config = pool_config(tmp_path, 40)
+    with Pool(config) as pool, monkeypatch.context() as patch:
+        ada, eve = Visitor(pool, "ada"), Visitor(pool, "eve")
+        ada.work(10)
+        eve.work(10)
+        patch.setattr("tracemill.pipeline.scheduling.audits.picked_for_audit", lambda *_: False)
+        ada.work(20)
+        eve.work(1, weights=1)
+        eve.work(11)
+        pool.parts.flush()
+
+    report, rows, card = released(config.out, tmp_path / "trusting")
+    assert (len(rows), report["could_be_bad"]) == (52, 13 + 12)
+    assert "up to 25 of the 32 vouched traces could be bad" in card
+
+    report, rows, card = released(config.out, tmp_path / "audited", "--audit-all", env=cluster)
+    assert [(row["worker"], row["audit"]) for row in rows] == [(ada.worker, "passed")] * 30
+    assert all(row["auditor"] and row["audit_drift"] for row in rows)
+    assert "could be bad" not in card
+    tokens = sum(len(row["output_ids"]) for row in rows)
+    credit = (tmp_path / "audited" / "about" / "credit.csv").read_text()
+    assert credit == f"contributor,traces,tokens\n{ada.worker},30,{tokens}\n"
+    assert "a gross failure" in (tmp_path / "run" / "contributors.json").read_text()
