@@ -134,7 +134,8 @@ def main():
         f"{len(acknowledged):,} traces acknowledged, {lost.total()} lost, {extra.total()} doubled"
     )
     print(
-        f"{len(lease_times):,} lease requests: median {1000 * cuts[49]:.0f} ms, p99 {1000 * cuts[98]:.0f} ms"
+        f"{len(lease_times):,} lease requests: "
+        f"median {1000 * cuts[49]:.0f} ms, p99 {1000 * cuts[98]:.0f} ms"
     )
     print(json.dumps({f"{route} {status}": count for (route, status), count in statuses.items()}))
 

@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
     """A refusal leaves the run as it was. A run with no trace yet has nothing to contradict."""
-    started = ledger.has_traces()
+    started = ledger.has_traces() or ledger.contributions.has_leases()
     manifest = folder.manifest() if started else {}
     stored = manifest.get("pinned", {})
     pins.require_no_less(folder, manifest, config)

@@ -76,6 +76,9 @@ class Contributions:
     def forget(self, lease: str) -> None:
         self._db.execute("DELETE FROM leases WHERE id = ?", (lease,))
 
+    def has_leases(self) -> bool:
+        return self._db.execute("SELECT 1 FROM leases LIMIT 1").fetchone() is not None
+
     def take_leases(self) -> list[KeptLease]:
         """Those whose slots still wait for them."""
         rows = self._db.execute(

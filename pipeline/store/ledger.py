@@ -115,7 +115,7 @@ class Ledger:
         return self._db.execute(query, (task, f"{task}~")).fetchone() is not None
 
     def forget_tasks(self) -> None:
-        for table in ("leases", "slots", "tasks"):
+        for table in ("slots", "tasks"):
             self._db.execute(f"DELETE FROM {table}")
         self._db.execute("DELETE FROM notes WHERE name LIKE 'slots of %'")
         self.counts.clear()
