@@ -15,7 +15,7 @@ from tracemill.pipeline.config_file import load_config
 from tracemill.pipeline.intake.models import ENDPOINT, model_label
 from tracemill.pipeline.progress import say, show_messages
 from tracemill.pipeline.recheck.auditor import Auditor, Options, Outcome, endpoint_outcome
-from tracemill.pipeline.recheck.source import ModelName, Part, find_files, survey
+from tracemill.pipeline.recheck.source import ModelName, Part, asked_alike, find_files, survey
 from tracemill.tasks.errors import InputError
 
 
@@ -64,12 +64,13 @@ def _outcomes(parts: Sequence[Part], options: Options) -> Iterator[Outcome]:
     for name in [name for name in names if name[1] == ENDPOINT]:
         names.remove(name)
         yield from (endpoint_outcome(row, part) for part in parts for row in part.rows_of(name))
-    for name in names[:-1]:
+    jobs = [(name, alike) for name in names for alike in asked_alike(name, parts)]
+    for name, alike in jobs[:-1]:
         # vLLM gives a GPU's memory back only when its process ends.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            yield from fresh.submit(_all_outcomes, name, parts, options).result()
-    if names:
-        yield from Auditor(names[-1], parts, options).outcomes()
+            yield from fresh.submit(_all_outcomes, name, alike, options).result()
+    if jobs:
+        yield from Auditor(*jobs[-1], options).outcomes()
 
 
 def _all_outcomes(name: ModelName, parts: Sequence[Part], options: Options) -> list[Outcome]:

@@ -46,7 +46,7 @@ class Desk:
         self.untold: set[str] = set()
         """Those who have yet to hear that the run is over."""
         coordinator.on_ban = registry.note_ban
-        self._visitors.restore(lambda name: bool((e := registry.of_worker(name)) and not e.banned))
+        self._visitors.restore({e.worker for e in registry.entries.values() if not e.banned})
         if self.settings.entry == "invitation" and not registry.invitations.exists():
             registry.invite()
         self.tick()
@@ -153,7 +153,7 @@ class Desk:
             raise Refused(409, f"Audits need {offered.dtype} or float32. Join again.")
         if member and member.model != asking.model:
             entry.dropped += self._visitors.dismiss(entry.worker)
-        if not self._coordinator.unfinished(asking.model) and self._offers:
+        if not self._coordinator.unfinished(asking.model) and self._offers.keys() - {asking.model}:
             entry.dropped += self._visitors.dismiss(entry.worker)
             return granted.model_copy(update={"state": "model_done"})
         trial = Trial(asking.engine, asking.dtype, asking.accelerator, 0, None)

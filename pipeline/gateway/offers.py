@@ -16,7 +16,9 @@ _BYTES_PER_TOKEN, _LEAST_BODY = 24, 2**20
 def offerable(config: Config, models: Iterable[Model]) -> list[Model]:
     """A stranger must be able to fetch it, and the owner to audit it."""
     found = [m for m in models if not m.settings.endpoint and not Path(m.location).is_absolute()]
-    found = [model for model in found if "/" in model.location]
+    found = [
+        m for m in found if "/" in m.location and (m.settings.writes_data or config.fixed_samples)
+    ]
     if config.gateway and not found:
         raise InputError(
             "The gateway has no model to offer: contributors cannot run an endpoint or a local "

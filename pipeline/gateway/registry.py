@@ -1,7 +1,6 @@
 """Who has joined, who is banned, and who is invited: files that outlive a lost ledger."""
 
 import hmac
-import json
 import secrets
 import time
 from collections.abc import Iterator
@@ -90,13 +89,21 @@ class Registry:
         draft.write_text(order.model_dump_json())
         return draft.replace(draft.with_suffix(".json"))
 
+    def shut_out(self) -> list[str]:
+        """The workers that are banned, or about to be."""
+        ordered = {order.key for _, order in self._pending() if order.action == "ban"}
+        return [each.worker for each in self.entries.values() if each.banned or each.key in ordered]
+
     def orders(self) -> Iterator[tuple[Order, Entry]]:
+        for path, order in self._pending():
+            for entry in [each for each in self.entries.values() if each.key == order.key]:
+                yield order, entry
+            path.unlink()
+
+    def _pending(self) -> Iterator[tuple[Path, Order]]:
         for path in sorted(self._orders.glob("*.json")):
             try:
-                order = Order(**json.loads(path.read_bytes()))
-                entry = self.entries[fingerprint(order.key)]
-            except (ValueError, TypeError, KeyError):
-                path.unlink()
+                order = Order.model_validate_json(path.read_bytes())
+            except (FileNotFoundError, ValidationError):
                 continue
-            yield order, entry
-            path.unlink()
+            yield path, order

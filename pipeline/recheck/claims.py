@@ -119,7 +119,12 @@ def _in_prompt(row: Claims, model: Model) -> str | None:
 def _in_slot(row: Claims, model: Model, run_seed: int | None) -> str | None:
     slot = Slot.of_trace(row.trace_id)
     # A task that named no source has its file's name in that column.
-    keys = {Task(row.problem_id, "", row.prompt, {}, source).key for source in (row.source, None)}
+    # The first message is the task's own, or the run's system prompt.
+    keys = {
+        Task(row.problem_id, "", row.prompt, {}, source, history=row.messages[first:-2]).key
+        for source in (row.source, None)
+        for first in {0, int(row.messages[0].get("role") == "system")}
+    }
     if slot.task not in keys or slot.sample != row.sample:
         return "its trace_id is that of another task or sample"
     if slot.model != model.key:

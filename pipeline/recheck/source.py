@@ -17,6 +17,7 @@ from tracemill.pipeline.store.folder import FORMAT, RunFolder
 from tracemill.tasks.errors import InputError, first_line
 from tracemill.tasks.paths import user_path
 from tracemill.tasks.sources import local_files, missing_file
+from tracemill.tasks.task import digest
 
 _NEEDED = (
     *("trace_id", "problem_id", "source", "prompt", "response", "messages", "model"),
@@ -97,6 +98,14 @@ def survey(files: Sequence[Path], limit: int | None) -> list[Part]:
     if not any(part.rows for part in parts):
         raise InputError(f"{files[0]} holds no traces. Name a run's part.")
     return parts
+
+
+def asked_alike(name: ModelName, parts: Sequence[Part]) -> list[list[Part]]:
+    """A release may join runs that gave one model's template other arguments."""
+    groups: dict[str, list[Part]] = {}
+    for part in (part for part in parts if name in part.longest):
+        groups.setdefault(digest(part.facts(name[0]).template_args), []).append(part)
+    return list(groups.values())
 
 
 def _survey(path: Path, file: pq.ParquetFile, limit: int | None) -> Part:

@@ -16,10 +16,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import yaml
 from numpy.typing import NDArray
 
-from tracemill.pipeline.release.held_file import HeldFile, gathered
+from tracemill.pipeline.gateway.registry import Registry
+from tracemill.pipeline.release.held_file import HeldFile, column_of, gathered
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.schema import TRACE_SCHEMA
 from tracemill.tasks.errors import InputError, first_line
@@ -68,6 +70,7 @@ def _hold_run(folder: RunFolder, stack: ExitStack) -> Run:
         # In this order: a row is in rejected/ before the ledger or traces/ lets go of it.
         traces, revoking = _hold(folder.traces, stack), _revoking(folder)
         rejected = _hold(folder.rejected, stack)
+        revoking += _written_by(traces, Registry(folder).shut_out())
         if not any(part.rows for part in traces):
             raise InputError(f"{folder.path} has no traces yet. Release it once it has some.")
         tasks = HeldFile(folder.tasks, stack.enter_context(pa.OSFile(str(folder.tasks))))
@@ -84,6 +87,14 @@ def _hold_run(folder: RunFolder, stack: ExitStack) -> Run:
             f"{folder.path / 'config.yaml'} is damaged. Resume the run, which writes it again."
         ) from None
     return Run(traces, rejected, revoking, tasks, folder.manifest(), config)
+
+
+def _written_by(parts: list[HeldFile], banned: list[str]) -> list[str]:
+    """A ban is saved before its traces are revoked, and the run may have stopped in between."""
+    if not banned:
+        return []
+    theirs = pc.is_in(column_of(parts, "worker"), pa.array(banned))
+    return list(column_of(parts, "trace_id").filter(theirs).to_pylist())
 
 
 def _revoking(folder: RunFolder) -> list[str]:

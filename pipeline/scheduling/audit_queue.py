@@ -29,6 +29,8 @@ class Unaudited:
     """How many engines have crashed while they held its audit."""
     review: int | None = None
     """If the trace had been vouched for, the segment that is audited now."""
+    inherited: bool = False
+    """That segment came before the author's own."""
 
 
 class AuditQueue:

@@ -187,7 +187,7 @@ class Audits:
         finding = judge(result.measures, self.calibrator.thresholds, unaudited.stopped)
         if unaudited.accusation:
             self._decide(unaudited, unaudited.accusation, auditor.name, finding, result.seconds)
-        elif charge := self._weigh(unaudited, auditor.name, finding):
+        elif not unaudited.inherited and (charge := self._weigh(unaudited, auditor.name, finding)):
             accusation = Accusation(charge, auditor.name, finding)
             self._queue.add(replace(unaudited, accusation=accusation))
         else:
@@ -296,7 +296,11 @@ class Audits:
             self._revoke_trace(trace, f"it failed a later audit: {finding.reason}", self.crew())
         elif unaudited.review:
             earlier = replace(
-                unaudited, review=unaudited.review - 1, stopped=False, accusation=None
+                unaudited,
+                review=unaudited.review - 1,
+                stopped=False,
+                accusation=None,
+                inherited=True,
             )
             self._queue.add(earlier)
         else:

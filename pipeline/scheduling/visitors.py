@@ -1,6 +1,6 @@
 """Contributors as members of a run: how much each may hold, and for how long."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.scheduling.coordinator import Coordinator
@@ -32,15 +32,19 @@ class Visitors:
         self._unreviewed[name] = model
         return member
 
-    def restore(self, admitted: Callable[[str], bool]) -> None:
+    def restore(self, admitted: Set[str]) -> None:
         """Leases outlive the coordinator, so that traces finished meanwhile are still wanted."""
         coordinator = self._coordinator
         with coordinator.ledger.transaction():
             for lease in coordinator.ledger.contributions.take_leases():
-                if admitted(lease.worker) and lease.slot.model in coordinator.models:
+                if lease.worker in admitted and lease.slot.model in coordinator.models:
                     trial = Trial(**lease.trial)
                     member = self.seat(lease.worker, lease.slot.model, trial)
                     coordinator.restore_lease(member, lease)
+            # Those without a lease may never come back.
+            for name in admitted - coordinator.roster.by_name.keys():
+                for audits in coordinator.audits.values():
+                    audits.reviews.ask_for_last(name)
 
     def fill(self, member: Member, wanted: int, kept: float) -> None:
         """`kept` is the share of its leases that it has delivered.

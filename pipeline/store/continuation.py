@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tracemill.pipeline.intake.models import Model
-from tracemill.pipeline.store.contributions import is_contributor
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.part_file import writing_part
@@ -55,8 +54,6 @@ class Beginnings:
     def of(self, slot: Slot) -> Beginning:
         if not slot.attempt or (old := self._ledger.being_continued(slot)) is None:
             return NOTHING
-        if old["audit"] == "vouched" and is_contributor(old["worker"]):
-            return Beginning(old["id"], [], b"", [], 0)  # a later ban could not reach it
         rows = self._cut_off(old["part"])
         at = pc.index(rows["trace_id"], old["trace_id"]).as_py()
         ids, proof, segments, seconds = (rows[name][at].as_py() for name in _KEPT)

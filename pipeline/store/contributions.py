@@ -12,7 +12,7 @@ from tracemill.pipeline.store.slot import Slot
 ACCEPTED = ("passed", "vouched")
 # SQLite uses the index of contributors' traces only if a query repeats its condition.
 OF_CONTRIBUTOR = "instr(worker, '@') AND worker = ?"
-_CONTRIBUTOR = re.compile(r'[^\W_][^,"\r\n]*@[0-9a-f]{16}')
+_CONTRIBUTOR = re.compile(r".+@[0-9a-f]{16}")
 
 
 def is_contributor(worker: str) -> bool:
@@ -98,6 +98,9 @@ class Contributions:
             "WHERE audit = 'vouched' ORDER BY id",
             (*values, model, last),
         ).rowcount
+
+    def review(self, traces: list[int]) -> None:
+        self._db.executemany("INSERT OR IGNORE INTO reviews (trace) VALUES (?)", zip(traces))
 
     def reviews(self, model: str, after: int, limit: int) -> list[tuple[int, int]]:
         """Traces that are still vouched for, each with the `after` that follows it."""

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracemill.pipeline.store import fast_json
-from tracemill.pipeline.store.contributions import OF_CONTRIBUTOR, Contributions
+from tracemill.pipeline.store.contributions import OF_CONTRIBUTOR, Contributions, is_contributor
 from tracemill.pipeline.store.notes import Notes
 from tracemill.pipeline.store.slot import Slot
 from tracemill.pipeline.store.slot_table import SlotTable
@@ -269,10 +269,14 @@ class Ledger:
     def reopen_cut_off(self, model: str, max_tokens: int, context: int) -> int:
         """Opens the slots of stored traces that may now be longer, and says how many."""
         traces = self._db.execute(
-            "SELECT id, trace_id FROM traces WHERE model = ? AND cut_at < ? "
+            "SELECT id, trace_id, worker, audit FROM traces WHERE model = ? AND cut_at < ? "
             f"AND cut_at + prompt_tokens < ? AND stage = 'stored' AND {_CURRENT}",
             (model, max_tokens, context),
         ).fetchall()
+        # A ban could not reach what others have built on, so a stranger's part is audited first.
+        doubted = {each[0] for each in traces if each[3] == "vouched" and is_contributor(each[2])}
+        self.contributions.review(sorted(doubted))
+        traces = [each[:2] for each in traces if each[0] not in doubted]
         for trace, trace_id in traces:
             slot = Slot.of_trace(trace_id)
             self.slots.move(replace(slot, attempt=self.slots.attempt(slot) + 1), "filled", "open")

@@ -74,8 +74,15 @@ class PartWriter:
             pending.setdefault(trace["part"], []).append(trace)
         for name, part in pending.items():
             self._write(name, part)
+            # A ban may have come between a crash and now.
+            late = [t["id"] for t in part if t["audit"] in REJECTED and name.startswith("traces/")]
+            reasons = {trace: self._ledger.columns(trace)["audit_reason"] for trace in late}
             with self._ledger.transaction():
                 self._ledger.finish_part(name, [trace["id"] for trace in part])
+                for trace, reason in reasons.items():
+                    self._ledger.revoke(self._ledger.trace(trace), reason)
+        while move_revoked(self._folder, self._ledger):
+            pass
         self._waiting_since = None
 
     def _put_in_place(self, traces: Sequence[sqlite3.Row]) -> None:

@@ -10,6 +10,7 @@ from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.gateway import messages
 from tracemill.pipeline.gateway.messages import Refused
 from tracemill.pipeline.gateway.registry import Order
+from tracemill.pipeline.store.parts import PartWriter
 from tracemill.tasks.errors import InputError
 
 MARGINAL = 8
@@ -241,3 +242,60 @@ def test_whatever_contributors_do_each_slot_ends_with_one_honest_trace(tmp_path,
     rows = stored_rows(config.out)
     assert slots_of(rows) == all_slots(40)
     assert not any(row["worker"].startswith("eve@") for row in rows)
+
+
+def test_any_name_that_is_let_in_is_a_contributors(tmp_path):
+    with Pool(pool_config(tmp_path)) as pool:
+        Visitor(pool, "\U0002ebf0a").work(1)  # a letter that is newer than Python's tables
+
+
+def test_the_end_of_the_only_model_is_not_told_as_a_change_of_model(tmp_path):
+    with Pool(pool_config(tmp_path, 1)) as pool:
+        ada = Visitor(pool, "ada")
+        ada.work(1)
+        ada.submit(ada.lease())
+        pool.work("owner")
+        assert ada.send(asking(pool.key)).state == "running"
+        pool.desk.close()
+        assert pool.desk.untold == {ada.worker}
+        assert ada.send(asking(pool.key)).state == "finished"
+
+
+def test_a_ban_reaches_traces_that_a_crash_left_on_their_way_to_a_part(
+    tmp_path, monkeypatch, capsys
+):
+    config = pool_config(tmp_path, 2)
+    with Pool(config) as pool, monkeypatch.context() as patch:
+        Visitor(pool, "eve").work(2)
+        patch.setattr(PartWriter, "_write", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            pool.parts.flush()
+    listed(capsys, config.out, "--ban", "eve")
+    with Pool(config) as pool:
+        pool.finish()
+    assert [row["worker"] for row in stored_rows(config.out)] == ["owner"] * 4
+
+
+def test_a_release_leaves_out_a_key_whose_ban_has_yet_to_be_carried_out(tmp_path):
+    with Pool(pool_config(tmp_path, 2)) as pool:
+        (eve := Visitor(pool, "eve")).work(2)
+        pool.finish()
+        pool.registry.place(Order(action="ban", key=eve.key))
+    assert main(["release", pool.config.out, "--out", str(tmp_path / "release")]) == 0
+    assert [row["worker"] for row in stored_rows(tmp_path / "release")] == ["owner"] * 2
+
+
+def test_nothing_is_built_on_a_strangers_trace_before_it_is_audited(tmp_path, monkeypatch):
+    with Pool(pool_config(tmp_path, 20), digits=50) as pool, monkeypatch.context() as patch:
+        (eve := Visitor(pool, "eve")).work(10)
+        patch.setattr("tracemill.pipeline.scheduling.audits.picked_for_audit", lambda *_: False)
+        eve.work(1, weights=1)
+        eve.work(11)
+        pool.parts.flush()
+    for _ in range(2):
+        with Pool(pool_config(tmp_path, 20, sampling__max_tokens=200), digits=50) as pool:
+            pool.finish()
+            assert pool.registry.of_worker(eve.worker).banned
+    rows = stored_rows(tmp_path / "run")
+    assert slots_of(rows) == all_slots(20)
+    assert sum(row["segments"][0]["worker"] == eve.worker for row in rows) <= 10

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.bench import Bench
 from tests.support.models import engine_spec, resolved
-from tests.support.runs import small_config
+from tests.support.runs import small_config, write_rows
 from tests.support.written_parts import release, subset_rows
 from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.engines.load import load_engine
@@ -53,6 +53,27 @@ def test_the_released_traces_pass(out, capsys):
         (row["trace_id"], "passed") for row in rows
     ]
     assert status == 0
+
+
+@pytest.mark.slow
+def test_runs_that_gave_the_template_other_arguments_pass_together(tmp_path_factory, capsys):
+    engine, runs = load_engine(engine_spec()), []
+    for thinks in (True, False):
+        settings = {"sampling__max_tokens": 4, "models__0__template_args": {"thinks": thinks}}
+        runs.append(generate(engine, tmp_path_factory.mktemp("run"), **settings))
+    status, lines = audit(capsys, release(tmp_path_factory.mktemp("out"), *runs).folder)
+    assert (status, [line["audit"] for line in lines]) == (0, ["passed"] * 4)
+
+
+@pytest.mark.slow
+def test_a_task_with_earlier_messages_passes(tmp_path, capsys):
+    turns = [("user", "Hello."), ("assistant", "Hi."), ("user", "What is 1 + 1?")]
+    task = {"prompt": [{"role": role, "content": text} for role, text in turns], "answer": "2"}
+    source = str(write_rows(tmp_path / "chat.jsonl", [task]))
+    settings = {"tasks__source": source, "prompt__system": "Be brief.", "sampling__max_tokens": 4}
+    run = generate(load_engine(engine_spec()), tmp_path, **settings)
+    status, (line,) = audit(capsys, release(tmp_path / "out", run).folder)
+    assert status == 0, line
 
 
 def with_other_text(row):
