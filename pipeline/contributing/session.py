@@ -24,7 +24,7 @@ from tracemill.pipeline.worker import EngineLoader, EngineWorker
 
 _log = logging.getLogger(__name__)
 _T = TypeVar("_T")
-_LEAST_PAUSE, _MOST_PAUSE, _SHOW_SECONDS = 0.25, 15, 10
+_LEAST_PAUSE, _MOST_PAUSE, _SHOW_SECONDS, _LEAVING_SECONDS = 0.25, 15, 10, 5
 _FIRST_CONTACT_SECONDS, _OUTAGE_SECONDS, _MOST_BODY = 15, 24 * 3600, 2**24
 
 
@@ -86,14 +86,20 @@ class Session:
             time.sleep(max(0, asked_at + _LEAST_PAUSE - time.monotonic()))
 
     def leave(self) -> None:
-        """One try: what is finished stays on disk, and leases run out by themselves."""
+        """If this fails, what is finished stays on disk, and leases run out by themselves."""
         if not self.tally.worker:
             return
         with suppress(RunFailed):
             self._collect(0)
-        with suppress(Unreachable, Refused, RunFailed):
-            self._hand_in()
-            self._note(self._client.post("leave", messages.Leaving(), messages.Account))
+        # The gateway may still be busy with a request that was interrupted.
+        deadline = time.monotonic() + _LEAVING_SECONDS
+        with suppress(Refused, RunFailed):
+            while time.monotonic() < deadline:
+                with suppress(Unreachable):
+                    self._hand_in()
+                    self._note(self._client.post("leave", messages.Leaving(), messages.Account))
+                    break
+                time.sleep(_LEAST_PAUSE)
 
     def _join(self) -> messages.Offer:
         offer = self._client.post("join", self._joining, messages.Offer)
