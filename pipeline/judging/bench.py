@@ -12,7 +12,7 @@ from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.judging.docket import Docket
 from tracemill.tasks.errors import InputError, first_line
 
-_IDLE_SECONDS = 0.1
+_IDLE_SECONDS, _CLOSING_SECONDS = 0.1, 30
 
 
 class ChatEngine(Protocol):
@@ -34,7 +34,8 @@ class Bench:
         self._inbox: SimpleQueue[Chat] = SimpleQueue()
         self._outbox: SimpleQueue[Reply | Refusal | BaseException] = SimpleQueue()
         self._closed = threading.Event()
-        threading.Thread(target=self._run, name="judge", daemon=True).start()
+        self._thread = threading.Thread(target=self._run, name="judge", daemon=True)
+        self._thread.start()
 
     def serve(self, docket: Docket, wait: float = 0) -> list[Reply]:
         """Hands out what waits and takes in what has ended. Returns the replies, for their cost."""
@@ -54,7 +55,9 @@ class Bench:
         return _raised(self._outbox.get())
 
     def close(self) -> None:
+        """Waits for the thread: torch aborts a process that exits while a model is being freed."""
         self._closed.set()
+        self._thread.join(_CLOSING_SECONDS)
 
     def _run(self) -> None:
         try:
