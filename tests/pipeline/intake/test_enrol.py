@@ -15,6 +15,7 @@ from tests.support.runs import (
 )
 from tracemill.pipeline.config_file import load_config
 from tracemill.pipeline.intake import cleaning, models
+from tracemill.pipeline.recheck import claims
 from tracemill.tasks.errors import InputError
 
 TURNS = [("system", "Own."), ("user", "One?"), ("assistant", "1"), ("user", "Again?")]
@@ -151,6 +152,7 @@ def test_chat_prompts_are_sent_whole_and_outlast_the_ledger(tmp_path):
     for row in rows:
         assert (row["prompt"], row["messages"][1:-1]) == ("Again?", [*CHAT[1:3], last])
         assert row["input_ids"] == resolved().render(row["messages"][:-1]).input_ids
+        assert claims._in_slot(claims.Claims.model_validate(row), resolved(), None) is None
 
 
 def test_a_chat_that_the_template_refuses_is_set_aside(tmp_path, monkeypatch):
