@@ -10,7 +10,14 @@ from contextlib import contextmanager, suppress
 
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.store.folder import RunFolder
-from tracemill.pipeline.store.mirror_files import FAULTS, Remote, in_order, local_files, stamp
+from tracemill.pipeline.store.mirror_files import (
+    FAULTS,
+    UNSURE,
+    Remote,
+    in_order,
+    local_files,
+    stamp,
+)
 from tracemill.pipeline.store.mirror_restore import restore
 from tracemill.tasks.errors import first_line
 
@@ -124,6 +131,9 @@ class _Mirror:
             return "the run's folder has gone, and the mirror is left as it is"
         if (owner := self._remote.owner()) != record.owner:
             return "it has gone" if owner is None else "the run was resumed from it elsewhere"
+        # Saved first, so that after a crash no part of ours looks like a later folder's.
+        record.copied |= dict.fromkeys(changed, UNSURE)
+        record.save(self._folder)
         whole = True
         try:
             for name in changed:

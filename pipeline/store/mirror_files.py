@@ -28,6 +28,8 @@ _CHUNK, _READ_AHEAD = 8 * 2**20, 256 * 2**20
 
 Stamp = tuple[int, int, int]
 """A file's size, time of change and inode."""
+UNSURE: Stamp = (-1, 0, 0)
+"""Of a file that this folder may have sent, in a form that it does not know."""
 
 
 def is_part(name: str) -> bool:

@@ -16,6 +16,7 @@ from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.mirror_files import (
     FAULTS,
     MARKER,
+    UNSURE,
     Record,
     Remote,
     is_part,
@@ -43,10 +44,20 @@ def restore(folder: RunFolder, remote: Remote) -> Record:
     parts, has_ledger = set(filter(is_part, local)), folder.ledger.exists()
     fresh = not parts and not has_ledger
     if owner == record.owner and not fresh:
-        record.copied = {name: s for name, s in record.copied.items() if copies.get(name) == s[0]}
+        record.copied = {
+            name: sent if sent[0] == copies[name] else UNSURE
+            for name, sent in record.copied.items()
+            if name in copies
+        }
         # Only the ledger can tell a part that was deleted from one that was lost.
         if not has_ledger and (lost := sorted(copies.keys() - local.keys())):
             _fetch(folder, remote, lost, record)
+        elif newer := set(filter(is_part, copies)) - parts - record.copied.keys():
+            raise InputError(
+                f"{folder.path} is an older copy of the run: {remote.name} has {min(newer)}, "
+                "which it never had. To resume from the mirror, give --out an empty folder. To go "
+                "on with the older copy, give store.mirror a new place."
+            )
         return record
     if not fresh and not (record.restoring and parts <= copies.keys()):
         raise InputError(
@@ -72,6 +83,7 @@ def _fetch(folder: RunFolder, remote: Remote, names: list[str], record: Record) 
         pool.shutdown(cancel_futures=True)
     local = local_files(folder)
     record.copied |= {name: local[name] for name in names}
+    record.save(folder)
     _finish_revoking(folder, remote)
     _recall_usage(folder)
 

@@ -198,3 +198,34 @@ def test_a_wrong_key_is_found_before_the_run(tmp_path, s3, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(RunFailed, match="its credentials"):
         restored(tmp_path / "run", s3("denied"))
+
+
+def test_an_older_copy_of_the_folder_cannot_delete_newer_parts(tmp_path, address):
+    with mirroring(tmp_path / "run", address) as folder:
+        folder.ledger.touch()
+        write_part(folder.path / FIRST, [trace(1)])
+    shutil.copytree(folder.path, tmp_path / "snapshot")
+    with mirroring(folder.path, address):
+        write_part(folder.path / SECOND, [trace(2)])
+    with pytest.raises(InputError, match="older copy"), mirroring(tmp_path / "snapshot", address):
+        pass
+    assert len(stored_rows(restored(tmp_path / "new", address))) == 2
+
+
+def test_a_part_that_was_sent_just_before_a_crash_may_be_deleted(tmp_path, monkeypatch):
+    drive, put, records = tmp_path / "drive", Remote.put, {}
+    record = tmp_path / "run" / ".mirrored.json"
+
+    def put_and_keep_the_record(remote, name, file):
+        put(remote, name, file)
+        records[name] = record.read_bytes()
+
+    monkeypatch.setattr(Remote, "put", put_and_keep_the_record)
+    with mirroring(tmp_path / "run", str(drive)) as folder:
+        folder.ledger.touch()
+        write_part(folder.path / FIRST, [trace(1)])
+    record.write_bytes(records[FIRST])
+    (folder.path / FIRST).unlink()
+    with mirroring(folder.path, str(drive)):
+        pass
+    assert not (drive / FIRST).exists()
