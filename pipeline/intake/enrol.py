@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -13,7 +13,8 @@ from tracemill.pipeline.config import Config, ModelSettings
 from tracemill.pipeline.intake import pins
 from tracemill.pipeline.intake.cleaning import Report
 from tracemill.pipeline.intake.models import Model, model_label, resolve_model
-from tracemill.pipeline.intake.tasks import Admitted, clean_tasks, fingerprint
+from tracemill.pipeline.intake.tasks import clean_tasks, fingerprint
+from tracemill.pipeline.regrading.corrections import given_corrections, with_gold_of
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.task_table import StoredTask
@@ -42,8 +43,7 @@ def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
             ledger.forget_tasks()
         outcomes = Counter(same=ledger.tasks.count())
         if report:
-            tasks = clean_tasks(config.tasks, Verifiers(config.verify), report)
-            outcomes = _take_in(tasks, config, ledger)
+            outcomes = _take_in(config, folder, ledger, report)
             ledger.notes.set("sources", sources)
         models = resolve_models(config, manifest)
         pins.require_same(folder, stored, pins.model_pins(models))
@@ -92,12 +92,17 @@ def _settings_pins(config: Config, ledger: Ledger) -> pins.Pins:
     return pins.settings_pins(config, {task_type for task_type, _ in ledger.tasks.needs()})
 
 
-def _take_in(tasks: Iterable[Admitted], config: Config, ledger: Ledger) -> Counter[str]:
+def _take_in(config: Config, folder: RunFolder, ledger: Ledger, report: Report) -> Counter[str]:
+    """What `regrade --tasks` has corrected counts before the sources, as it does in a regrade."""
+    verifiers, corrections = Verifiers(config.verify), given_corrections(folder)
     outcomes: Counter[str] = Counter()
-    for admitted in tasks:
-        task = admitted.task
+    for admitted in clean_tasks(config.tasks, verifiers, report):
+        task, need = admitted.task, admitted.need
+        if corrections and (given := corrections.get(task.key)):
+            task = with_gold_of(task, given) or task
+            need = verifiers.for_family(task.task_type).need(task)
         message = user_message(task, config.prompt.instructions)
-        outcome = ledger.tasks.put(StoredTask(task, admitted.origin, admitted.need, message))
+        outcome = ledger.tasks.put(StoredTask(task, admitted.origin, need, message))
         outcomes[
             "same" if outcome == "corrected" and not ledger.has_traces(task.key) else outcome
         ] += 1

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, cast
 
 from tracemill.pipeline.config import Config, ModelSettings, Sampling
@@ -106,7 +106,9 @@ def endpoint_key(label: str) -> str:
 def model_label(settings: ModelSettings) -> str:
     if settings.endpoint:
         # A server that was started from a folder names its model by the path.
-        return Path(settings.name).name if settings.name.startswith("/") else settings.name
+        path = PureWindowsPath(settings.name)  # which takes either slash
+        is_path = path.root or settings.name.startswith((".", "~"))
+        return (is_path and path.name) or settings.name
     folder = _local_folder(settings)
     name = folder.name if folder else settings.name
     return f"{name}:{settings.quantization}" if settings.quantization else name

@@ -77,7 +77,7 @@ class Corrections:
         known = 0
         for task in self._known([source], "stop", lambda *_: None):
             known += 1
-            if _mended(self.task(task.key), task):
+            if with_gold_of(self.task(task.key), task):
                 self._given[task.key] = task
                 self._correct(task)
         if not known:
@@ -89,7 +89,7 @@ class Corrections:
     def _correct(self, task: Task) -> None:
         stored = self._ledger.tasks.get(task.key)
         self.changed.pop(task.key, None)
-        if mended := _mended(stored.task, task):
+        if mended := with_gold_of(stored.task, task):
             need = self._verifiers.for_family(task.task_type).need(mended)
             self.changed[task.key] = replace(stored, task=mended, need=need)
 
@@ -132,7 +132,7 @@ def _files_at_hand(settings: TaskSettings) -> list[Source]:
     return found
 
 
-def _mended(old: Task, new: Task) -> Task | None:
+def with_gold_of(old: Task, new: Task) -> Task | None:
     """None if nothing that a verifier reads has changed."""
     solution = new.gold_standard_solution or old.gold_standard_solution
     mended = replace(

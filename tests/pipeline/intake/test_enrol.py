@@ -16,6 +16,7 @@ from tests.support.runs import (
 from tracemill.pipeline.config_file import load_config
 from tracemill.pipeline.intake import cleaning, models
 from tracemill.pipeline.recheck import claims
+from tracemill.pipeline.regrading.corrections import Corrections
 from tracemill.tasks.errors import InputError
 
 TURNS = [("system", "Own."), ("user", "One?"), ("assistant", "1"), ("user", "Again?")]
@@ -169,3 +170,15 @@ def test_a_chat_that_the_template_refuses_is_set_aside(tmp_path, monkeypatch):
         reasons = bench.ledger.transaction().execute("SELECT max(reason) FROM slots").fetchone()
     assert (summary.generated, summary.set_aside) == (1, 1)
     assert "no such system message" in reasons[0]
+
+
+def test_a_resume_that_reads_the_sources_again_keeps_the_corrections(tmp_path):
+    with Bench(config := small_config(tmp_path, tasks=2)) as bench:
+        bench.finish()
+        task = bench.ledger.tasks.get(bench.ledger.tasks.key(1)).task
+        fixes, gold = tmp_path / "fixes.jsonl", {"ground_truth": "777"}
+        fixes.write_text(json.dumps(task.as_row() | {"verification_info": gold}))
+        Corrections(config, bench.folder, bench.ledger, str(fixes)).save()
+    with Bench(small_config(tmp_path, tasks=3)) as bench:
+        assert bench.ledger.tasks.count() == 3
+        assert bench.ledger.tasks.get(task.key).task.verification_info == gold

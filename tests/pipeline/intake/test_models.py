@@ -9,7 +9,8 @@ import pytest
 from tests.support.bench import Bench
 from tests.support.models import SMALL, resolved
 from tests.support.runs import small_config, stored_rows
-from tracemill.pipeline.intake.models import resolve_model
+from tracemill.pipeline.config import ModelSettings
+from tracemill.pipeline.intake.models import model_label, resolve_model
 from tracemill.pipeline.scheduling.protocol import Report, Submission
 from tracemill.tasks.errors import InputError
 
@@ -92,7 +93,8 @@ def test_prompts_are_those_of_transformers_and_need_no_torch(tmp_path):
     program = f"""
 import json, sys
 from tracemill.pipeline.config_file import load_config
-from tracemill.pipeline.intake.models import resolve_model
+from tracemill.pipeline.config import ModelSettings
+from tracemill.pipeline.intake.models import model_label, resolve_model
 config = load_config({{"tasks": {{"source": "-"}}, "models": [{{"name": "{SMALL}"}}]}})
 prompt = resolve_model(config, config.models[0]).prompt("Is 2² < 5?")
 print(json.dumps([prompt.input_ids, "torch" in sys.modules]))
@@ -103,3 +105,14 @@ print(json.dumps([prompt.input_ids, "torch" in sys.modules]))
         environment = os.environ | {"HF_ASSETS_CACHE": str(tmp_path)}
         output = subprocess.check_output([sys.executable, "-c", program], env=environment)
         assert json.loads(output) == [expected["input_ids"], False]
+
+
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [
+        *((path, "m") for path in ("/x/m", "./x/m/", "../x/m", "~/x/m", "C:\\x\\m")),
+        *((name, name) for name in ("owner/m", "m:7b")),
+    ],
+)
+def test_the_path_of_an_endpoints_model_is_not_published(name, label):
+    assert model_label(ModelSettings(name=name, endpoint={"url": "http://127.0.0.1:1/v1"})) == label
