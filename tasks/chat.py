@@ -33,6 +33,23 @@ def as_messages(value: object) -> list[Message] | None:
     return [_message(item, number) for number, item in enumerate(value, 1)]
 
 
+def as_history(value: object) -> list[Message]:
+    """Messages, or pairs of what was asked and answered, as Alpaca's layout has them."""
+    if is_blank(value) or (value := structured(value)) in ([], ()):
+        return []
+    if messages := as_messages(value):
+        return messages
+    if not isinstance(value, list | tuple) or not all(
+        isinstance(pair, list | tuple) and len(pair) == 2 for pair in value
+    ):
+        raise BadTask(
+            '"history" is no list of messages, nor of [question, answer] pairs. '
+            "Write it so, or rename the column."
+        )
+    turns = (turn for pair in value for turn in zip(("user", "assistant"), pair, strict=True))
+    return [_message({"role": role, "content": text}, n) for n, (role, text) in enumerate(turns, 1)]
+
+
 def as_chat(value: object) -> Chat | None:
     if (messages := as_messages(value)) is None:
         return None

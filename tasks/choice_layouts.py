@@ -10,8 +10,8 @@ from tracemill.tasks.fields import Row, first_filled, is_blank, optional_text, s
 from tracemill.tasks.task import digest
 
 _ANSWERS = (*columns.ANSWERS, "correct_option", "correct", "label")
-_LETTER = re.compile(r"(?:option |choice )?\(?([A-Z])\)?[.:]?", re.IGNORECASE)
-_LETTERED = re.compile(r"\s*\(?([A-Z])[).:]\s*(.*)", re.IGNORECASE | re.DOTALL)
+_LETTER = re.compile(r"(?:option |choice )?\(?([A-Z])\)?[.:]?", re.IGNORECASE | re.ASCII)
+_LETTERED = re.compile(r"\s*\(?([A-Za-z])[).:]\s*(.*)", re.DOTALL)
 
 
 def multiple_choice(row: Row) -> Row | None:
@@ -72,7 +72,7 @@ def _listed(row: Row) -> tuple[list[str], int] | None:
         return None
     if all(isinstance(option, Mapping) and "text" in option for option in value):
         value, labels = [option["text"] for option in value], [o.get("label") for o in value]
-    options = _unlettered([_text(option) for option in value])
+    options = _unlettered(written := [_text(option) for option in value])
     answer = first_filled(row, *_ANSWERS)
     if isinstance(labels, list) and len(labels) == len(options) and answer is not None:
         names = [_text(label).upper() for label in labels]
@@ -80,7 +80,7 @@ def _listed(row: Row) -> tuple[list[str], int] | None:
             return options, names.index(_text(answer).upper())
     # In JSON, an index is a number and an option's text is a string. A table makes text of both.
     typed = not isinstance(given, str) and all(isinstance(option, str) for option in value)
-    return options, _right(row, options, "typed" if typed else "either")
+    return options, _right(row, options, "typed" if typed else "either", options != written)
 
 
 def _in_columns(row: Row, prompt: str) -> tuple[list[str], int] | None:
@@ -90,14 +90,20 @@ def _in_columns(row: Row, prompt: str) -> tuple[list[str], int] | None:
     while options and not options[-1]:
         options.pop()
     answer = first_filled(row, *_ANSWERS, *columns.CHOICE_ANSWERS)
-    # Columns a and b may as well hold the numbers that a question was made from.
-    if not options or (
-        names[0] == "a"
-        and not _LETTER.fullmatch(_text(answer))
-        and (len(options) < 3 or all(option in prompt for option in options[:2]))
-    ):
+    if not options or (names[0] == "a" and _are_operands(options, len(names), prompt, answer)):
         return None
-    return options, _right(row, options, "text")
+    return options, _right(row, options, "text", lettered=names[0].endswith("a"))
+
+
+def _are_operands(cells: list[str], width: int, prompt: str, answer: object) -> bool:
+    """Columns a and b may as well hold the numbers that a question was made from."""
+    if _LETTER.fullmatch(text := _text(answer)):
+        return False
+    quoted = [
+        cell in prompt and re.search(rf"(?<!\d){re.escape(cell)}(?!\d)", prompt) for cell in cells
+    ]
+    is_one = _by_text(text, cells) is not None and (width > 3 or any(map(str.isalpha, text)))
+    return all(quoted) if is_one else len(cells) < 3 or all(quoted[:2])
 
 
 def _option_columns(names: tuple[str, ...]) -> list[str]:
@@ -116,14 +122,25 @@ def _option_columns(names: tuple[str, ...]) -> list[str]:
     return []
 
 
-def _right(row: Row, options: list[str], digits: str) -> int:
-    """`digits` says what a number as the answer is: as `typed`, an option's `text`, or `either`."""
+def _right(row: Row, options: list[str], digits: str, lettered: bool) -> int:
+    """`digits` says what a number as the answer is: as `typed`, an option's `text`, or `either`.
+
+    Where the row itself has `lettered` its options, a capital letter is one of those.
+    """
     answer = first_filled(row, *_ANSWERS)
     text = _text(answer)
     if (letter := _LETTER.fullmatch(text)) and LETTERS.index(letter[1].upper()) < len(options):
         # The option whose text is "b" is meant before the option B.
-        exact = text.islower() and text in options
-        return options.index(text) if exact else LETTERS.index(letter[1].upper())
+        if text.islower() and text in options:
+            return options.index(text)
+        by_letter = LETTERS.index(letter[1].upper())
+        if lettered or text not in options or options[by_letter] == text:
+            return by_letter
+        if first_filled(row, *columns.CHOICE_ANSWERS) is None:
+            raise BadTask(
+                f"the answer \"{text}\" is both an option's text and another's letter. Write "
+                f'"Option {LETTERS[by_letter]}" for the letter, or name the column "answer_text".'
+            )
     for column, first in (("answer_index", 0), ("answer_number", 1)):
         if not is_blank(row.get(column)):
             if (index := _index(row[column], first, options)) is None:

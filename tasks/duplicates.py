@@ -11,7 +11,8 @@ from tracemill.tasks.spool import Spool
 from tracemill.tasks.task import Task, digest
 from tracemill.tasks.wording import folded, whole_prompt, words
 
-_DIGITS = re.compile(r"\d+")
+# Also raised and lowered characters, fractions and numerals that are one character.
+_DIGITS = re.compile(r"\d+|[²³¹¼½¾\u2070-\u209c\u2150-\u2189\u2460-\u249b]+")
 _MATH_LAYOUT = re.compile(r"\\(?:left|right)(?![a-z])|(?<=\\)[dt](?=frac)|\$|(?<!\d)\s|\s(?!\d)")
 _COMMON_ANSWER = re.compile(r"\W*(text\W*)?([a-z]|yes|no|true|false|none|proof)?\W*", re.IGNORECASE)
 # In the other families, different questions often share their `verification_info`.

@@ -45,7 +45,8 @@ def user_message(task: Task, overrides: Mapping[str, str]) -> str:
 def _form(task: Task) -> tuple[str, str]:
     info = task.verification_info
     if task.task_type == "formatask":
-        tags = [f"extracted_formatted{n}" for n in ("12" if info.get("ground_truth1") else [""])]
+        is_pair = info.get("ground_truth1") or info.get("ground_truth_1")
+        tags = [f"extracted_formatted{n}" for n in ("12" if is_pair else [""])]
         places = ", and the second ".join(f"between <{tag}> and </{tag}>" for tag in tags)
         return f"<{tags[0]}>", f"Put the {'first ' * (len(tags) > 1)}passage {places}."
     if task.task_type == "reasoning_gym":

@@ -8,7 +8,7 @@ from typing import Any
 
 from tracemill.tasks import columns
 from tracemill.tasks.answer_layouts import ifeval, implied_family, question_and_answer, verl
-from tracemill.tasks.chat import Chat, as_chat, as_messages
+from tracemill.tasks.chat import Chat, as_chat, as_history
 from tracemill.tasks.choice_layouts import multiple_choice
 from tracemill.tasks.code_layouts import TEST_COLUMNS, contest, cruxeval, humaneval, mbpp
 from tracemill.tasks.columns import OPTION_COLUMN
@@ -60,7 +60,7 @@ def task_from_row(row: Row, *, needs_prompt: bool = True) -> Task:
         metadata=_metadata(row.get("metadata")),
         history=chat.history,
     )
-    _require_unicode(task)
+    _require_unicode(task, stored=needs_prompt)
     return task
 
 
@@ -81,11 +81,24 @@ def asked_in(row: Row, strict: bool = True) -> Chat:
             raise BadTask(f"the prompt is a {type(given).__name__}. Write it as text or messages.")
         if not in_prompt and given is row.get("instruction") and optional_text(row.get("input")):
             given = f"{given}\n\n{row['input']}"  # as Alpaca's layout has it
-        return Chat(given, as_messages(row.get("history")) or [])
+        elif _is_left_out(row, given):
+            given = f"{given}\n\n{row['input']}"
+        return Chat(given, as_history(row.get("history")))
     except BadTask:
         if strict:
             raise
         return Chat("", [])
+
+
+def _is_left_out(row: Row, prompt: str) -> bool:
+    """Whether `input` holds more of the question. Beside code, it is what the code is given."""
+    extra = row.get("input")
+    if not isinstance(extra, str | int | float) or is_blank(extra):
+        return False
+    if first_filled(row, "verification_info", "code", *TEST_COLUMNS) is not None:
+        return False
+    has_it = re.search(rf"(?<!\w){re.escape(str(extra).strip())}(?!\w)", prompt)
+    return not has_it and prompt.strip() not in str(extra)
 
 
 def _implied(row: Row) -> Row:
@@ -154,11 +167,14 @@ def _as_json(values: dict[str, Any]) -> dict[str, Any]:
     return plain
 
 
-def _require_unicode(task: Task) -> None:
-    earlier = (message["content"] for message in task.history)
+def _require_unicode(task: Task, stored: bool) -> None:
+    texts: list[object] = [task.problem_id, task.task_type, task.prompt, task.source]
+    texts += [message["content"] for message in task.history]
+    if stored:
+        choices = task.verification_info.get("choices")
+        texts += [task.gold_standard_solution, task.difficulty]
+        texts += choices if isinstance(choices, list) else []
     try:
-        "".join(
-            (task.problem_id, task.task_type, task.prompt, task.source or "", *earlier)
-        ).encode()
+        "".join(text for text in texts if isinstance(text, str)).encode()
     except UnicodeEncodeError:
         raise BadTask("the text holds half of a \\u escape pair. Mend or remove it.") from None

@@ -20,6 +20,7 @@ _ANSWERING = {*columns.ANSWERS, *columns.CHOICE_ANSWERS}
 _VERBATIM = {*columns.RESPONSES, "canonical_solution"}
 _ERROR_VALUE = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!|ERROR!|#{3,})")
 _UNIT = re.compile(r"\([^\d()]{1,20}\)|\[[^\d\[\]]{1,20}\]")
+_NAME = re.compile(r"[^\W\d]\w{0,23}")
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 _COMBINING = re.compile("[\u0300-\u036f\u1160-\u11ff\u3099\u309a]")
 
@@ -80,7 +81,8 @@ class Header:
 def find_header(lines: Sequence[Line], mapped: Mapping[str, str]) -> Header | None:
     """The first line that names two task columns, or else the first that names a prompt.
 
-    A title may name some too, so a later line that names a prompt and more columns goes first.
+    A title may name some too, so a later line that names a prompt and more columns goes first,
+    unless rows stand between the two.
     """
     own = {column_name(theirs) for theirs in mapped.values()}
     best, weak, previous = None, None, 0
@@ -88,6 +90,8 @@ def find_header(lines: Sequence[Line], mapped: Mapping[str, str]) -> Header | No
         names = [column_name(cell[:200]) for cell in line.cells]
         known = {name for name in names if name in columns.KNOWN or name in own}
         asks, header = known & (_ASKING | own), Header(line.number, names, len(known))
+        if len(known) <= 1 and best and _is_row_of(best, line, _ASKING | own):
+            break
         if len(known) > 1:
             follows = best is not None and best.line == previous
             if best is None or (asks and len(known) + follows > best.known):
@@ -101,6 +105,11 @@ def find_header(lines: Sequence[Line], mapped: Mapping[str, str]) -> Header | No
     if filled and all(len(cells) == 6 and cells[5] in ("A", "B", "C", "D") for cells in filled):
         return Header(0, _MMLU_HEADER, 2)
     return weak
+
+
+def _is_row_of(header: Header, line: Line, asking: set[str]) -> bool:
+    filled = [name for name, cell in zip(header.names, line.cells, strict=False) if cell.strip()]
+    return len(filled) > 1 and not asking.isdisjoint(filled)
 
 
 def _width(names: Sequence[str]) -> int:
@@ -122,7 +131,10 @@ class Table:
 
     def __init__(self, where: str, origin: str, header: Header, mapped: Mapping[str, str]) -> None:
         self._where, self._origin, self._header = where, origin, header
+        self._mapped = mapped
         ours = {column_name(theirs): column_name(name) for name, theirs in mapped.items()}
+        asking = (re.escape(name).replace("_", r"[\s_-]+") for name in {*_ASKING, *ours})
+        self._asks = re.compile(rf"[\s\ufeff]*(?:{'|'.join(asking)})\s*", re.IGNORECASE)
         # A column that a mapped one replaces is not read, so nothing can be wrong with it.
         read = columns.renamed({name: name for name in header.names}, mapped)
         self._answers = [read[name] for name in read if name in _ANSWERING and read[name]]
@@ -134,19 +146,43 @@ class Table:
             if header.names.count(name) > 1 and (name in columns.KNOWN or name in ours):
                 raise InputError(f'{where} {header.line}: two columns are "{name}". Rename one.')
 
-    def rows(self, lines: Iterable[Line], decimal_commas: bool = False) -> Iterator[PlacedRow]:
-        names = self._header.names
-        for number, cells, problem in lines:
-            if number <= self._header.line or not (problem or self._has_data(cells)):
+    def rows(
+        self, lines: Iterable[Line], decimal_commas: bool = False, margin_notes: bool = False
+    ) -> Iterator[PlacedRow]:
+        """A later header, as where files were joined, names the columns of the lines below it."""
+        table = self
+        for line in lines:
+            if line.number <= self._header.line:
                 continue
-            values = {
-                name: cell if name in self._verbatim else _tidied(cell)
-                for name, cell in zip_longest(names, cells, fillvalue="")
-                if name
-            }
-            problem = problem or self._problem(cells, values)
-            doubt = self._doubt(values, decimal_commas)
-            yield PlacedRow(f"{self._where} {number}", self._origin, values, problem, doubt)
+            if header := table._later_header(line):
+                table = Table(self._where, self._origin, header, self._mapped)
+                continue
+            cells = line.cells[: len(table._header.names)] if margin_notes else line.cells
+            if line.problem or table._has_data(cells):
+                yield table._row(line.number, cells, line.problem, decimal_commas)
+
+    def _row(
+        self, number: int, cells: Sequence[str], problem: str | None, decimal_commas: bool
+    ) -> PlacedRow:
+        values = {
+            name: cell if name in self._verbatim else _tidied(cell)
+            for name, cell in zip_longest(self._header.names, cells, fillvalue="")
+            if name
+        }
+        problem = problem or self._problem(cells, values)
+        doubt = self._doubt(values, decimal_commas)
+        return PlacedRow(f"{self._where} {number}", self._origin, values, problem, doubt)
+
+    def _later_header(self, line: Line) -> Header | None:
+        """A row may hold words such as "problem" and "text" too, so two names are not enough."""
+        if not any(map(self._asks.fullmatch, line.cells)):
+            return None
+        if not (header := find_header([line], self._mapped)) or header.known < 2:
+            return None
+        names = list(filter(None, header.names))
+        has_ours = {*self._prompts[:1], *self._answers[:1]} <= set(names)
+        only_names = 2 * header.known > len(names) and all(map(_NAME.fullmatch, names))
+        return header if has_ours or only_names else None
 
     def _has_data(self, cells: Sequence[str]) -> bool:
         """Empty lines have none, nor has the header where joined files repeat it."""

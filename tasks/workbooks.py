@@ -18,6 +18,7 @@ MAX_UNPACKED_BYTES = 2**31
 
 _AS_TEXT = "Format the column as text, and type it again."
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
+_SCRIPTS = {"superscript": "^", "subscript": "_"}
 _log = logging.getLogger(__name__)
 
 
@@ -41,10 +42,8 @@ def workbook_rows(
         for sheet, top, header in zip(sheets, tops, headers, strict=True):
             if header and header.known >= least:
                 where = f'{name}, sheet "{sheet.title}", row'
-                names = header.names
-                # Notes to the right of the table are no cells too many.
-                lines = (Line(at, cells[: len(names)]) for at, cells, _ in chain(top, sheet.lines))
-                yield from Table(where, origin, header, options.columns).rows(lines)
+                table = Table(where, origin, header, options.columns)
+                yield from table.rows(chain(top, sheet.lines), margin_notes=True)
             elif any(any(line.cells) for line in top):
                 _log.warning(
                     '%s: the sheet "%s" has no header, and is not read.', name, sheet.title
@@ -81,16 +80,50 @@ def _sheets(name: str, file: IO[bytes]) -> list[_Sheet]:
 
 def _xlsx_sheets(file: IO[bytes]) -> list[_Sheet]:
     import openpyxl
+    from openpyxl.cell.rich_text import CellRichText
 
     warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
 
-    def lines(sheet: Any) -> Iterator[Line]:
-        sheet.reset_dimensions()  # some programs state a size that leaves rows out
-        for number, cells in enumerate(sheet.iter_rows(), 1):
-            yield Line(number, [_text(cell.value, cell.number_format or "") for cell in cells])
+    # When it streams, openpyxl drops the formatting of text that is kept in the sheet itself.
+    streamed = not _has_inline_scripts(file)
 
-    book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+    def text(cell: Any) -> str:
+        is_rich = isinstance(cell.value, CellRichText)
+        value = "".join(map(_run_text, cell.value)) if is_rich else cell.value
+        return _text(value, cell.number_format or "")
+
+    def lines(sheet: Any) -> Iterator[Line]:
+        if streamed:
+            sheet.reset_dimensions()  # some programs state a size that leaves rows out
+        for number, cells in enumerate(sheet.iter_rows(), 1):
+            yield Line(number, list(map(text, cells)))
+
+    book = openpyxl.load_workbook(
+        file, read_only=streamed, data_only=True, keep_links=False, rich_text=True
+    )
     return [_Sheet(s.title, s.sheet_state == "visible", lines(s)) for s in book.worksheets]
+
+
+def _has_inline_scripts(file: IO[bytes]) -> bool:
+    with zipfile.ZipFile(file) as archive:
+        for name in archive.namelist():
+            if name.startswith("xl/worksheets/"):
+                with archive.open(name) as part:
+                    tail = b""
+                    while chunk := part.read(2**20):
+                        if re.search(rb'"su(?:per|b)script"', tail + chunk):
+                            return True
+                        tail = chunk[-16:]
+    return False
+
+
+def _run_text(run: Any) -> str:
+    """Raised and lowered text is written as in LaTeX, but for the likes of 2nd and a degree."""
+    text = str(run)
+    mark = None if isinstance(run, str) else _SCRIPTS.get(run.font.vertAlign)
+    if not mark or re.fullmatch(r"st|nd|rd|th|[°º®™]?", inner := text.strip()):
+        return text
+    return text.replace(inner, f"{mark}{{{inner}}}")
 
 
 def _other_sheets(file: IO[bytes]) -> list[_Sheet]:

@@ -79,3 +79,28 @@ def test_the_place_of_gpqas_right_option_gives_nothing_away():
 def test_a_row_without_real_options_stays_math(row):
     task = task_from_row({"question": "Legs of 3 and 4?", "answer": 5} | row)
     assert (task.task_type, task.prompt) == ("verifiable_math", "Legs of 3 and 4?")
+
+
+@pytest.mark.parametrize(
+    ("row", "letter"),
+    [
+        ({"choices": ["C", "Java", "Python"], "answer_text": "C"}, "A"),
+        ({"choices": ["C", "Java", "Python"], "answer": "C", "answer_index": 0}, "A"),
+        ({"choices": ["C", "Java", "Python"], "answer": "Option C"}, "C"),
+        ({"choices": ["A) C", "B) Java", "C) Python"], "answer": "C"}, "C"),
+        ({"choices": ["A", "B", "AB", "O"], "answer": "B"}, "B"),
+        ({"A": "O", "B": "A", "C": "B", "D": "AB", "answer": "B"}, "B"),
+        ({"A": "Whale", "B": "Shark", "C": "", "D": "", "answer": "Whale"}, "A"),
+        ({"A": "2", "B": "1", "C": "4", "D": "5", "answer": "1"}, "B"),
+        ({"choices": ["J", "\u212a"], "answer": "\u212a"}, "B"),
+    ],
+)
+def test_the_layout_settles_what_an_answer_means(row, letter):
+    task = task_from_row({"question": "Which, of 21?"} | row)
+    assert task.verification_info["ground_truth"] == letter
+
+
+@pytest.mark.parametrize("choices", [["C", "Java", "Python"], ["D", "E", "F", "C"]])
+def test_a_letter_that_is_another_options_text_is_refused(choices):
+    with pytest.raises(BadTask, match="text and another's letter"):
+        task_from_row({"question": "Which?", "choices": choices, "answer": "C"})

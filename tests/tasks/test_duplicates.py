@@ -95,3 +95,8 @@ def test_a_spool_gives_back_what_has_gone_to_disk():
     with closing(Spool()) as spool:
         places = {spool.add(str(n) * 1000): str(n) * 1000 for n in range(1500)}
         assert all(spool.get(at) == value for at, value in places.items())
+
+
+@pytest.mark.parametrize(("one", "other"), [("x²", "x³"), ("x₁", "x₂"), ("½", "¼"), ("2³", "23")])
+def test_small_digits_tell_tasks_apart(one, other):
+    assert second(STORY.replace("x+2", other), first=STORY.replace("x+2", one)) is None

@@ -168,3 +168,30 @@ def test_earlier_messages_make_another_task_and_a_lone_message_does_not():
 def test_messages_that_cannot_be_sent_are_a_bad_row(messages, cause):
     with pytest.raises(BadTask, match=cause):
         task_from_row({"prompt": messages, "answer": "4"})
+
+
+@pytest.mark.parametrize("written", [list, json.dumps])
+def test_a_history_of_pairs_becomes_messages(written):
+    task = task_from_row(
+        {"instruction": "Twice?", "history": written([["2+3?", "5"]]), "answer": 10}
+    )
+    turns = [(message["role"], message["content"]) for message in task.history]
+    assert turns == [("user", "2+3?"), ("assistant", "5")]
+
+
+@pytest.mark.parametrize(
+    ("extra", "prompt"),
+    [("Tom has 3.", "How many cats?\n\nTom has 3."), ("cats", "How many cats?")],
+)
+def test_an_input_joins_a_question_that_lacks_it(extra, prompt):
+    task = task_from_row({"question": "How many cats?", "input": extra, "answer": 3})
+    assert task.prompt == prompt
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [("solution", "half of a"), ("difficulty", "half of a"), ("history", "no list of messages")],
+)
+def test_text_that_cannot_be_kept_is_a_bad_row(column, message):
+    with pytest.raises(BadTask, match=message):
+        task_from_row({"question": "Q", "answer": "4", column: "half \ud83d"})

@@ -2,13 +2,18 @@ import csv
 import datetime
 import gzip
 import io
+import re
 import unicodedata
 import zipfile
+from functools import partial
 
 import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.cell.text import InlineFont
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 from tracemill.tasks import workbooks
 from tracemill.tasks.errors import InputError
@@ -232,3 +237,62 @@ def test_a_workbook_past_the_limit_is_not_unpacked(monkeypatch):
     monkeypatch.setattr(workbooks, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(InputError, match="over the limit"):
         rows_of(workbook(One=GRID))
+
+
+def asked_and_answered(tmp_path, content):
+    (path := tmp_path / "sums").write_bytes(content)
+    tasks = (task_from_row(row.values) for row in read_rows(str(path)))
+    return [(task.prompt, task.verification_info["ground_truth"]) for task in tasks]
+
+
+@pytest.mark.parametrize("save", [lambda grid: text_of(grid).encode(), lambda g: workbook(One=g)])
+@pytest.mark.parametrize(
+    "second",
+    [
+        [[], ["id", "question", "answer"], ["7", "3+3?", "6"]],
+        [["Answer", "Question"], ["6", "3+3?"]],
+        [["topic", "target", "problem"], ["sums", "6", "3+3?"]],
+    ],
+)
+def test_a_later_header_names_the_columns_below_it(tmp_path, save, second):
+    content = save([["question", "answer"], ["1+1?", "2"], *second])
+    assert asked_and_answered(tmp_path, content) == [("1+1?", "2"), ("3+3?", "6")]
+
+
+def test_a_row_with_words_that_name_columns_is_no_header(tmp_path):
+    content = b"question,answer,kind\n1+1?,2,sum\nWhat is read?,text,problem\n"
+    assert asked_and_answered(tmp_path, content) == [("1+1?", "2"), ("What is read?", "text")]
+
+
+@pytest.mark.parametrize(
+    ("asked", "encoding"), [("4\xd7½?", "cp1252"), ("4\xd7½?", "utf-8"), ("Größe?", "utf-8")]
+)
+def test_windows_1252_is_told_from_utf_8_that_it_is_joined_to(tmp_path, asked, encoding):
+    content = f"question,answer\n{asked},2\n".encode(encoding) + "Café?,1\n".encode("cp1252")
+    assert asked_and_answered(tmp_path, content) == [(asked, "2"), ("Café?", "1")]
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_raised_and_lowered_text_keeps_its_meaning(tmp_path, shared):
+    up, down = (partial(TextBlock, InlineFont(vertAlign=v)) for v in ("superscript", "subscript"))
+    cell = CellRichText("The 2", up("nd"), " a", down("n"), " of 10", up("2"), "?")
+    content = workbook(One=[["question", "answer"], [cell, 100]])
+    if shared:
+        content = with_a_shared_string(content)
+    assert asked_and_answered(tmp_path, content) == [("The 2nd a_{n} of 10^{2}?", "100")]
+
+
+def with_a_shared_string(content):
+    """Excel keeps formatted text in a part of its own, where openpyxl writes it into the sheet."""
+    with zipfile.ZipFile(io.BytesIO(content)) as old:
+        parts = {name: old.read(name).decode() for name in old.namelist()}
+    sheet, types = "xl/worksheets/sheet1.xml", "[Content_Types].xml"
+    runs = re.search('t="inlineStr"><is>(<r>.*?)</is>', parts[sheet])
+    parts[sheet] = parts[sheet].replace(runs[0], 't="s"><v>0</v>')
+    parts["xl/sharedStrings.xml"] = f'<sst xmlns="{SHEET_MAIN_NS}"><si>{runs[1]}</si></sst>'
+    listed = f'<Override PartName="/xl/sharedStrings.xml" ContentType="{SHARED_STRINGS}"/>'
+    parts[types] = parts[types].replace("</Types>", f"{listed}</Types>")
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as new:
+        for name, text in parts.items():
+            new.writestr(name, text)
+    return file.getvalue()
