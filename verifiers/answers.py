@@ -28,7 +28,14 @@ _ALTERNATIVE = re.compile(
 _OFFERS_MORE = re.compile(
     r"\W*+(?:or|maybe|perhaps|possibly|(?:but )?it (?:might|could) (?:also )?be)\b", re.IGNORECASE
 )
-_SETTLES = re.compile(r"\b(?:so|thus|therefore|hence|finally)\b", re.IGNORECASE)
+# As in "each item that is red or blue": it joins two words, well into a clause.
+_INNER_OR = re.compile(
+    r"(?<=\w) or (?!(?:it|this|that|the|you|we|i|else|even|rather|just|simply|also|instead|if|as"
+    r"|in|with|use|try|equivalently)\b)(?=[a-z0-9])",
+    re.IGNORECASE,
+)
+_ECHO = re.compile(r"""[`'"*]*(?:\s+and\s+|\s*(?:\.\.\.|…)\s*|\s*)[`'"*]*""")
+SETTLES = re.compile(r"\b(?:so|thus|therefore|hence|finally)\b", re.IGNORECASE)
 _FENCE = re.compile(r"```[\w+-]*+[ \t]*+\n(.*)\n[ \t]*+```", re.DOTALL)
 
 Gold = TypeVar("Gold")
@@ -133,14 +140,25 @@ def final(
 def _joins_rivals(gap: str) -> bool:
     """A draft may come before the answer, but not a list of guesses or an "or"."""
     near = gap[-_NEARBY:]
-    if RETRACTION.search(near) or _SETTLES.search(near):
+    if RETRACTION.search(near) or SETTLES.search(near):
         return False
     lead_in = re.split(r"[.!?]\s+(?=\w)", near)[-1]
+    if (inner := _INNER_OR.search(lead_in)) and len(lead_in[: inner.start()].split()) > 3:
+        lead_in = _INNER_OR.sub(" ", lead_in)
     has_words = re.search(r"[^\W\d_]{2}", re.sub(r"```\w*|\band\b", "", near))
     return not has_words or bool(_ALTERNATIVE.search(lead_in))
 
 
 def between_tags(text: str, tag: str) -> Iterator[Candidate]:
+    """Leaves out the pairs that only repeat the instruction, as in "<answer> and </answer>"."""
+    return (pair for pair in _pairs(text, tag) if not _is_echo(pair))
+
+
+def _is_echo(pair: Candidate) -> bool:
+    return len(pair.text) < 20 and bool(_ECHO.fullmatch(pair.text))
+
+
+def _pairs(text: str, tag: str) -> Iterator[Candidate]:
     opened = None
     for mark in re.finditer(rf"<(/?){tag}>", text):
         if not mark[1]:
@@ -152,9 +170,11 @@ def between_tags(text: str, tag: str) -> Iterator[Candidate]:
 
 def tagged(text: str, tag: str) -> str:
     """The content of the last pair of tags."""
-    if (found := final(text, between_tags(text, tag))) is None:
+    found = final(text, between_tags(text, tag)) or final(text, _pairs(text, tag))
+    if found is None:
         raise NoAnswer(f"the response has no <{tag}> and </{tag}> tags")
-    if re.search(rf"<{tag}>(?!`| tags?\b)", text[found.end :]):
+    after = text[found.end :].rpartition(f"</{tag}>")[2]
+    if re.search(rf"<{tag}>(?!`| tags?\b)", after):
         raise NoAnswer(f"the last <{tag}> tag is never closed")
     return found.text
 

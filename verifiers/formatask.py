@@ -17,15 +17,14 @@ _LAYERS = (
 
 
 class Formatask(AnswerVerifier[dict[str, str]]):
-    version = "formatask-1"
+    version = "formatask-2"
 
     def gold(self, task: Task) -> dict[str, str]:
         """By tag."""
-        is_pair = any(not is_blank(task.verification_info.get(f"ground_truth{n}")) for n in "12")
-        return {
-            f"extracted_formatted{number}": gold_text(task, f"ground_truth{number}").strip()
-            for number in (("1", "2") if is_pair else ("",))
-        }
+        for stem in ("ground_truth", "ground_truth_"):
+            if any(not is_blank(task.verification_info.get(stem + n)) for n in "12"):
+                return {f"extracted_formatted{n}": gold_text(task, stem + n).strip() for n in "12"}
+        return {"extracted_formatted": gold_text(task).strip()}
 
     def grade(self, gold: dict[str, str], text: str) -> Verdict:
         answers = [tagged(text, tag).strip() for tag in gold]

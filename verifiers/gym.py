@@ -35,7 +35,9 @@ _ALTERNATIVE = re.compile(r"\s(?:or|maybe|perhaps|possibly)\s", re.IGNORECASE)
 _REMARK = re.compile(r"\n\n[A-Z][A-Za-z ,.'’!]++\Z")
 _WRAPPED = re.compile(
     r"\*+(.+?)\*+|`(.+)`|\$+(.+?)\$+|\\boxed\{(.+)\}|\\text\{(.+)\}|\"(.+)\"|(.+)\."
+    r"|\\\((.+)\\\)|\\\[(.+)\\\]"
 )
+_DISPLAYED = re.compile(r"\s*(?:\\\[|\$\$)[ \t]*\n(.*?)(?:\\\]|\$\$)", re.DOTALL)
 
 
 class Puzzle(NamedTuple):
@@ -52,7 +54,7 @@ class Gym(AnswerVerifier[Puzzle]):
             require_library()
         except InputError as error:
             raise BadTask(str(error)) from None
-        self.version = f"gym-1+{version('reasoning-gym')}"
+        self.version = f"gym-2+{version('reasoning-gym')}"
 
     def gold(self, task: Task) -> Puzzle:
         info = task.verification_info
@@ -120,7 +122,7 @@ def _marked(text: str, one_line: bool) -> Iterator[Candidate]:
     ends = [marker.start() for marker in markers[1:]] + [len(text)]
     for marker, end in zip(markers, ends, strict=False):
         rest = text[marker.end() : end]
-        if fenced := _FENCED.match(rest):
+        if fenced := _FENCED.match(rest) or _DISPLAYED.match(rest):
             yield Candidate(marker.start(), marker.end() + fenced.end(), fenced[1])
             continue
         answer = rest.lstrip()

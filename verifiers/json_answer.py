@@ -6,20 +6,27 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracemill.tasks.code_tests import read_integer
-from tracemill.verifiers.answers import Candidate, NoAnswer, final
+from tracemill.verifiers.answers import SETTLES, Candidate, NoAnswer, final
+from tracemill.verifiers.math.stance import RETRACTION
 
 _OBJECT = re.compile(r"""\{\s*+["'}]""")
 _OBJECT_OR_ARRAY = re.compile(r"""\{\s*+["'}]|\[\s*+(?:[-\d"\[\]{]|true|false|null)""")
 _TOKEN = re.compile(r""""(?:[^"\\\n]|\\.)*+"?|[\[\]{}]|```""")
 _WORDS_FOLLOW = re.compile(r"[^\w\n]{0,20}+\w")
+_NEARBY, _MAX_REMARKS = 200, 50
+_ANNOUNCES = re.compile(
+    r"\b(?:(?:answer|result|output)(?: is| would be|:)|gives|get|yields|becomes)\W*\Z",
+    re.IGNORECASE,
+)
+_OTHER_CASE = re.compile(
+    r"\W*(?:(?:if|for|with|without|had)\b.*\bwould\b|for (?:example|instance)\b)", re.IGNORECASE
+)
 
 
 def last_json(text: str, arrays: bool = False) -> str:
     """The text of the last outermost object, valid or not. Raises NoAnswer or Hedged."""
     found = list(_bracketed(text, _OBJECT_OR_ARRAY if arrays else _OBJECT))
-    # A closing remark may quote a piece of the answer in the middle of a sentence.
-    while len(found) > 1 and _is_quoted_piece(text, found[-1], found[0]):
-        found.pop()
+    del found[len(found) - _closing_remarks(text, found[-_MAX_REMARKS:]) :]
     if (answer := final(text, found)) is None:
         raise NoAnswer("the response has no JSON")
     return answer.text
@@ -47,9 +54,27 @@ def _bracketed(text: str, opening: re.Pattern[str]) -> Iterator[Candidate]:
         yield Candidate(match.start(), position, text[match.start() : position])
 
 
-def _is_quoted_piece(text: str, last: Candidate, first: Candidate) -> bool:
-    is_small = 2 * len(last.text) < len(first.text)
-    return is_small and bool(_WORDS_FOLLOW.match(text, last.end))
+def _closing_remarks(text: str, found: list[Candidate]) -> int:
+    """How many of the last only quote a piece of an answer before them, or tell of another case."""
+    for at, answer in enumerate(found[:-1]):
+        if all(_is_remark(text, later, answer) for later in reversed(found[at + 1 :])):
+            return len(found) - at - 1
+    return 0
+
+
+def _is_remark(text: str, later: Candidate, answer: Candidate) -> bool:
+    before = text[max(answer.end, later.start - _NEARBY) : later.start]
+    lead_in = re.split(r"[.!?]\s|\n", before)[-1]
+    if RETRACTION.search(before) or SETTLES.match(lead_in.lstrip()):
+        return False
+    stands_apart = not text[max(0, answer.start - 8) : answer.start].rpartition("\n")[2].strip()
+    if stands_apart and _OTHER_CASE.match(lead_in):
+        return True
+    if 2 * len(later.text) >= len(answer.text) or not _WORDS_FOLLOW.match(text, later.end):
+        return False
+    if _ANNOUNCES.search(lead_in):
+        return False
+    return stands_apart or "".join(later.text[1:-1].split()) in "".join(answer.text.split())
 
 
 def _refuse(constant: str) -> None:

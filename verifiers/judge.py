@@ -43,6 +43,11 @@ _SAME_ANSWER = (
 # Tokenizers read these as the ends of turns, wherever they stand.
 _CONTROL = re.compile(r"<(?=[|｜]|/?(?:s|think|(?:start|end)_of_turn|bos|eos)>)|\[(?=/?INST\])")
 
+_STRING_VALUE = re.compile(r'"\w+"\s*:\s*"(?:[^"\\]|\\.)*"', re.DOTALL)
+_BACKSLASH = re.compile(
+    r'(\\(?:["\\/]|u[0-9a-fA-F]{4}|(?!times|text|theta|tan|neq|right|rho)[nrt]))|\\'
+)
+
 
 class Judge(Protocol):
     def __call__(self, messages: Messages, /) -> str:
@@ -82,7 +87,7 @@ class Referral:
 
     def _judgement(self, reply: Response) -> tuple[float, str]:
         try:
-            written = last_json(answer_text(reply, whole=True))
+            written = last_json(_STRING_VALUE.sub(_as_json, answer_text(reply, whole=True)))
             values = {key.lower(): value for key, value in strict_json(written).items()}
         except NoAnswer as cause:
             raise Unreadable(f"in the judge's reply, {cause}") from None
@@ -143,5 +148,12 @@ def _defused(text: str) -> str:
     return _CONTROL.sub(r"\g<0> ", text.encode(errors="replace").decode())
 
 
+def _as_json(written: re.Match[str]) -> str:
+    """Judges write LaTeX and line breaks into a string without escaping them."""
+    escaped = _BACKSLASH.sub(lambda found: found[1] or "\\\\", written[0])
+    return re.sub(r"[\x00-\x1f]", " ", escaped)
+
+
 def _squeezed(text: str) -> str:
-    return "".join(text.split())
+    """Without all that `_as_json` may change."""
+    return re.sub(r"[\s\\\x00-\x1f]", "", text)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.task import Task
 from tracemill.verifiers.answers import (
+    SETTLES,
     AnswerVerifier,
     Candidate,
     Hedged,
@@ -50,6 +51,11 @@ _ASIDE = re.compile(r"\b(?i:option|choice) [A-Z]\b|\b[A-Z]\)|^[^\w\n]*+[A-Z][.:]
 _SENTENCE_END = re.compile(r"[.!?]\**+ (?=[A-Z])")
 _DISMISSAL = re.compile(r"\b(?:not|no|neither|never|wrong|incorrect|unlike|rather than)\b|n['’]t")
 
+_ONLY_SEEMS = re.compile(r"\b(?:looks?|seems?|appears?|sounds?|tempting)\b.*\b(?:but|yet)\b")
+_NAME_WITH_LETTER = re.compile(
+    r"\b(?i:vitamins?|hepatitis|type|group|class|point|vertex|angle|side|set|matrix) [A-Z]\b"
+)
+
 
 class Options(NamedTuple):
     right: str
@@ -59,7 +65,7 @@ class Options(NamedTuple):
 
 
 class MultipleChoice(AnswerVerifier[Options]):
-    version = "multiple-choice-1"
+    version = "multiple-choice-2"
 
     def gold(self, task: Task) -> Options:
         choices = task.verification_info.get("choices") or []
@@ -168,7 +174,9 @@ def _rivals(words: str, letter: str, options: Options) -> str:
     for clause in re.split(r"[.!?;]\s|\n", words):
         if not (doubt := _DOUBT.search(clause)) or _DISMISSAL.search(clause):
             continue
-        named: set[str] = set(_NAMED.findall(clause)) & set(options.letters)
+        if _ONLY_SEEMS.search(clause, doubt.end()):
+            continue
+        named = _named(clause, letter, options)
         offered = clause[doubt.end() :].strip()
         named |= {each for each, text in options.texts.items() if _opens_with(offered, text)}
         if others := named - {letter}:
@@ -176,9 +184,19 @@ def _rivals(words: str, letter: str, options: Options) -> str:
     return ""
 
 
+def _named(clause: str, letter: str, options: Options) -> set[str]:
+    """The C of "vitamin C" is no option's letter, though the two words may be an option's text."""
+    names = {name.casefold() for name in _NAME_WITH_LETTER.findall(clause)}
+    if " " in (own := options.texts.get(letter, "")):
+        clause = re.sub(rf"(?<!\w){re.escape(own)}(?!\w)", "it", clause, flags=re.IGNORECASE)
+    letters = set(_NAMED.findall(_NAME_WITH_LETTER.sub("it", clause))) & set(options.letters)
+    return letters | {each for each, text in options.texts.items() if text in names}
+
+
 def _is_doubted(text: str, found: Candidate, options: Options) -> bool:
     """Looks at the sentence that leads up to the answer, and at the lines after it."""
     before = re.split(r"[.!?:]\s|\n", text[max(0, found.start - 100) : found.start])[-1]
+    before = SETTLES.split(before)[-1]  # what was weighed before a "so" is settled by it
     after = [line for line in text[found.end : found.end + _REACH].split("\n") if line.strip()][:2]
     alone = (_read(_clean(line), options, alone=True) for line in after if len(line) < 6)
     if set(alone) - {"", found.text}:

@@ -7,7 +7,7 @@ from tracemill.verifiers.verdict import Verdict
 
 
 class ReverseText(AnswerVerifier[str]):
-    version = "reverse-text-1"
+    version = "reverse-text-2"
 
     def gold(self, task: Task) -> str:
         return gold_text(task).strip()

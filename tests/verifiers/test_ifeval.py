@@ -149,3 +149,11 @@ def test_unreadable_instruction_is_an_error_that_gives_the_cure(gold, message):
     verdict = grade("ifeval", "Hi", ground_truth=gold)
     assert verdict.status == "error"
     assert message in verdict.reason
+
+
+@pytest.mark.parametrize(
+    "text", ["**one** and **two**", "* a **one**,**two**", "***one*** and *two*", "* *a*\n* *b*"]
+)
+def test_text_between_two_highlights_is_none(text):
+    rule = GOOGLE["detectable_format:number_highlighted_sections"]
+    assert (rule(text, 2), rule(text, 3)) == (True, False)

@@ -131,3 +131,18 @@ def test_source_runs_in_the_sandbox(tmp_path):
     source = f"{MODEL}\ntry: open({str(trace)!r}, 'w')\nexcept OSError: pass"
     assert validate(ORDER, source).status == "correct"
     assert not trace.exists()
+
+
+@pytest.mark.parametrize(
+    ("response", "status"),
+    [
+        ('It is {"items": [1, 2], "name": "one"}. So the result is {"n": 3} as asked.', "correct"),
+        ('Given:\n{"items": [1, 2], "name": "one"}\nThis gives {"n": 3} in all.', "correct"),
+        ('From {"n": 0}, add each item that is red or blue:\n```json\n{"n": 3}\n```', "correct"),
+        ('```json\n{"n": 3}\n```\nFor an empty basket it would be `{}`.', "correct"),
+        ('```json\n{"n": 3}\n```\nWait, with the last it would be `{"n": 4}`.', "incorrect"),
+        ('{"n": 0} is what I would say or you can use {"n": 3}', "incorrect"),
+    ],
+)
+def test_json_in_the_prose_around_an_answer_is_not_the_answer(response, status):
+    assert grade("complex_json_output", response, ground_truth={"n": 3}).status == status

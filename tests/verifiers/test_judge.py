@@ -120,3 +120,11 @@ def test_second_look_may_overturn_a_rejection_and_is_marked(reply, score, status
 def test_second_look_is_only_for_one_rejected_answer_and_only_if_asked_for(response, settings):
     verdict = tracemill.verify(MATH, response, settings=settings, judge=(judge := Script()))
     assert (verdict, judge.asked) == (tracemill.verify(MATH, response), [])
+
+
+@pytest.mark.parametrize("words", [r"It gives \(\frac{1}{2} \times 3\).", "One.\nTwo } too."])
+def test_latex_and_line_breaks_in_the_judges_json_are_read_but_a_copy_is_not(words):
+    reply = f'{{"explanation": "{words}", "score": 95}}'
+    verdict = tracemill.verify(TASK, "Scattering.", judge=lambda _: reply)
+    assert (verdict.score, verdict.reason.partition(": ")[2]) == (0.95, " ".join(words.split()))
+    assert tracemill.verify(TASK, reply, judge=lambda _: reply).status == "error"

@@ -101,3 +101,17 @@ def test_options_are_listed_unless_the_prompt_has_them():
     assert listed == "Do it.\n\nA. x\nB. y"
     again = Task("t", task.task_type, listed, task.verification_info)
     assert user_message(again, {"multiple_choice": ""}) == listed
+
+
+@pytest.mark.parametrize(
+    ("response", "outcome"),
+    [
+        ("Answer: B\nA lack of vitamin C or ascorbic acid causes scurvy.", "B"),
+        ("Scurvy could be caused by a lack of vitamin C, so the answer is B.", "B"),
+        ("Answer: B\nOption A might look right, but it is odd.", "B"),
+        ("Answer: B\nOption A might be right too.", "incorrect"),
+        ("Answer: B\nVitamin D could be right too.", "incorrect"),
+    ],
+)
+def test_an_explanation_is_no_hedge(response, outcome):
+    assert chosen(response, choices=["Vitamin A", "Vitamin C", "Vitamin D", "Iron"]) == outcome

@@ -97,3 +97,17 @@ def test_diff_passes_with_other_line_numbers_but_not_with_another_edit():
     assert diff_verdict(DIFF.replace("10,4", "12,4")).status == "correct"
     verdict = diff_verdict(DIFF.replace("first + second", "first - second"))
     assert (verdict.score, verdict.status) == (0.89, "incorrect")
+
+
+@pytest.mark.parametrize(
+    "echo", ["<answer> and </answer>", "`<answer>` and `</answer>`", "<answer></answer>"]
+)
+@pytest.mark.parametrize("form", ["{1}\nIt is between {0}.", "I put it between {0}.\n{1}"])
+def test_an_echo_of_the_instruction_is_no_answer(echo, form):
+    response = form.format(echo, "<answer>cba</answer>")
+    assert grade("reverse_text", response, ground_truth="cba").status == "correct"
+
+
+def test_a_pair_of_passages_may_be_numbered_after_an_underscore():
+    response = "".join(f"<extracted_formatted{n}>{n}</extracted_formatted{n}>" for n in "12")
+    assert grade("formatask", response, ground_truth_1="1", ground_truth_2="2").score == 1

@@ -54,8 +54,8 @@ def bullets(text: str) -> int:
 
 
 def highlights(text: str) -> int:
-    found = re.findall(r"\*([^\n*]++)\*", text)
-    return sum(bool(each.strip()) for each in found)
+    """Neither a bullet nor the stars that close one highlight open another."""
+    return len(re.findall(r"(\*{1,3})[^\s*][^\n*]*\1", text))
 
 
 def parts(text: str, divider: str) -> list[str]:

@@ -31,7 +31,7 @@ class Instruction(NamedTuple):
 
 
 class Instructions(AnswerVerifier[list[Instruction]]):
-    version = "ifeval-1"
+    version = "ifeval-2"
     whole = True
 
     def gold(self, task: Task) -> list[Instruction]:
