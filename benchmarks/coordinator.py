@@ -100,7 +100,7 @@ def rate(folder, traces, builds_proofs):
     )
 
 
-def scale(folder, tasks):
+def fill(folder, tasks):
     prepare(folder, tasks, 32, goal={"attempts": 8})
     process, intake, leased = launch(folder)
     cpu, status = cpu_seconds(process.pid), {"progress": 0}
@@ -112,14 +112,23 @@ def scale(folder, tasks):
     cpu, wall = cpu_seconds(process.pid) - cpu, status["updated_at"] - leased
     process.send_signal(signal.SIGKILL)
     process.wait()
-    process, resume, _ = launch(folder)
-    result = json.loads(process.communicate()[0])
     print(
-        f"{tasks:,} tasks, {result['traces']:,} traces: first lease after {intake:.1f} s; "
-        f"for each task {1000 * wall / done:.2f} ms, of the coordinator's CPU "
-        f"{1000 * cpu / done:.2f} ms; {max(peak, result['peak'])} MB; resume {resume:.1f} s",
+        f"{tasks:,} tasks: first lease after {intake:.1f} s; for each task {1000 * wall / done:.2f} "
+        f"ms, of the coordinator's CPU {1000 * cpu / done:.2f} ms; {peak} MB",
         flush=True,
     )
+
+
+def resume(folder):
+    for last in (False, False, True):
+        process, seconds, _ = launch(folder)
+        print(f"a resume leases after {seconds:.1f} s", flush=True)
+        if not last:
+            process.send_signal(signal.SIGKILL)
+            process.wait()
+            time.sleep(5)  # for its Ray to end
+    result = json.loads(process.communicate()[0])
+    print(f"it ends with {result['traces']:,} traces, in {result['peak']} MB")
 
 
 def main():
@@ -135,7 +144,8 @@ def main():
             if args.what == "rate":
                 rate(Path(folder), tasks, args.build_proofs)
             else:
-                scale(Path(folder), tasks)
+                fill(Path(folder), tasks)
+                resume(Path(folder))
     return None
 
 
