@@ -1,29 +1,30 @@
 """What one coordinator can carry, with real Ray, ledger, verifier and Parquet and no generation.
 
     python -m benchmarks.coordinator rate [--build-proofs]
-    python -m benchmarks.coordinator scale [--tasks 100000 1000000]
+    python -m benchmarks.coordinator scale [--tasks 100000 1000000] [--whole]
 
 `rate` gives traces/s of 10,000 tokens with proofs, from the first lease to the last part, beside
-SYNTHETIC-2's average. `scale` runs short traces towards a goal, kills the run when it is nearly
-done, and times the same command from its launch to its first lease.
+SYNTHETIC-2's average. `scale` runs short traces towards a goal and kills the run. It times the same
+command from its launch to its first lease, and then the last 30,000 tasks. Unless it is `--whole`,
+the tasks in between are entered straight into the ledger, each with a correct trace and no part.
 """
 
 import argparse
 import json
-import os
 import pickle
 import random
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import closing
 from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SYNTHETIC_2_RATE = 15
-KILL_AT = 0.95
+LAST_TASKS = 30_000
 STEP = "Wait, $\\frac{{{}}}{{{}}}$ of the crates leaves {} pears, so let me check that again.\n"
 
 
@@ -55,11 +56,12 @@ def serve(folder):
     from tracemill.pipeline.run import execute
     from tracemill.pipeline.scheduling.coordinator import Coordinator
 
-    jobs_for = Coordinator.jobs_for
+    jobs_for, before = Coordinator.jobs_for, {}
 
     def telling(self, name):
         if jobs := jobs_for(self, name):
             Coordinator.jobs_for = jobs_for
+            before.update(cpu=time.process_time(), solved=self.pursuit.solved)
             print(time.time(), file=sys.__stdout__, flush=True)
         return jobs
 
@@ -67,7 +69,8 @@ def serve(folder):
     config, engine = pickle.loads((folder / "job.pickle").read_bytes())
     summary = execute(load_config(config), lambda _: None, engine)
     last_part = max(part.stat().st_mtime for part in summary.traces.iterdir())
-    print(json.dumps({"end": last_part, "traces": summary.filled, "peak": peak_mb(os.getpid())}))
+    own = {"cpu": time.process_time() - before["cpu"], "solved": summary.solved - before["solved"]}
+    print(json.dumps(own | {"end": last_part, "traces": summary.filled, "peak": peak_mb("self")}))
 
 
 def launch(folder):
@@ -83,11 +86,6 @@ def peak_mb(pid):
     return next(int(line.split()[1]) // 1024 for line in lines if line.startswith("VmHWM"))
 
 
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def rate(folder, traces, builds_proofs):
     prepare(folder, traces, 10_000, builds_proofs)
     process, _, leased = launch(folder)
@@ -100,35 +98,48 @@ def rate(folder, traces, builds_proofs):
     )
 
 
-def fill(folder, tasks):
-    prepare(folder, tasks, 32, goal={"attempts": 8})
-    process, intake, leased = launch(folder)
-    cpu, status = cpu_seconds(process.pid), {"progress": 0}
-    while status["progress"] < KILL_AT:
-        time.sleep(0.5)
-        with suppress(OSError):
-            status = json.loads((folder / "run" / "status.json").read_text())
-    peak, done = peak_mb(process.pid), tasks * status["progress"]
-    cpu, wall = cpu_seconds(process.pid) - cpu, status["updated_at"] - leased
+def kill(process):
     process.send_signal(signal.SIGKILL)
     process.wait()
-    print(
-        f"{tasks:,} tasks: first lease after {intake:.1f} s; for each task {1000 * wall / done:.2f} "
-        f"ms, of the coordinator's CPU {1000 * cpu / done:.2f} ms; {peak} MB",
-        flush=True,
-    )
+    time.sleep(5)  # for its Ray to end
 
 
-def resume(folder):
+def begin(folder, tasks, whole):
+    prepare(folder, tasks, 32, goal={"attempts": 8})
+    process, intake, _ = launch(folder)
+    status, wanted = folder / "run" / "status.json", tasks - LAST_TASKS if whole else 1
+    while json.loads(status.read_text())["solved"] < wanted:
+        time.sleep(0.5)
+    print(f"{tasks:,} tasks: the first lease after {intake:.0f} s, in {peak_mb(process.pid)} MB")
+    kill(process)
+
+
+def skip_ahead(folder):
+    with closing(sqlite3.connect(folder / "run" / "ledger.sqlite")) as ledger, ledger:
+        ledger.executescript(f"""
+            PRAGMA cache_size = -1000000;
+            CREATE TEMP TABLE skipped AS SELECT rowid AS number, key,
+                (SELECT model FROM slots LIMIT 1) AS model FROM tasks
+                WHERE key NOT IN (SELECT task FROM slots) LIMIT -1 OFFSET {LAST_TASKS};
+            INSERT INTO slots (task, model, sample, state)
+                SELECT key, model, 0, 'filled' FROM skipped;
+            INSERT INTO traces (
+                trace_id, task, model, worker, stage, audit, status, tokens, prompt_tokens, part)
+                SELECT key || '-' || model || '-0-0', number, model, '{MODEL}#0', 'stored',
+                'vouched', 'correct', 32, 70, 'traces/part-000000.parquet' FROM skipped;
+        """)
+
+
+def finish(folder):
     for last in (False, False, True):
-        process, seconds, _ = launch(folder)
+        process, seconds, leased = launch(folder)
         print(f"a resume leases after {seconds:.1f} s", flush=True)
         if not last:
-            process.send_signal(signal.SIGKILL)
-            process.wait()
-            time.sleep(5)  # for its Ray to end
+            kill(process)
     result = json.loads(process.communicate()[0])
-    print(f"it ends with {result['traces']:,} traces, in {result['peak']} MB")
+    wall, cpu = (1000 * each / result["solved"] for each in (result["end"] - leased, result["cpu"]))
+    print(f"each of the last tasks: {wall:.2f} ms, {cpu:.2f} of the coordinator's CPU", end="")
+    print(f"; {result['traces']:,} traces in all; {result['peak']} MB", flush=True)
 
 
 def main():
@@ -138,14 +149,17 @@ def main():
     parser.add_argument("what", choices=["rate", "scale"])
     parser.add_argument("--tasks", type=int, nargs="+")
     parser.add_argument("--build-proofs", action="store_true")
+    parser.add_argument("--whole", action="store_true")
     args = parser.parse_args()
     for tasks in args.tasks or {"rate": [5000] * 3, "scale": [100_000, 1_000_000]}[args.what]:
         with tempfile.TemporaryDirectory() as folder:
             if args.what == "rate":
                 rate(Path(folder), tasks, args.build_proofs)
             else:
-                fill(Path(folder), tasks)
-                resume(Path(folder))
+                begin(Path(folder), tasks, args.whole)
+                if not args.whole:
+                    skip_ahead(Path(folder))
+                finish(Path(folder))
     return None
 
 

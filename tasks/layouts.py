@@ -8,7 +8,7 @@ from typing import Any
 
 from tracemill.tasks import columns
 from tracemill.tasks.answer_layouts import ifeval, implied_family, question_and_answer, verl
-from tracemill.tasks.chat import Chat, as_chat, as_history
+from tracemill.tasks.chat import Chat, as_chat, as_history, conversation
 from tracemill.tasks.choice_layouts import multiple_choice
 from tracemill.tasks.code_layouts import TEST_COLUMNS, contest, cruxeval, humaneval, mbpp
 from tracemill.tasks.columns import OPTION_COLUMN
@@ -83,7 +83,10 @@ def asked_in(row: Row, strict: bool = True) -> Chat:
             given = f"{given}\n\n{row['input']}"  # as Alpaca's layout has it
         elif _is_left_out(row, given):
             given = f"{given}\n\n{row['input']}"
-        return Chat(given, as_history(row.get("history")))
+        history = as_history(row.get("history"))
+        if (system := row.get("system") or row.get("system_prompt")) and isinstance(system, str):
+            history = conversation(system.strip(), history, given)[:-1]
+        return Chat(given, history)
     except BadTask:
         if strict:
             raise
