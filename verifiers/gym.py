@@ -28,8 +28,8 @@ from tracemill.verifiers.settings import VerifierSettings
 from tracemill.verifiers.verdict import Verdict
 
 _MAX_ANSWER = 100_000
-_MARKER = re.compile(r"final answer\**+:(?:\*\*(?=\s))?+", re.IGNORECASE)
-_FENCED = re.compile(r"\s*+```(?:[\w+-]*+\n)?+(.*?)```", re.DOTALL)
+_MARKER = re.compile(r"final answer\**+:(?>(?:\*\*(?=\s))?)", re.IGNORECASE)
+_FENCED = re.compile(r"\s*+```(?>(?:[\w+-]*+\n)?)(.*?)```", re.DOTALL)
 _ALTERNATIVE = re.compile(r"\s(?:or|maybe|perhaps|possibly)\s", re.IGNORECASE)
 # A last paragraph of words alone, which can hold no other grid or number.
 _REMARK = re.compile(r"\n\n[A-Z][A-Za-z ,.'’!]++\Z")

@@ -11,7 +11,7 @@ from tracemill.verifiers.math.stance import RETRACTION
 
 _OBJECT = re.compile(r"""\{\s*+["'}]""")
 _OBJECT_OR_ARRAY = re.compile(r"""\{\s*+["'}]|\[\s*+(?:[-\d"\[\]{]|true|false|null)""")
-_TOKEN = re.compile(r""""(?:[^"\\\n]|\\.)*+"?|[\[\]{}]|```""")
+_TOKEN = re.compile(r""""(?>(?:[^"\\\n]|\\.)*)"?|[\[\]{}]|```""")
 _WORDS_FOLLOW = re.compile(r"[^\w\n]{0,20}+\w")
 _NEARBY, _MAX_REMARKS = 200, 50
 _ANNOUNCES = re.compile(

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 
 from tracemill.pipeline.engines.chat import Reply
+from tracemill.pipeline.intake.chat_format import ChatFormat
 from tracemill.pipeline.intake.footprint import Footprint
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.planning.crew import Crew
@@ -77,6 +79,6 @@ def _model(scenario: Scenario, index: int) -> Model:
         context=0,
         sampling=scenario.config.sampling_for(settings),
         system=None,
-        tokenizer=None,
+        chat=cast(ChatFormat, None),
         footprint=Footprint(),
     )

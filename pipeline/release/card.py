@@ -189,7 +189,7 @@ def _audits(report: Report) -> Iterator[str]:
         yield (
             f"Spot checks cannot catch everything: **up to {report.could_be_bad:,} of the "
             f"{vouched:,} vouched traces could be bad**. That counts, for each worker, the most "
-            f"that it could cheat on with a {1 - CONFIDENCE:.0%} chance that no audit met one. "
+            f"that it could forge with a {1 - CONFIDENCE:.0%} chance that no audit met one. "
             "`tracemill release --audit-all` leaves none unaudited."
         )
 

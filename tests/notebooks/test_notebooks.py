@@ -109,6 +109,7 @@ def test_a_cheats_scores_lie_beyond_the_threshold_and_the_honest_within(execute,
     assert shown.plots == 1
 
 
+@pytest.mark.slow
 def test_a_real_models_run_without_a_cheat_is_shown_its_own_traces_forged(execute, tmp_path):
     with RealBench(small_config(tmp_path, tasks=2, samples=1, sampling__max_tokens=24)) as bench:
         bench.finish()

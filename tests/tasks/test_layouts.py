@@ -195,3 +195,8 @@ def test_an_input_joins_a_question_that_lacks_it(extra, prompt):
 def test_text_that_cannot_be_kept_is_a_bad_row(column, message):
     with pytest.raises(BadTask, match=message):
         task_from_row({"question": "Q", "answer": "4", column: "half \ud83d"})
+
+
+def test_a_system_column_is_the_tasks_system_message():
+    task = task_from_row({"System": "Be brief.", "question": "1 + 1?", "answer": 2})
+    assert task.history == [{"role": "system", "content": "Be brief."}]

@@ -19,8 +19,10 @@ Entry = dict[str, Any]
 Check = Callable[[str, Entry], bool]
 
 _FUNCTIONS = "a?(?:sin|cos|tan|cot|sec|csc)h?|exp|log|ln|sqrt|Abs|pi"
-_FORMULA = re.compile(rf"(?:[-+*/() ]|\d++(?:\.\d++)?+|(?:{_FUNCTIONS}|[A-Za-z])(?!\w))++", re.A)
-_ARITHMETIC = re.compile(r"(?:[-+() 0-9]|\*(?!\*)|/(?!/))++")
+_FORMULA = re.compile(
+    rf"(?>(?:[-+*/() ]|(?>\d+(?:\.\d+)?)|(?:{_FUNCTIONS}|[A-Za-z])(?!\w))+)", re.A
+)
+_ARITHMETIC = re.compile(r"(?>(?:[-+() 0-9]|\*(?!\*)|/(?!/))+)")
 
 
 def main(name: str, entry: Entry, spellings: list[str]) -> bool:

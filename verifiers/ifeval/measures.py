@@ -40,7 +40,7 @@ def sentences(text: str) -> int:
 
 
 def capital_words(text: str) -> int:
-    return sum(word.isupper() for word in re.findall(r"\w++(?:[-'’.]\w++)*+", text))
+    return sum(word.isupper() for word in re.findall(r"\w++(?>(?:[-'’.]\w++)*)", text))
 
 
 def placeholders(text: str) -> int:

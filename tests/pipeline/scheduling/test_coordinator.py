@@ -138,7 +138,7 @@ def test_an_impossible_trace_is_rejected_even_with_audits_off(tmp_path, ids, pro
 
 
 def test_a_prompt_past_the_context_is_set_aside_and_a_long_one_gets_what_is_left(tmp_path):
-    rows = [{"id": n, "question": "word " * n, "answer": 1} for n in (60, 500)]
+    rows = [{"id": n, "question": "word " * n, "answer": n} for n in (60, 500)]
     source = str(write_rows(tmp_path / "long.jsonl", rows))
     config = small_config(tmp_path, tasks__source=source, models__0__context=128, samples=1)
     with Bench(config) as bench:

@@ -131,6 +131,6 @@ def test_a_real_model_goes_on_as_if_it_had_never_stopped_and_passes_the_audit(tm
         outputs[name] = [row["output_ids"] for _, row in sorted(by_slot(bench.folder.path).items())]
     assert outputs["twice"] == outputs["once"]
     assert [len(row["segments"]) for row in stored_rows(tmp_path / "twice" / "run")] == [2, 2]
-    assert main(["audit", str(tmp_path / "twice" / "run")]) == 0
+    assert main(["audit", str(tmp_path / "twice" / "run"), "--engine", "transformers"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert [json.loads(line)["audit"] for line in lines] == ["passed"] * 2
