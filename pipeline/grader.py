@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tokenizers import Tokenizer
 
+from tracemill.pipeline.decoding import decode
 from tracemill.pipeline.scheduling.protocol import VerifyJob, VerifyResult
 from tracemill.tasks.errors import InputError
 from tracemill.verifiers.custom import Plugin
@@ -16,8 +17,7 @@ from tracemill.verifiers.settings import VerifierSettings
 
 def response_text(tokenizer: Tokenizer, output_ids: list[int], finish_reason: str) -> str:
     ids = output_ids[:-1] if finish_reason == "stop" else output_ids
-    # Some tokenizers mark <think> as special, and it must stay.
-    return str(tokenizer.decode(ids, skip_special_tokens=False))
+    return decode(tokenizer, ids)
 
 
 class Grader:

@@ -1,7 +1,10 @@
 """Judges a trace: was it honestly generated?"""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from tracemill.pipeline.proofs.measure import Measures
 from tracemill.pipeline.proofs.thresholds import Thresholds
@@ -34,14 +37,15 @@ class Finding:
 
 
 def defect(
-    output_ids: Sequence[int], budget: int, stop_ids: Collection[int], vocabulary: int
+    output_ids: ArrayLike, budget: int, stop_ids: Collection[int], vocabulary: int
 ) -> str | None:
     """Why no engine could have written these tokens, whatever their proof says."""
+    output_ids = np.asarray(output_ids)
     if not 0 < len(output_ids) <= budget:
         return f"it has {len(output_ids)} tokens, on a budget of {budget}"
-    if min(output_ids) < 0 or max(output_ids) >= vocabulary:
+    if output_ids.min() < 0 or output_ids.max() >= vocabulary:
         return "it has a token outside the vocabulary"
-    if not set(stop_ids).isdisjoint(output_ids[:-1]):
+    if any((output_ids[:-1] == stop).any() for stop in stop_ids):
         return "it goes on after an end token"
     if output_ids[-1] not in stop_ids and len(output_ids) < budget:
         return "it ends with neither an end token nor the full budget"

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tracemill.pipeline.engines.chat import Chat, Reply
 from tracemill.pipeline.engines.sampler import NOISE
 from tracemill.pipeline.intake.models import Model, Prompt
@@ -54,13 +56,12 @@ class Assignment:
             payload, proof = Payload(None, None, None, before.trace), b""
             tokens, finish_reason, own["response"] = sent.tokens, sent.finish_reason, sent.text
         else:
-            ids, vocabulary = sent.output_ids, self.model.vocabulary
-            if ids and not 0 <= min(ids) <= max(ids) < vocabulary:
-                ids = [token for token in ids if 0 <= token < vocabulary]
+            ids = sent.ids[(sent.ids >= 0) & (sent.ids < self.model.vocabulary)]
             tokens, proof = len(ids), sent.proof or b""
-            finish_reason = "stop" if ids and ids[-1] in self.model.stop_ids else "length"
+            finish_reason = "stop" if tokens and ids[-1] in self.model.stop_ids else "length"
             proofs = None if sent.proof is None else before.proof + proof
-            payload = Payload(self.prompt.input_ids, before.output_ids + ids, proofs, before.trace)
+            whole = np.concatenate([before.output_ids, ids]) if start else ids
+            payload = Payload(self.prompt.input_ids, whole, proofs, before.trace)
         segment = {
             "start": start,
             "tokens": tokens,

@@ -1,6 +1,10 @@
 """What passes between the coordinator and its workers and verifiers."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tracemill.pipeline.engines.base import Generate, Prefill
 from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
@@ -36,8 +40,12 @@ class Submission:
     proof: bytes | None
     seconds: float
 
+    @cached_property
+    def ids(self) -> NDArray[np.int64]:
+        return np.fromiter(self.output_ids, np.int64, len(self.output_ids))
+
     def defect(self, lease: Lease, model: Model, proofs: bool) -> str | None:
-        ids = self.output_ids
+        ids = self.ids
         found = defect(ids, lease.sampling.max_tokens, model.stop_ids, model.vocabulary)
         return found or (proof_defect(self.proof, len(ids)) if proofs else None)
 

@@ -9,7 +9,7 @@ from tracemill.tasks.errors import InputError
 
 _VERSION = 1
 # Keys are hashes, so a million tasks touch their indexes everywhere.
-_CACHE_KB = 65536
+_CACHE_KB, _LOG_PAGES = 65536, 16384
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value NOT NULL);
 CREATE TABLE IF NOT EXISTS tasks (
@@ -71,6 +71,9 @@ def open_database(path: Path) -> Iterator[sqlite3.Connection]:
         try:
             database.execute("PRAGMA journal_mode = WAL")
             database.execute("PRAGMA synchronous = FULL")
+            # Some builds would write each flushed payload once more, as zeros.
+            database.execute("PRAGMA secure_delete = OFF")
+            database.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
             database.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
             version, tables = database.execute(
                 "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"

@@ -51,7 +51,7 @@ class Payload:
     """An endpoint's trace has none of the first three."""
 
     input_ids: Sequence[int] | None
-    output_ids: Sequence[int] | None
+    output_ids: NDArray[np.int64] | None
     proof: bytes | None
     continues: int | None
 

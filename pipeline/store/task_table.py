@@ -94,9 +94,18 @@ class TaskTable:
 
     def needs(self) -> list[tuple[str, str | None]]:
         """Each task type in the run, with what its verifier needs of a machine."""
-        return [
-            tuple(row) for row in self._db.execute("SELECT DISTINCT task_type, need FROM tasks")
-        ]
+        # Each step jumps along the index, where DISTINCT would read all of it.
+        after = "SELECT min(task_type) FROM tasks WHERE task_type > ?"
+        found, kind = list[tuple[str, str | None]](), ""
+        while kind := self._db.execute(after, (kind,)).fetchone()[0]:
+            needless = "SELECT 1 FROM tasks WHERE task_type = ? AND need IS NULL LIMIT 1"
+            found += [(kind, None) for _ in self._db.execute(needless, (kind,))]
+            least = "SELECT min(need) FROM tasks WHERE task_type = ? AND need {} ?"
+            need = self._db.execute(least.format(">="), (kind, "")).fetchone()[0]
+            while need is not None:
+                found.append((kind, need))
+                need = self._db.execute(least.format(">"), (kind, need)).fetchone()[0]
+        return found
 
     def export(self, folder: RunFolder) -> None:
         if folder.tasks.exists() and not self._notes.get("tasks to export"):

@@ -255,4 +255,6 @@ def hub(repository, files):
     """Serves one public data set, and gives the value for `HF_ENDPOINT`."""
     with serving() as served:
         served.add(repository, files)
+        made = served.repositories[repository]
+        made.tags["v2"] = made.at(None)[0]
         yield served.endpoint
