@@ -39,7 +39,8 @@ class _Line:
         if caller.key in self._asking:
             return Refused(429, "This key has a request under way. Wait for its answer.")
         number = next(self._numbers)
-        answer = self._waiting[number] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[Answer | Refused] = asyncio.get_running_loop().create_future()
+        self._waiting[number] = answer
         self._asking.add(caller.key)
         self._sender.submit(self._connection.send, (number, caller.key, caller.address, request))
         try:
