@@ -1,10 +1,11 @@
 """What spot checks cost and what they miss, with the real trust rules and simulated audits.
 
-    python -m benchmarks.trust_simulation [--traces 3200] [--floor 0.2]
+    python -m benchmarks.trust_simulation [--traces 3200] [--floor 0.15]
 
-Of 1,250 contributors, a tenth cheat on a share of their traces, and only once they are trusted,
-which is their best plan. A `gross` cheat is proven by one audit. A `marginal` one only fails its
-trace. An audit fails one honest trace in 10,000, and costs 1/25 of a generation. A banned
+Of 1,250 contributors, a tenth cheat on a share of their traces, from the moment that they are
+trusted. A `gross` cheat is proven by one audit. A `marginal` one only fails its trace. A `sly` one is
+marginal, and stops whenever it knows that every trace is audited.
+An audit fails one honest trace in 10,000, and costs 1/25 of a generation. A banned
 contributor's share of the work goes to an honest newcomer.
 """
 
@@ -33,11 +34,12 @@ class Career:
         self.trust.join(self.name, audits=False)
         self.vouched, self.counts, self.banned = {}, Counter(), False
 
-    def live(self, traces, rate, floor):
-        standing = self.trust[self.name]
+    def live(self, traces, rate, floor, sly):
+        standing, trusted = self.trust[self.name], False
         for number in range(traces):
             chance = standing.chance(floor)
-            bad = chance < 1 and self.rng.random() < rate
+            trusted |= chance < 1
+            bad = (chance < 1 if sly else trusted) and self.rng.random() < rate
             self.counts.update(generated=1, cheated=bad)
             if self.rng.random() >= chance:
                 self.vouched[number] = bad
@@ -81,8 +83,8 @@ def main():
     args, rng = parser.parse_args(), random.Random(0)
 
     def career(kind, rate):
-        each = Career(rng, FINDINGS.get(kind))
-        each.live(args.traces, rate, args.floor)
+        each = Career(rng, FINDINGS.get(kind, MARGINAL))
+        each.live(args.traces, rate, args.floor, sly=kind == "sly")
         return each.result()
 
     honest = [career(None, 0) for _ in range(WORKERS)]
@@ -92,6 +94,7 @@ def main():
         for rate in RATES:
             results[kind, f"{rate:.1%}"] = [career(kind, rate) for _ in range(cheats)]
     results["both", "mixed"] = [rng.choice(group) for group in [*results.values()] * 13][:cheats]
+    results["sly", "10.0%"] = [career("sly", 0.1) for _ in range(cheats)]
 
     print(f"Honest contributors banned: {sum(each['banned'] for each in honest)} of {WORKERS}\n")
     print("| cheat | on this share | banned, of 125 | cheated | kept | of the final traces | "
