@@ -3,10 +3,9 @@
     python -m benchmarks.trust_simulation [--traces 3200] [--floor 0.15]
 
 Of 1,250 contributors, a tenth cheat on a share of their traces, from the moment that they are
-trusted. A `gross` cheat is proven by one audit. A `marginal` one only fails its trace. A `sly` one is
-marginal, and stops whenever it knows that every trace is audited.
-An audit fails one honest trace in 10,000, and costs 1/25 of a generation. A banned
-contributor's share of the work goes to an honest newcomer.
+trusted. A `gross` cheat is proven by one audit. A `marginal` one only fails its trace. A `sly` one
+is marginal, and stops whenever it knows that every trace is audited. An audit fails one honest
+trace in 10,000, and costs 1/25 of a generation. A banned key's work goes to an honest newcomer.
 """
 
 import argparse
