@@ -1,6 +1,6 @@
 """What spot checks cost and what they miss, with the real trust rules and simulated audits.
 
-    python -m benchmarks.trust_simulation [--traces 3200] [--floor 0.15]
+    python -m benchmarks.trust_simulation [--traces 3200] [--floor 0.12]
 
 Of 1,250 contributors, a tenth cheat on a share of their traces, from the moment that they are
 trusted. A `gross` cheat is proven by one audit. A `marginal` one only fails its trace. A `sly` one

@@ -83,22 +83,33 @@ class _Failure:
     final: bool
 
 
+class _Stopped(Exception):
+    pass
+
+
 class Worker(ABC, Generic[_Job]):
     def __init__(self) -> None:
-        self._inbox: SimpleQueue[_Job] = SimpleQueue()
+        self._inbox: SimpleQueue[_Job | None] = SimpleQueue()
         self._outbox: SimpleQueue[_Done | Reply | Refusal | Trial | _Failure] = SimpleQueue()
-        self._steps = 0
+        self._steps, self._stopping = 0, False
 
     def run(self) -> None:
-        """The engine's thread. It ends only on an error, which is then reported."""
+        """The engine's thread. It ends when it is stopped, or on an error, which is reported."""
         try:
             self._work()
+        except _Stopped:
+            return
         except (InputError, RunFailed) as error:
             self._outbox.put(_Failure(str(error), final=True))
         except BaseException as error:  # a library may even call sys.exit
             _log.exception("the engine failed")
             cause = " ".join(f"{type(error).__name__}: {error}".split())[:1000]
             self._outbox.put(_Failure(cause, final=False))
+
+    def stop(self) -> None:
+        """Takes effect after the step that is under way."""
+        self._stopping = True
+        self._inbox.put(None)
 
     def deliver(self, jobs: Sequence[_Job]) -> None:
         for job in jobs:
@@ -127,7 +138,10 @@ class Worker(ABC, Generic[_Job]):
         return report
 
     def _new_jobs(self, idle: bool) -> list[_Job]:
-        return _drain(self._inbox, None) if idle or not self._inbox.empty() else []
+        jobs = _drain(self._inbox, None) if idle or not self._inbox.empty() else []
+        if self._stopping:
+            raise _Stopped
+        return [job for job in jobs if job is not None]
 
     @abstractmethod
     def _work(self) -> None: ...

@@ -73,9 +73,18 @@ class Session:
             *(self.tally.worker, choice.model.label, node.accelerator or "the CPU"),
         )
         self._worker = EngineWorker(choice.spec, load)
-        threading.Thread(target=self._worker.run, name="engine", daemon=True).start()
-        while not (trial := self._collect(1)):
-            pass
+        engine = threading.Thread(target=self._worker.run, name="engine", daemon=True)
+        engine.start()
+        try:
+            while not (trial := self._collect(1)):
+                pass
+            return self._serve(choice, trial)
+        finally:
+            # torch aborts a process that ends in the middle of a step.
+            self._worker.stop()
+            engine.join(_LEAVING_SECONDS)
+
+    def _serve(self, choice: Choice, trial: Trial) -> bool:
         while True:
             asked_at = time.monotonic()
             granted = self._persist(lambda: self._exchange(choice, trial))

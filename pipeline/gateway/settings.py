@@ -21,7 +21,7 @@ class GatewaySettings(Section):
     """A PEM file with the certificate chain. With it the gateway speaks HTTPS."""
     tls_key: Text | None = None
     """A PEM file with its key, if the certificate's file lacks that."""
-    audit_floor: Number = Field(default=0.15, gt=0, le=1)
+    audit_floor: Number = Field(default=0.12, gt=0, le=1)
     """The share audited of the most trusted contributor."""
     max_leases: Whole = Field(default=144, ge=1, le=MOST_LEASES)
     """The most that one contributor holds."""

@@ -23,7 +23,7 @@ def released(run, out, *words, env=None):
 
 
 def test_a_release_owns_up_to_vouched_traces_or_audits_them_all(tmp_path, monkeypatch, cluster):
-    config = pool_config(tmp_path, 40)
+    config = pool_config(tmp_path, 40, {"audit_floor": 0.2})
     with Pool(config) as pool, monkeypatch.context() as patch:
         ada, eve = Visitor(pool, "ada"), Visitor(pool, "eve")
         ada.work(10)
@@ -35,8 +35,8 @@ def test_a_release_owns_up_to_vouched_traces_or_audits_them_all(tmp_path, monkey
         pool.parts.flush()
 
     report, rows, card = released(config.out, tmp_path / "trusting")
-    assert (len(rows), report["could_be_bad"]) == (52, 18 + 12)
-    assert "up to 30 of the 32 vouched traces could be bad" in card
+    assert (len(rows), report["could_be_bad"]) == (52, 13 + 12)
+    assert "up to 25 of the 32 vouched traces could be bad" in card
 
     report, rows, card = released(config.out, tmp_path / "audited", "--audit-all", env=cluster)
     assert [(row["worker"], row["audit"]) for row in rows] == [(ada.worker, "passed")] * 30

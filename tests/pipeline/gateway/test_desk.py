@@ -35,7 +35,7 @@ def test_a_newcomer_is_always_audited_and_then_less_down_to_the_floor(tmp_path):
         assert [row["audit"] for row in rows_of(pool, ada)] == ["passed"] * 10
         ada.work(300)
         audits = [row["audit"] for row in rows_of(pool, ada)]
-        assert 5 <= audits[-150:].count("passed") <= 50
+        assert 3 <= audits[-150:].count("passed") <= 45
         account = ada.send(asking(pool.key, 0)).account
         assert account.tokens == sum(len(row["output_ids"]) for row in rows_of(pool, ada))
 
