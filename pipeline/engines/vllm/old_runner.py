@@ -16,6 +16,13 @@ Record = Callable[[torch.Tensor, Sequence[str], Sequence[int], Sequence[int]], N
 
 
 def adapt_old_runner(runner: Any, records: list[Record], draws: Mapping[str, Generate]) -> None:
+    from vllm.distributed import get_pp_group
+
+    if not get_pp_group().is_first_rank and runner.intermediate_tensors is None:
+        # A later stage's buffers are made in the warm-up, which an eager CPU build leaves out.
+        runner.intermediate_tensors = runner.get_model().make_empty_intermediate_tensors(
+            batch_size=runner.max_num_tokens, dtype=runner.model_config.dtype, device=runner.device
+        )
     sample_tokens = runner.sample_tokens
 
     @torch.inference_mode()
