@@ -191,14 +191,16 @@ def _content_hash(folder: Path) -> str:
 
 def _fetch(name: str, revision: str) -> Path:
     """The snapshot's folder, which is named for its commit."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     disable_progress_bars()
     try:
+        # A mirror's listing may name a commit that is ahead of its files.
+        commit = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
         return Path(
             snapshot_download(
-                name, revision=revision, allow_patterns=SMALL_FILES, ignore_patterns=["*/*"]
+                name, revision=commit, allow_patterns=SMALL_FILES, ignore_patterns=["*/*"]
             )
         )
     except Exception as error:  # the Hub client and its HTTP library share no base class
