@@ -15,6 +15,7 @@ from tracemill.tasks.columns import OPTION_COLUMN
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.fields import Row, first_filled, is_blank, mapping, optional_text
 from tracemill.tasks.task import Task, digest
+from tracemill.tasks.tools import as_tools
 
 Layout = Callable[[Row], Row | None]
 """Takes a row and gives the task columns that it implies, or None if the row is not its own."""
@@ -59,6 +60,7 @@ def task_from_row(row: Row, *, needs_prompt: bool = True) -> Task:
         difficulty=_difficulty(row),
         metadata=_metadata(row.get("metadata")),
         history=chat.history,
+        tools=as_tools(row.get("tools")) if needs_prompt else [],
     )
     _require_unicode(task, stored=needs_prompt)
     return task

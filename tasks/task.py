@@ -7,6 +7,7 @@ from typing import Any
 
 KEY_DIGITS = 24
 
+_RARE = ("history", "tools")
 _ENCODER = json.JSONEncoder(sort_keys=True)
 
 
@@ -29,12 +30,15 @@ class Task:
     metadata: dict[str, Any] = field(default_factory=dict)
     history: list[dict[str, str]] = field(default_factory=list)
     """The chat messages that come before the prompt, if any."""
+    tools: list[str] = field(default_factory=list)
+    """What the model may call: nothing, or `python`."""
 
     @property
     def key(self) -> str:
         """Identifies the task in a run. It leaves out the gold answer, which may be corrected."""
-        return digest(self.source, self.problem_id, self.prompt, *self.history, size=KEY_DIGITS)
+        asked = self.prompt, *self.history, *self.tools
+        return digest(self.source, self.problem_id, *asked, size=KEY_DIGITS)
 
     def as_row(self) -> dict[str, Any]:
         """The task's columns, which read back as the same task."""
-        return {name: value for name, value in vars(self).items() if value or name != "history"}
+        return {name: value for name, value in vars(self).items() if value or name not in _RARE}

@@ -66,6 +66,8 @@ class Reading(Section):
     """Our column names, each with the source's, as in `prompt: Frage`. Dots reach into mappings."""
     task_type: Text | None = None
     """The family of rows that name none."""
+    tools: Annotated[list[Literal["python"]], OneOrMore] | None = None
+    """What the model may call in every task: `python`. A row's `tools` column can allow it too."""
     where: dict[str, Condition] = Field(default_factory=dict)
     """By column, the condition that a row must meet."""
 
@@ -136,7 +138,8 @@ def _as_source(source: str | Source) -> Source:
 def _filled_in(source: Source, shared: dict[str, Any]) -> Source:
     own = {name: getattr(source, name) for name in shared}
     merged = {
-        name: value | own[name] if isinstance(value, dict) else own[name] or value
+        name: value | own[name] if isinstance(value, dict) else value
         for name, value in shared.items()
+        if isinstance(value, dict) or own[name] is None
     }
     return source.model_copy(update=merged)

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 
 import tracemill
 from tracemill.pipeline.intake.cleaning import Cleaner, Report
 from tracemill.pipeline.intake.mixing import Admitted, mixed
-from tracemill.pipeline.intake.task_settings import TaskSettings
+from tracemill.pipeline.intake.task_settings import Source, TaskSettings
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.findings import Finding
 from tracemill.tasks.sources import local_files, read_rows, source_version
@@ -52,7 +53,7 @@ def clean_tasks(
         report(finding)
 
     with closing(Cleaner(settings, verifiers, counted, skip_setting)) as cleaner:
-        streams = [cleaner.tasks_of(source) for source in settings.sources()]
+        streams = [_with_tools(cleaner.tasks_of(each), each) for each in settings.sources()]
         for admitted in islice(mixed(streams, settings), settings.limit):
             count += 1
             yield admitted
@@ -60,6 +61,13 @@ def clean_tasks(
         names = ", ".join(source.path for source in settings.sources())
         causes = ", ".join(f"{kind}: {number:,}" for kind, number in (+removed).items())
         raise InputError(f"{names} holds no usable task{causes and f' ({causes})'}. Add some.")
+
+
+def _with_tools(tasks: Iterator[Admitted], source: Source) -> Iterator[Admitted]:
+    if not source.tools:
+        return tasks
+    tools: list[str] = sorted(set(source.tools))
+    return (replace(each, task=replace(each.task, tools=tools)) for each in tasks)
 
 
 def admit_tasks(

@@ -117,7 +117,7 @@ class Ledger:
     def forget_tasks(self) -> None:
         for table in ("slots", "tasks"):
             self._db.execute(f"DELETE FROM {table}")
-        self._db.execute("DELETE FROM notes WHERE name LIKE 'slots of %'")
+        self._db.execute("DELETE FROM notes WHERE name LIKE 'slots of %' OR name = 'tools'")
         self.counts.clear()
 
     def audit_secret(self) -> bytes:

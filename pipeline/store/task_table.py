@@ -17,6 +17,7 @@ from tracemill.pipeline.store.notes import Notes
 from tracemill.tasks.task import Task
 
 _AS_JSON = ("verification_info", "metadata")
+_RARE = ("history", "tools")
 _OWN = ("key", "origin", "need", "message")
 _SCHEMA = pa.schema(
     (name, pa.string())
@@ -24,7 +25,7 @@ _SCHEMA = pa.schema(
         *("problem_id", "task_type", "prompt", "source", "gold_standard_solution", "difficulty"),
         *_AS_JSON,
         *_OWN,
-        "history",
+        *_RARE,
     )
 )
 
@@ -60,6 +61,8 @@ class TaskTable:
             (key, stored.origin, task.task_type, stored.need, stored.message, text, *cohort),
         )
         self._db.execute("INSERT OR IGNORE INTO notes VALUES ('tasks to export', 'true')")
+        if task.tools:
+            self._notes.set("tools", True)
         if old is None:
             return "added"
         was = Task(**json.loads(old["task"]))
@@ -71,6 +74,9 @@ class TaskTable:
         return StoredTask(
             Task(**fast_json.loads(row["task"])), row["origin"], row["need"], row["message"]
         )
+
+    def allow_tools(self) -> bool:
+        return bool(self._notes.get("tools"))
 
     def key(self, number: int) -> str:
         query = "SELECT key FROM tasks WHERE rowid = ?"
@@ -124,7 +130,7 @@ class TaskTable:
         for batch in pq.ParquetFile(folder.tasks).iter_batches(2048):
             for row in batch.to_pylist():
                 _, origin, need, message = (row.pop(name) for name in _OWN)
-                row["history"] = json.loads(row.get("history") or "[]")
+                row |= {name: json.loads(row.get(name) or "[]") for name in _RARE}
                 task = Task(**row | {name: json.loads(row[name]) for name in _AS_JSON})
                 self.put(StoredTask(task, origin, need, message))
 
@@ -148,6 +154,5 @@ def _level(difficulty: float | str | None) -> float | str | None:
 def _exported(row: sqlite3.Row) -> dict[str, Any]:
     task: dict[str, Any] = fast_json.loads(row["task"])
     difficulty = None if task["difficulty"] is None else str(task["difficulty"])
-    as_json = {name: json.dumps(task[name]) for name in _AS_JSON}
-    as_json |= {"history": json.dumps(task["history"])} if "history" in task else {}
+    as_json = {name: json.dumps(task[name]) for name in (*_AS_JSON, *_RARE) if name in task}
     return task | as_json | {name: row[name] for name in _OWN} | {"difficulty": difficulty}
