@@ -44,6 +44,7 @@ def read_rows(source: str, options: ReadOptions | None = None) -> Iterator[Place
 def source_version(source: str, revision: str | None) -> str | None:
     """Changes whenever the source's rows may have. None if that cannot be told."""
     if source.startswith(gym.PREFIX):
+        gym.require_library()
         return version("reasoning_gym")
     if files := _files_of(source):
         stats = [(str(path.absolute()), path.stat()) for path in files if path.is_file()]

@@ -9,15 +9,13 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.task import Task
 from tracemill.verifiers.base import Verifier
-from tracemill.verifiers.code.compare import shorten
-from tracemill.verifiers.math.stance import RETRACTION, is_withdrawn
-from tracemill.verifiers.response import Response
-from tracemill.verifiers.verdict import Status, Verdict
+from tracemill.verifiers.response import NoAnswer, Response
+from tracemill.verifiers.stance import RETRACTION, SETTLES, is_withdrawn
+from tracemill.verifiers.verdict import MAX_EXTRACTED, Status, Verdict, shorten
 
 MAX_RESPONSE = 2_000_000
 MAX_GOLD = 200_000
 
-_MAX_EXTRACTED = 1_000
 _MAX_CANDIDATES = 50
 _NEARBY = 200
 _ALTERNATIVE = re.compile(
@@ -35,14 +33,9 @@ _INNER_OR = re.compile(
     re.IGNORECASE,
 )
 _ECHO = re.compile(r"""[`'"*]*(?:\s+and\s+|\s*(?:\.\.\.|…)\s*|\s*)[`'"*]*""")
-SETTLES = re.compile(r"\b(?:so|thus|therefore|hence|finally)\b", re.IGNORECASE)
 _FENCE = re.compile(r"```[\w+-]*+[ \t]*+\n(.*)\n[ \t]*+```", re.DOTALL)
 
 Gold = TypeVar("Gold")
-
-
-class NoAnswer(Exception):
-    """The message says why the response has no answer."""
 
 
 class Hedged(Exception):
@@ -83,9 +76,8 @@ class AnswerVerifier(Verifier, Generic[Gold]):
 
 
 def answer_text(response: Response, whole: bool) -> str:
-    if (text := response.after_reasoning()) is None:
-        raise NoAnswer("the reasoning never ended")
-    if response.cut_off and (whole or not response.has_reasoning):
+    text = response.conclusion()
+    if response.cut_off and whole:
         raise NoAnswer("the response was cut off")
     if not text.strip():
         raise NoAnswer("the answer is empty")
@@ -97,7 +89,7 @@ def answer_text(response: Response, whole: bool) -> str:
 def scored(score: float, reason: str, answer: str | None = None) -> Verdict:
     """The registry moves the status if the family's pass mark is below 1."""
     status: Status = "correct" if score == 1 else "incorrect"
-    extracted = None if answer is None else shorten(answer, _MAX_EXTRACTED)
+    extracted = None if answer is None else shorten(answer, MAX_EXTRACTED)
     return Verdict(float(score), status, shorten(reason, 500), extracted)
 
 

@@ -4,14 +4,8 @@ import re
 from collections.abc import Iterator
 
 from tracemill.tasks.task import Task
-from tracemill.verifiers.answers import (
-    AnswerVerifier,
-    Candidate,
-    NoAnswer,
-    final,
-    gold_text,
-    scored,
-)
+from tracemill.verifiers.answers import AnswerVerifier, Candidate, final, gold_text, scored
+from tracemill.verifiers.response import NoAnswer
 from tracemill.verifiers.similarity import percent, similarity
 from tracemill.verifiers.verdict import Verdict
 

@@ -16,16 +16,15 @@ from tracemill.verifiers.answers import (
     AnswerVerifier,
     Candidate,
     Hedged,
-    NoAnswer,
     between_tags,
     final,
     scored,
 )
-from tracemill.verifiers.code.compare import shorten
 from tracemill.verifiers.json_answer import last_json, strict_json
 from tracemill.verifiers.library import Guest, library_profile
+from tracemill.verifiers.response import NoAnswer
 from tracemill.verifiers.settings import VerifierSettings
-from tracemill.verifiers.verdict import Verdict
+from tracemill.verifiers.verdict import Verdict, shorten
 
 _MAX_ANSWER = 100_000
 _MARKER = re.compile(r"final answer\**+:(?>(?:\*\*(?=\s))?)", re.IGNORECASE)

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracemill.tasks.code_tests import read_integer
-from tracemill.verifiers.answers import SETTLES, Candidate, NoAnswer, final
-from tracemill.verifiers.math.stance import RETRACTION
+from tracemill.verifiers.answers import Candidate, final
+from tracemill.verifiers.response import NoAnswer
+from tracemill.verifiers.stance import RETRACTION, SETTLES
 
 _OBJECT = re.compile(r"""\{\s*+["'}]""")
 _OBJECT_OR_ARRAY = re.compile(r"""\{\s*+["'}]|\[\s*+(?:[-\d"\[\]{]|true|false|null)""")

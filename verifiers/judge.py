@@ -7,11 +7,10 @@ from typing import Protocol
 
 from tracemill.tasks.errors import first_line
 from tracemill.tasks.task import Task, digest
-from tracemill.verifiers.answers import Hedged, NoAnswer, answer_text
-from tracemill.verifiers.code.compare import shorten
+from tracemill.verifiers.answers import Hedged, answer_text
 from tracemill.verifiers.json_answer import last_json, strict_json
-from tracemill.verifiers.response import Response
-from tracemill.verifiers.verdict import Verdict
+from tracemill.verifiers.response import NoAnswer, Response
+from tracemill.verifiers.verdict import Verdict, shorten
 
 VERSION = "judge-1"
 TRIES = 3

@@ -4,8 +4,8 @@ from tracemill.tasks.errors import BadTask
 from tracemill.tasks.fields import optional_text
 from tracemill.tasks.task import Task
 from tracemill.verifiers import judge
-from tracemill.verifiers.answers import AnswerVerifier, NoAnswer, answer_text
-from tracemill.verifiers.response import Response
+from tracemill.verifiers.answers import AnswerVerifier, answer_text
+from tracemill.verifiers.response import NoAnswer, Response
 from tracemill.verifiers.verdict import Verdict
 
 NEED = "judge"

@@ -8,17 +8,9 @@ from typing import NamedTuple
 
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.task import Task
-from tracemill.verifiers.answers import (
-    SETTLES,
-    AnswerVerifier,
-    Candidate,
-    Hedged,
-    NoAnswer,
-    final,
-    gold_text,
-    scored,
-)
-from tracemill.verifiers.math.stance import is_denied, is_disowned, is_only_mentioned
+from tracemill.verifiers.answers import AnswerVerifier, Candidate, Hedged, final, gold_text, scored
+from tracemill.verifiers.response import NoAnswer
+from tracemill.verifiers.stance import SETTLES, is_denied, is_disowned, is_only_mentioned
 from tracemill.verifiers.verdict import Verdict
 
 _MAX_ANNOUNCEMENTS = 50

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 _OPEN, _CLOSE = "<think>", "</think>"
 
 
+class NoAnswer(Exception):
+    """The message says why the response has no answer."""
+
+
 @dataclass(frozen=True)
 class Response:
     """`reasoning_open` says that the chat template had opened `<think>` before the text."""
@@ -28,3 +32,11 @@ class Response:
         if _OPEN in rest or (self.reasoning_open and not closed):
             return None
         return rest
+
+    def conclusion(self) -> str:
+        """The same text. Raises NoAnswer if it may all be reasoning that never ended."""
+        if (text := self.after_reasoning()) is None:
+            raise NoAnswer("the reasoning never ended")
+        if self.cut_off and not self.has_reasoning:
+            raise NoAnswer("the response was cut off, and nothing shows that its reasoning ended")
+        return text

@@ -4,7 +4,8 @@ import re
 
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.task import Task
-from tracemill.verifiers.answers import AnswerVerifier, NoAnswer, gold_text, scored, tagged
+from tracemill.verifiers.answers import AnswerVerifier, gold_text, scored, tagged
+from tracemill.verifiers.response import NoAnswer
 from tracemill.verifiers.similarity import longest_run
 from tracemill.verifiers.verdict import Verdict
 

@@ -5,6 +5,9 @@ from typing import Literal
 
 Status = Literal["correct", "incorrect", "no_answer", "timeout", "unverified", "error"]
 
+SHOWN_CHARACTERS = 60
+MAX_EXTRACTED = 1_000
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -18,3 +21,9 @@ class Verdict:
     status: Status
     reason: str
     extracted: str | None = None
+
+
+def shorten(text: str, length: int = SHOWN_CHARACTERS) -> str:
+    """Text that fits in a reason, and that any store can hold."""
+    text = text if len(text) <= length else f"{text[:length]}..."
+    return text.encode(errors="replace").decode().replace("\0", "?")

@@ -27,7 +27,7 @@ class _Case:
 
 class Docket:
     def __init__(self, settings: JudgeSettings) -> None:
-        self._sampling = Sampling(temperature=settings.temperature, max_tokens=settings.max_tokens)
+        self.sampling = Sampling(temperature=settings.temperature, max_tokens=settings.max_tokens)
         self._waiting: deque[_Case] = deque()
         self._asked: dict[str, _Case] = {}
         self._ids = (f"judge-{number}" for number in itertools.count())
@@ -50,7 +50,7 @@ class Docket:
             return None
         name, case = next(self._ids), self._waiting.popleft()
         self._asked[name], messages = case, case.referral.messages
-        return Chat(name, messages, self._sampling, int(digest(messages, case.tries, size=7), 16))
+        return Chat(name, messages, self.sampling, int(digest(messages, case.tries, size=7), 16))
 
     def put_back(self, name: str) -> None:
         self._waiting.appendleft(self._asked.pop(name))

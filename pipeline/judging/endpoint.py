@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
-from tracemill.pipeline.config import Config, Sampling
+from tracemill.pipeline.config import Config
 from tracemill.pipeline.engines.chat import Chat, Refusal
 from tracemill.pipeline.engines.endpoint_retries import PROBE
 from tracemill.pipeline.errors import RunFailed
@@ -19,8 +19,8 @@ def judging_endpoint(config: Config, coordinator: Coordinator) -> Iterator[Calla
         yield lambda: None
         return
     with closing(endpoint_bench(endpoint, judge.model)) as bench:
-        sampling = Sampling(temperature=judge.temperature, max_tokens=judge.max_tokens)
-        if isinstance(heard := bench.ask(Chat("trial", PROBE, sampling, 0)), Refusal):
+        trial = Chat("trial", PROBE, judging.docket.sampling, 0)
+        if isinstance(heard := bench.ask(trial), Refusal):
             raise RunFailed(f"The judge does not answer (verify.judge): {heard.reason}.")
 
         def serve() -> None:

@@ -12,7 +12,6 @@ from tracemill.tasks.code_tests import Asserts, read_asserts
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.task import Task
 from tracemill.verifiers.code.base import ProgramVerifier
-from tracemill.verifiers.code.compare import shorten
 from tracemill.verifiers.code.executor import explain
 from tracemill.verifiers.code.extract import starts_indented
 from tracemill.verifiers.code.languages import PYTHON
@@ -20,7 +19,7 @@ from tracemill.verifiers.code.literal_asserts import NeedsAProcess, literal_asse
 from tracemill.verifiers.code.task_code import bytecode
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.sandbox.job import Job, Limits, Outcome
-from tracemill.verifiers.verdict import Verdict
+from tracemill.verifiers.verdict import Verdict, shorten
 
 # All the tests share one process, so it gets more time than a single test would.
 _TESTS_WORTH_OF_TIME = 2

@@ -6,11 +6,11 @@ from tracemill.tasks.code_tests import Case, write_json
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.fields import is_blank
 from tracemill.tasks.python_names import defined_names
-from tracemill.verifiers.code.compare import shorten
 from tracemill.verifiers.code.executor import Executor, KillsItsSandbox, explain
 from tracemill.verifiers.code.languages import PYTHON
 from tracemill.verifiers.code.task_code import bytecode
 from tracemill.verifiers.sandbox.job import Job, Outcome
+from tracemill.verifiers.verdict import shorten
 
 _SIGNATURE = "check(input, expected, output)"
 

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from tracemill.tasks.code_tests import write_json
+from tracemill.verifiers.verdict import SHOWN_CHARACTERS, shorten
 
 _NUMBER = re.compile(rb"[+-]?(?:\d++\.?+\d*+|\.\d++)(?:[eE][+-]?\d{1,3})?")
 _INTEGER = re.compile(rb"[+-]?\d+")
@@ -14,7 +15,6 @@ _ARITHMETIC = Context(prec=50, Emax=10**9, Emin=-(10**9), traps=[])
 # An integer with very many digits is read as a Decimal.
 _JSON_NUMBERS = (int, float, Decimal)
 _LARGEST_EXACT_FLOAT = 2**53
-_SHOWN_CHARACTERS = 60
 
 
 def output_difference(expected: str, output: bytes, tolerance: float) -> str | None:
@@ -57,12 +57,6 @@ def same_json(expected: Any, given: Any, tolerance: float) -> bool:
     return type(expected) is type(given) and bool(expected == given)
 
 
-def shorten(text: str, length: int = _SHOWN_CHARACTERS) -> str:
-    """Text that fits in a reason, and that any store can hold."""
-    text = text if len(text) <= length else f"{text[:length]}..."
-    return text.encode(errors="replace").decode().replace("\0", "?")
-
-
 def show_json(value: Any) -> str:
     try:
         return shorten(write_json(value))
@@ -96,4 +90,4 @@ def _close(
 
 
 def _token(token: bytes) -> str:
-    return f'"{shorten(token[: 4 * _SHOWN_CHARACTERS].split()[0].decode(errors="replace"))}"'
+    return f'"{shorten(token[: 4 * SHOWN_CHARACTERS].split()[0].decode(errors="replace"))}"'

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tracemill.tasks.errors import InputError
-from tracemill.verifiers.code.compare import shorten
 from tracemill.verifiers.code.languages import PYTHON, Language, find_tool, script_name, tool_paths
 from tracemill.verifiers.sandbox import pool
 from tracemill.verifiers.sandbox.backends import BACKENDS, Backend
 from tracemill.verifiers.sandbox.job import Job, Limits, Outcome, SandboxLost
 from tracemill.verifiers.sandbox.sandbox import Profile
 from tracemill.verifiers.settings import CodeSettings
+from tracemill.verifiers.verdict import shorten
 
 _GUEST = str(Path(__file__).resolve().parent / "guest")
 _ATTEMPTS = 3

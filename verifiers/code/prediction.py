@@ -18,9 +18,9 @@ from tracemill.tasks.errors import BadTask
 from tracemill.tasks.python_names import UNPARSABLE, parse
 from tracemill.tasks.task import Task
 from tracemill.verifiers.base import Verifier
-from tracemill.verifiers.code.compare import same_json, shorten
+from tracemill.verifiers.code.compare import same_json
 from tracemill.verifiers.response import Response
-from tracemill.verifiers.verdict import Verdict
+from tracemill.verifiers.verdict import Verdict, shorten
 
 _NOTHING: Any = object()
 _DECODER = json.JSONDecoder(strict=False, parse_int=read_integer)

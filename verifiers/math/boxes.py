@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tracemill.verifiers.math.budget import Budget
-from tracemill.verifiers.math.stance import DOUBT, RETRACTION
+from tracemill.verifiers.stance import DOUBT, RETRACTION
 
 MAX_BOXES = 128
 

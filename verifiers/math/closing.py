@@ -7,9 +7,9 @@ from itertools import takewhile
 from tracemill.verifiers.math.budget import OutOfSteps, TooLarge
 from tracemill.verifiers.math.nodes import Node, Relation, Unreadable, is_prose
 from tracemill.verifiers.math.prose import first_clause, formulas, result_of, sentences
-from tracemill.verifiers.math.stance import DOUBT, RETRACTION, concludes_nothing, is_disowned
 from tracemill.verifiers.math.statements import Statement
 from tracemill.verifiers.math.tokens import MAX_CHARACTERS
+from tracemill.verifiers.stance import DOUBT, RETRACTION, concludes_nothing, is_disowned
 
 _CLOSING = 1_500
 _CLOSING_SENTENCES = 3

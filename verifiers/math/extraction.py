@@ -15,15 +15,11 @@ from tracemill.verifiers.math.boxes import (
 from tracemill.verifiers.math.budget import Budget
 from tracemill.verifiers.math.closing import SentenceReader
 from tracemill.verifiers.math.rivals import offered_after, offered_before
-from tracemill.verifiers.math.stance import DOUBT, RETRACTION, is_denied, is_disowned, is_withdrawn
 from tracemill.verifiers.math.statements import Statement, last_statements
-from tracemill.verifiers.response import Response
+from tracemill.verifiers.response import NoAnswer, Response
+from tracemill.verifiers.stance import DOUBT, RETRACTION, is_denied, is_disowned, is_withdrawn
 
 _NEARBY = 1_500
-
-
-class NoAnswer(Exception):
-    """The message says why the response has no answer."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +46,7 @@ class Extractor:
         self._budget = budget
 
     def find(self, response: Response) -> Found:
-        text = response.after_reasoning()
-        if text is None:
-            raise NoAnswer("the reasoning never ended")
-        if response.cut_off and not response.has_reasoning:
-            raise NoAnswer("the response was cut off, and nothing shows that its reasoning ended")
+        text = response.conclusion()
         if boxes := last_boxes(text, self._budget):
             return self._boxed(text, boxes)
         statements = last_statements(text)

@@ -18,6 +18,7 @@ from tracemill.verifiers.math.evaluation import evaluate, precisely
 from tracemill.verifiers.math.nodes import Apply, Node, Symbol, Unreadable, Verbatim, is_prose, walk
 from tracemill.verifiers.math.reader import read
 from tracemill.verifiers.math.tokens import MAX_CHARACTERS
+from tracemill.verifiers.verdict import shorten
 
 MAX_WORDS = 30
 
@@ -47,9 +48,8 @@ def read_golds(task: Task) -> list[Gold]:
     return [(_cached if len(text) < 500 else _read)(text) for text in texts]
 
 
-def shortened(text: str) -> str:
-    text = " ".join(text[:400].split())
-    return text if len(text) <= 120 else f"{text[:117]}..."
+def one_line(text: str) -> str:
+    return shorten(" ".join(text[:400].split()), 117)
 
 
 def _stored_list(text: str) -> object:
@@ -82,7 +82,7 @@ def _read(text: str) -> Gold:
         _require_meaning(text, node, budget)
     except (Unreadable, TooLarge) as error:
         raise BadTask(
-            f'the gold answer "{shortened(text)}" cannot be read: {error}. {_CURE}'
+            f'the gold answer "{one_line(text)}" cannot be read: {error}. {_CURE}'
         ) from None
     return Gold(text, node)
 

@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from tracemill.verifiers.math.spelling import mark_money
-from tracemill.verifiers.math.stance import DOUBT, is_denied
 from tracemill.verifiers.math.words import CHANGES_THE_VALUE
+from tracemill.verifiers.stance import DOUBT, is_denied
 
 _DELIMITED = (
     r"\$\$[^$]++\$\$|(?<!\\)\$(?>(?:[^$\\\n]|\\.)+)\$"

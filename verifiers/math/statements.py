@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from tracemill.verifiers.math.prose import sentences
-from tracemill.verifiers.math.stance import is_only_mentioned
+from tracemill.verifiers.stance import is_only_mentioned
 
 _MAX_STATEMENTS = 8
 _MAX_LENGTH = 2_000

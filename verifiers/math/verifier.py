@@ -8,9 +8,9 @@ from tracemill.verifiers.base import Verifier
 from tracemill.verifiers.math.budget import Backstop, Budget, TooLarge
 from tracemill.verifiers.math.closing import SentenceReader
 from tracemill.verifiers.math.comparison import Comparison
-from tracemill.verifiers.math.extraction import Extractor, Found, NoAnswer
+from tracemill.verifiers.math.extraction import Extractor, Found
 from tracemill.verifiers.math.framing import without_subject
-from tracemill.verifiers.math.gold import Gold, read_golds, shortened
+from tracemill.verifiers.math.gold import Gold, one_line, read_golds
 from tracemill.verifiers.math.measures import is_rounding
 from tracemill.verifiers.math.nodes import (
     Bracketed,
@@ -24,10 +24,9 @@ from tracemill.verifiers.math.nodes import (
 from tracemill.verifiers.math.numerals import read_number
 from tracemill.verifiers.math.question import Question
 from tracemill.verifiers.math.reader import read
-from tracemill.verifiers.response import Response
-from tracemill.verifiers.verdict import Status, Verdict
+from tracemill.verifiers.response import NoAnswer, Response
+from tracemill.verifiers.verdict import MAX_EXTRACTED, Status, Verdict, shorten
 
-_MAX_EXTRACTED = 1_000
 _TIMES_TEN_OR_E = re.compile(r"-?[0-9]{1,99}e[-+]1")
 _SCALE_WORD = re.compile(r"(dozen|thousand|million|billion)s?")
 _TIGHT_COMMA = re.compile(r"\d,\d{3}")
@@ -159,12 +158,7 @@ def _letter_with_value(first: Node, second: Node) -> Choice | None:
 def _verdict(
     status: Status, answers: list[str], outcome: str, golds: list[Gold], note: str = ""
 ) -> Verdict:
-    extracted = ", ".join(text[:_MAX_EXTRACTED] for text in dict.fromkeys(answers))[:_MAX_EXTRACTED]
-    wanted = " or ".join(f'"{shortened(gold.text)}"' for gold in golds[:5])
-    reason = f'"{shortened(extracted)}" {outcome} the gold answer {wanted}{note}'
-    return Verdict(float(status == "correct"), status, _storable(reason), _storable(extracted))
-
-
-def _storable(text: str) -> str:
-    """Half of a surrogate pair cannot be written as UTF-8."""
-    return text.encode(errors="replace").decode()
+    extracted = shorten(", ".join(dict.fromkeys(answers)), MAX_EXTRACTED)
+    wanted = " or ".join(f'"{one_line(gold.text)}"' for gold in golds[:5])
+    reason = f'"{one_line(extracted)}" {outcome} the gold answer {wanted}{note}'
+    return Verdict(float(status == "correct"), status, shorten(reason, MAX_EXTRACTED), extracted)

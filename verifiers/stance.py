@@ -7,6 +7,7 @@ RETRACTION = re.compile(
     r"|not (?:right|correct)|scratch that|wait|actually)\b|(?:^|[.!]\s)no[,.]",
     re.IGNORECASE,
 )
+SETTLES = re.compile(r"\b(?:so|thus|therefore|hence|finally)\b", re.IGNORECASE)
 DOUBT = re.compile(
     r"\b(?:or|maybe|perhaps|possibly|either|alternative(?:ly)?|otherwise|might|could|if|unless"
     r"|also|another|depending|not sure|(?:other|second)(?: possible)? answer"
