@@ -80,6 +80,8 @@ class Verifiers:
 
     def referral(self, task: Task, response: Response, verdict: Verdict) -> Referral | None:
         """What a judge is to be asked, if the rules' verdict is not the last word."""
+        if response.awaits_tool:
+            return None
         verifier = self.for_family(task.task_type)
         if isinstance(verifier, Judged):
             return verifier.referral(task, response, self.pass_mark(task.task_type))
@@ -89,6 +91,8 @@ class Verifiers:
 
     def _by_rule(self, task: Task, response: Response) -> Verdict:
         verifier = self.for_family(task.task_type)
+        if response.awaits_tool:
+            return Verdict(0.0, "no_answer", "it ended on a tool call that was never answered")
         try:
             verdict = verifier.verify(task, response)
         except InputError as error:

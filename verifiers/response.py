@@ -22,6 +22,10 @@ class Response:
         return self.finish_reason == "length"
 
     @property
+    def awaits_tool(self) -> bool:
+        return self.finish_reason == "tool_calls"
+
+    @property
     def has_reasoning(self) -> bool:
         """Whether the text marks an end of reasoning. Without one, all of it may be reasoning."""
         return _CLOSE in self.text

@@ -128,3 +128,14 @@ def test_latex_and_line_breaks_in_the_judges_json_are_read_but_a_copy_is_not(wor
     verdict = tracemill.verify(TASK, "Scattering.", judge=lambda _: reply)
     assert (verdict.score, verdict.reason.partition(": ")[2]) == (0.95, " ".join(words.split()))
     assert tracemill.verify(TASK, reply, judge=lambda _: reply).status == "error"
+
+
+@pytest.mark.parametrize("task", [TASK, MATH, {"task_type": "no_verification"}])
+def test_response_that_ends_on_a_tool_call_has_no_answer_and_no_judge_is_asked(task):
+    judge = Script(says(100))
+    text = '\\boxed{60}\n<tool_call>{"name": "python", "arguments": {"code": "1"}}</tool_call>'
+    verdict = tracemill.verify(
+        task, text, finish_reason="tool_calls", settings=SECOND_LOOK, judge=judge
+    )
+    assert (verdict.score, verdict.status, judge.asked) == (0, "no_answer", [])
+    assert "tool call that was never answered" in verdict.reason
