@@ -129,13 +129,21 @@ class _Mirror:
             return None
         if "run.json" not in local:
             return "the run's folder has gone, and the mirror is left as it is"
-        if (owner := self._remote.owner()) != record.owner:
+        if (owner := self._remote.owner()) is None or owner != record.owner:
             return "it has gone" if owner is None else "the run was resumed from it elsewhere"
-        # Saved first, so that after a crash no part of ours looks like a later folder's.
+        if not record.knows(self._remote.mark(owner)):
+            return "a copy of the run's folder has written to it"
+        # A status changes all the time, and an older one does no harm.
+        mark = secrets.token_hex(16) if deleted or changed != [self._folder.status.name] else None
+        # Saved first, so that after a crash no change of ours looks like a later folder's.
+        record.marks += [mark] if mark else []
         record.copied |= dict.fromkeys(changed, UNSURE)
         record.save(self._folder)
         whole = True
         try:
+            if mark:
+                self._remote.set_mark(owner, mark)
+                record.marks = [mark]
             for name in changed:
                 whole &= self._send(name, local[name])
             for name in deleted if whole else ():

@@ -62,6 +62,9 @@ class Record:
 
     owner: str | None = None
     """The mirror holds this token too, until the run is resumed elsewhere."""
+    marks: list[str] = field(default_factory=list)
+    """The mirror gets a new mark before each change, and holds one of these. A copy of the folder
+    that was made before the change lacks it."""
     restoring: bool = False
     copied: dict[str, Stamp] = field(default_factory=dict)
 
@@ -73,6 +76,9 @@ class Record:
         except (OSError, ValueError, TypeError, LookupError, AttributeError):
             return cls()
         return record
+
+    def knows(self, mark: str | None) -> bool:
+        return mark is None or mark in self.marks
 
     def save(self, folder: RunFolder) -> None:
         folder.write_text(_RECORD, json.dumps(asdict(self)))
@@ -110,6 +116,18 @@ class Remote:
     def claim(self, owner: str) -> None:
         with self._writing(MARKER) as file:
             file.write(json.dumps({"owner": owner}).encode())
+
+    def mark(self, owner: str) -> str | None:
+        """Each owner has a file of its own, so that a former one cannot spoil its successor's."""
+        try:
+            with self._files.open_input_file(f"{self._root}/.mark-{owner}") as file:
+                return bytes(file.read(64)).decode(errors="replace")
+        except FileNotFoundError:
+            return None
+
+    def set_mark(self, owner: str, mark: str) -> None:
+        with self._writing(f".mark-{owner}") as file:
+            file.write(mark.encode())
 
     def put(self, name: str, source: BinaryIO) -> None:
         # Closing a stream to an object store commits it, so a failing disk must fail before that.

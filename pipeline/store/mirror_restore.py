@@ -44,6 +44,12 @@ def restore(folder: RunFolder, remote: Remote) -> Record:
     parts, has_ledger = set(filter(is_part, local)), folder.ledger.exists()
     fresh = not parts and not has_ledger
     if owner == record.owner and not fresh:
+        if not record.knows(remote.mark(owner)):
+            raise InputError(
+                f"{folder.path} is an older copy of the run, or has had another mirror since: "
+                f"{remote.name} has changes that it does not know. To resume from the mirror, give "
+                "--out an empty folder. To go on with this copy, give store.mirror a new place."
+            )
         record.copied = {
             name: sent if sent[0] == copies[name] else UNSURE
             for name, sent in record.copied.items()
@@ -52,12 +58,6 @@ def restore(folder: RunFolder, remote: Remote) -> Record:
         # Only the ledger can tell a part that was deleted from one that was lost.
         if not has_ledger and (lost := sorted(copies.keys() - local.keys())):
             _fetch(folder, remote, lost, record)
-        elif newer := set(filter(is_part, copies)) - parts - record.copied.keys():
-            raise InputError(
-                f"{folder.path} is an older copy of the run: {remote.name} has {min(newer)}, "
-                "which it never had. To resume from the mirror, give --out an empty folder. To go "
-                "on with the older copy, give store.mirror a new place."
-            )
         return record
     if not fresh and not (record.restoring and parts <= copies.keys()):
         raise InputError(
@@ -84,6 +84,7 @@ def _fetch(folder: RunFolder, remote: Remote, names: list[str], record: Record) 
     local = local_files(folder)
     record.copied |= {name: local[name] for name in names}
     record.save(folder)
+    folder.manifest()  # the mirror may be of a later format
     _finish_revoking(folder, remote)
     _recall_usage(folder)
 

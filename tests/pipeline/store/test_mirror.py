@@ -200,16 +200,63 @@ def test_a_wrong_key_is_found_before_the_run(tmp_path, s3, monkeypatch):
         restored(tmp_path / "run", s3("denied"))
 
 
-def test_an_older_copy_of_the_folder_cannot_delete_newer_parts(tmp_path, address):
+CHANGES = {
+    "a new part": lambda run: write_part(run / SECOND, [trace(2)]),
+    "a regraded part": lambda run: write_part(run / FIRST, [trace(1, 0, "incorrect")]),
+    "a deleted part": lambda run: (run / FIRST).unlink(),
+    "a ban": lambda run: (run / "contributors.json").write_text("[]"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_an_older_copy_of_the_folder_cannot_undo(tmp_path, address, change):
     with mirroring(tmp_path / "run", address) as folder:
         folder.ledger.touch()
         write_part(folder.path / FIRST, [trace(1)])
     shutil.copytree(folder.path, tmp_path / "snapshot")
     with mirroring(folder.path, address):
-        write_part(folder.path / SECOND, [trace(2)])
-    with pytest.raises(InputError, match="older copy"), mirroring(tmp_path / "snapshot", address):
+        CHANGES[change](folder.path)
+    for _ in ("with its ledger", "without"):
+        with pytest.raises(InputError, match="older copy"):
+            restored(tmp_path / "snapshot", address)
+        (tmp_path / "snapshot" / "ledger.sqlite").unlink(missing_ok=True)
+    folder.ledger.unlink()
+    assert shown(restored(tmp_path / "new", address)) == shown(folder.path)
+
+
+def test_a_copy_that_lacks_only_the_latest_status_may_go_on(tmp_path):
+    drive = tmp_path / "drive"
+    with mirroring(tmp_path / "run", str(drive)) as folder:
+        write_part(folder.path / FIRST, [trace(1)])
+    shutil.copytree(folder.path, tmp_path / "moved")
+    folder.status.write_text("{}")
+    with mirroring(folder.path, str(drive)):
         pass
-    assert len(stored_rows(restored(tmp_path / "new", address))) == 2
+    with mirroring(tmp_path / "moved", str(drive)) as moved:
+        write_part(moved.path / SECOND, [trace(2)])
+    assert len(stored_rows(drive)) == 2
+
+
+def test_of_two_copies_that_run_at_once_only_the_first_to_write_has_the_mirror(tmp_path):
+    drive = tmp_path / "drive"
+    with mirroring(tmp_path / "run", str(drive)) as folder:
+        write_part(folder.path / FIRST, [trace(1)])
+    shutil.copytree(folder.path, tmp_path / "copy")
+    with pytest.raises(RunFailed, match="a copy of the run's folder"):  # noqa: SIM117
+        with mirroring(folder.path, str(drive)):
+            with mirroring(tmp_path / "copy", str(drive)) as copy:
+                write_part(copy.path / SECOND, [trace(2)])
+            write_part(folder.path / SECOND, [trace(3)])
+    assert stored_rows(drive) == stored_rows(copy.path)
+
+
+def test_a_mirror_of_a_later_format_is_refused(tmp_path):
+    drive = tmp_path / "drive"
+    with mirroring(tmp_path / "run", str(drive)):
+        pass
+    (drive / "run.json").write_text('{"format": 2}')
+    with pytest.raises(InputError, match="Upgrade tracemill"):
+        restored(tmp_path / "new", str(drive))
 
 
 def test_a_part_that_was_sent_just_before_a_crash_may_be_deleted(tmp_path, monkeypatch):
