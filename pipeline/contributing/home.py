@@ -1,5 +1,6 @@
 """What a contributor keeps on disk for one gateway: its key, and traces not yet handed in."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ from tracemill.pipeline.gateway.messages import TraceIn
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.paths import user_path
 from tracemill.tasks.task import digest
+
+_FORMAT = 1
 
 
 class Home:
@@ -34,7 +37,7 @@ class Home:
                 file.rename(file.with_suffix(".damaged"))
 
     def keep(self, trace: TraceIn) -> None:
-        _write(self.path / f"{trace.lease}.json", trace.model_dump_json())
+        _write(self.path / f"{trace.lease}.json", json.dumps({"format": _FORMAT, **vars(trace)}))
         self.traces[trace.lease] = trace
 
     def forget(self, lease: str) -> None:

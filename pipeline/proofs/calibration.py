@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -46,6 +47,9 @@ class PairFit(BaseModel):
 
 
 class Calibration(BaseModel):
+    """It has a format of its own, since it is passed from run to run."""
+
+    format: Literal[1] = 1
     model: str
     key: str
     fits: list[PairFit] = []
@@ -75,6 +79,8 @@ def read_calibration(path: Path, key: str) -> Calibration:
         raise InputError(f"{path} is not text. {cure}") from None
     except ValidationError as error:
         problem = error.errors()[0]
+        if problem["loc"] == ("format",):
+            raise InputError(f"{path} is from a later tracemill. Upgrade. Or: {cure}") from None
         cause = " ".join([".".join(map(str, problem["loc"])), problem["msg"]]).strip()
         raise InputError(f"{path} is not a whole calibration ({cause}). {cure}") from None
     if calibration.key != key:

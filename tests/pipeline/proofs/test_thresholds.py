@@ -3,9 +3,11 @@ import pytest
 
 from tests.support.thresholds import BF16
 from tracemill.pipeline.proofs.audit import judge
+from tracemill.pipeline.proofs.calibration import Calibration, read_calibration
 from tracemill.pipeline.proofs.measure import Measures
 from tracemill.pipeline.proofs.steady import SteadyDrift, usual_drift
 from tracemill.pipeline.proofs.thresholds import UNCALIBRATED, Limit, fit, loosest
+from tracemill.tasks.errors import InputError
 
 
 def honest(rng, tokens):
@@ -70,3 +72,12 @@ def test_steady_drift_is_caught_soon_and_honest_drift_never(mean, traces, caught
         steady.add(drift - usual_drift(BF16), 500, BF16)
         suspected |= steady.reached()
     assert suspected == caught
+
+
+def test_a_calibration_states_its_format_and_a_later_one_is_refused(tmp_path):
+    path, calibration = tmp_path / "saved.json", Calibration(model="m", key="k")
+    path.write_text(calibration.to_json())
+    assert read_calibration(path, "k") == calibration
+    path.write_text(calibration.to_json().replace('"format": 1', '"format": 2'))
+    with pytest.raises(InputError, match="from a later tracemill"):
+        read_calibration(path, "k")
