@@ -27,6 +27,19 @@ def say(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
+def pacer() -> Callable[[], bool]:
+    """Gives a function that says yes once each time that another line of progress is due."""
+    shown = time.monotonic()
+
+    def due() -> bool:
+        nonlocal shown
+        if is_due := time.monotonic() - shown >= _LINE_SECONDS:
+            shown = time.monotonic()
+        return is_due
+
+    return due
+
+
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())
@@ -81,13 +94,11 @@ def describe(status: "Status") -> str:
 
 @contextmanager
 def _lines() -> Iterator[Show]:
-    started = shown = time.monotonic()
+    started, due = time.monotonic(), pacer()
 
     def show(status: "Status") -> None:
-        nonlocal shown
-        if time.monotonic() - shown >= _LINE_SECONDS:
-            shown = time.monotonic()
-            say(f"[{timedelta(seconds=int(shown - started))}] {describe(status)}")
+        if due():
+            say(f"[{timedelta(seconds=int(time.monotonic() - started))}] {describe(status)}")
 
     yield show
 

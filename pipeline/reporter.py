@@ -92,11 +92,11 @@ class Reporter:
             }
             for slot, reason in ledger.slots.aside()
         ]
-        path = self._folder.path / "set_aside.jsonl"
+        path = self._folder.set_aside
         if not rows:
             path.unlink(missing_ok=True)
             return
-        self._folder.write_text(path.name, "".join(json.dumps(row) + "\n" for row in rows))
+        self._folder.write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
         _log.warning(
             "Slots set aside: %d, listed in %s. The first: %s", len(rows), path, rows[0]["reason"]
         )

@@ -1,15 +1,15 @@
 """`status.json`: what a run last said of itself, for readers who must not touch its ledger."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.store.folder import RunFolder, find_run
 from tracemill.pipeline.summary import Counts
 from tracemill.tasks.errors import InputError
-from tracemill.tasks.paths import user_path
 
 State = Literal["running", "finished", "stopped", "failed", "interrupted"]
 
@@ -54,10 +54,7 @@ class Status(BaseModel):
 
 
 def read_status(run: str | Path) -> Status:
-    folder = RunFolder(user_path(run))
-    if not folder.exists():
-        raise InputError(f"{run} is not a run's folder. Name the one that its config has as out.")
-    folder.manifest()
+    folder = find_run(run)
     try:
         status = Status.model_validate_json(folder.status.read_bytes())
     except (OSError, ValidationError):
@@ -66,3 +63,10 @@ def read_status(run: str | Path) -> Status:
     if status.state == "running" and not folder.in_use():
         status.state, status.workers, status.seconds_left = "interrupted", [], None
     return status
+
+
+def find_status(folder: RunFolder) -> Status | None:
+    """A release, and a run that is only starting, have none."""
+    with suppress(InputError):
+        return read_status(folder.path)
+    return None

@@ -1,7 +1,7 @@
 """What a run holds so far, counted."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -62,11 +62,15 @@ def summarise(folder: RunFolder, status: "Status") -> Summary:
 
 
 def count_all(ledger: "Ledger", models: Sequence["Model"]) -> tuple[Counts, dict[str, Counts]]:
-    """Of the whole run, and of each model."""
+    return count_by_label(ledger, {model.label: model.key for model in models})
+
+
+def count_by_label(ledger: "Ledger", keys: Mapping[str, str]) -> tuple[Counts, dict[str, Counts]]:
+    """Of the whole run, and of each model whose key is given."""
     speeds = ledger.speeds()
     by_model = {
-        model.label: _counts(ledger.counts[model.key], [speeds.get(model.key, (0, 0.0))])
-        for model in models
+        label: _counts(ledger.counts[key], [speeds.get(key, (0, 0.0))])
+        for label, key in keys.items()
     }
     return _counts(sum(ledger.counts.values(), Counter[str]()), list(speeds.values())), by_model
 

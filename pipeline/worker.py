@@ -34,6 +34,11 @@ _Job = TypeVar("_Job")
 _log = logging.getLogger(__name__)
 
 
+def capacity_for(batch_size: int) -> int:
+    """A few jobs wait beyond the batch, so that it refills without a round trip."""
+    return batch_size + max(2, batch_size // 8)
+
+
 @dataclass(frozen=True)
 class WorkerSpec:
     name: str
@@ -44,8 +49,7 @@ class WorkerSpec:
 
     @property
     def capacity(self) -> int:
-        """A few jobs wait beyond the batch, so that it refills without a round trip."""
-        return self.engine.batch_size + max(2, self.engine.batch_size // 8)
+        return capacity_for(self.engine.batch_size)
 
 
 @dataclass(frozen=True)

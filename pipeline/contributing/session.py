@@ -19,12 +19,13 @@ from tracemill.pipeline.contributing.home import Home
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.gateway import messages
 from tracemill.pipeline.gateway.messages import MOST_TRACES, Refused
+from tracemill.pipeline.progress import pacer
 from tracemill.pipeline.scheduling.protocol import Lease, Trial
 from tracemill.pipeline.worker import EngineLoader, EngineWorker
 
 _log = logging.getLogger(__name__)
 _T = TypeVar("_T")
-_LEAST_PAUSE, _MOST_PAUSE, _SHOW_SECONDS, _LEAVING_SECONDS = 0.25, 15, 10, 5
+_LEAST_PAUSE, _MOST_PAUSE, _LEAVING_SECONDS = 0.25, 15, 5
 _FIRST_CONTACT_SECONDS, _OUTAGE_SECONDS, _MOST_BODY = 15, 24 * 3600, 2**24
 
 
@@ -45,7 +46,7 @@ class Session:
         self._worker: EngineWorker | None = None
         self._running: set[str] = set()
         self._steps = self._steps_told = self._body_bytes = 0
-        self._shown_at = time.monotonic()
+        self._line_due = pacer()
         self.tally = Tally()
 
     def offer(self) -> list[messages.OfferedModel]:
@@ -207,8 +208,7 @@ class Session:
             account.tokens,
             account.progress,
         )
-        if time.monotonic() - self._shown_at >= _SHOW_SECONDS:
-            self._shown_at = time.monotonic()
+        if self._line_due():
             _log.info(
                 f"The run is {tally.progress:.0%} done. Here: {len(self._running)} traces under "
                 f"way, {tally.sent:,} sent. Your credit: {tally.tokens:,} tokens."

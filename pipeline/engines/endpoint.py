@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import resource
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,10 +12,10 @@ from tracemill.pipeline.engines.endpoint_client import Client
 from tracemill.pipeline.engines.endpoint_retries import Retrier
 from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
 from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.open_files import allow_open_files
 from tracemill.tasks.errors import InputError
 
 _STEP_SECONDS = 0.05
-_OTHER_FILES = 512
 
 
 def read_key(settings: EndpointSettings) -> str | None:
@@ -44,7 +43,7 @@ class EndpointEngine:
         async def connect() -> Client:
             return Client(settings, model, key)
 
-        _allow_open_files(settings.concurrency + _OTHER_FILES)
+        allow_open_files(settings.concurrency)
         self._concurrency = settings.concurrency
         self._loop = asyncio.new_event_loop()
         self._client = self._loop.run_until_complete(connect())
@@ -100,11 +99,3 @@ class EndpointEngine:
             task.cancel()
         await asyncio.gather(*others, return_exceptions=True)
         await self._client.close()
-
-
-def _allow_open_files(wanted: int) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if hard != resource.RLIM_INFINITY:
-        wanted = min(wanted, hard)
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -6,7 +6,6 @@ It holds no task and no gold answer, and ends when its line to the coordinator c
 import asyncio
 import itertools
 import os
-import resource
 import socket
 import sys
 import threading
@@ -21,8 +20,10 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from tracemill.pipeline.gateway.guard import Caller
 from tracemill.pipeline.gateway.messages import Answer, Refused, Request
 from tracemill.pipeline.gateway.routes import gateway_app
+from tracemill.pipeline.open_files import allow_open_files
 
 _IDLE_SECONDS, _HEADER_SECONDS = 75, 90
+_MOST_CONNECTIONS = 1_000_000
 
 
 class _Line:
@@ -74,10 +75,7 @@ class _Impatient(H11Protocol):
 def main(line: int, listener: int) -> None:
     connection = Connection(line)
     settings, most_bytes, keys = connection.recv()
-    with suppress(OSError, ValueError):
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
-        )
+    allow_open_files(_MOST_CONNECTIONS)
     config = uvicorn.Config(
         gateway_app(_Line(connection).ask, settings, most_bytes, keys),
         http=_Impatient,

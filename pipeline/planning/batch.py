@@ -4,13 +4,13 @@ from collections import deque
 from heapq import heappop, heappush
 
 from tracemill.pipeline.planning.scenario import Group
+from tracemill.pipeline.worker import capacity_for
 
 
 class Batch:
     def __init__(self, group: Group, lone_speedup: float) -> None:
         self.group, self._size = group, group.batch_size
-        self.capacity = group.batch_size + max(2, group.batch_size // 8)
-        """As for a real worker, a few leases wait beyond the batch."""
+        self.capacity = capacity_for(group.batch_size)
         self.held = 0
         # A step reads the weights once, and the cache of each trace in it.
         full = group.batch_size / group.tokens_per_second * (1 + group.audit_load)

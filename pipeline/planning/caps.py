@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import cast
 
+from tracemill.pipeline.config import ModelSettings, Sampling
 from tracemill.pipeline.engines.chat import Reply
-from tracemill.pipeline.intake.chat_format import ChatFormat
-from tracemill.pipeline.intake.footprint import Footprint
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.planning.crew import Crew
 from tracemill.pipeline.planning.scenario import Scenario
@@ -31,13 +31,24 @@ class _CrewRoster(Roster):
         return self._crews[model].held
 
 
+@dataclass(frozen=True)
+class _Metered:
+    """All that the meter reads of a model. A plan resolves none, so that it needs no network."""
+
+    key: str
+    settings: ModelSettings
+    sampling: Sampling
+
+
 class Caps:
     def __init__(self, scenario: Scenario, crews: Sequence[Crew], ledger: Ledger) -> None:
-        models = [_model(scenario, crew.model) for crew in crews]
+        config = scenario.config
+        used = [config.models[crew.model] for crew in crews]
+        models = [_Metered(str(n), each, config.sampling_for(each)) for n, each in enumerate(used)]
         self._keys = [model.key for model in models]
         self._roster = _CrewRoster(dict(zip(self._keys, crews, strict=True)))
         self._counts, self._prompt_tokens = ledger.counts, scenario.plan.prompt_tokens
-        self.meter = Meter(scenario.config.stop, models, ledger, self._roster)
+        self.meter = Meter(config.stop, cast(list[Model], models), ledger, self._roster)
         self.meter.tick(0)
 
     def allowance(self, model: int) -> float:
@@ -63,22 +74,3 @@ def caps_of(scenario: Scenario, crews: Sequence[Crew]) -> Iterator[Caps | None]:
     with TemporaryDirectory() as folder, open_database(Path(folder) / "ledger") as database:
         database.execute("PRAGMA synchronous = OFF")
         yield Caps(scenario, crews, Ledger(database))
-
-
-def _model(scenario: Scenario, index: int) -> Model:
-    """Unresolved, since a plan needs no network: the meter reads only its settings."""
-    settings = scenario.config.models[index]
-    return Model(
-        settings=settings,
-        label=settings.name,
-        location=settings.name,
-        revision=str(index),
-        template="",
-        stop_ids=(),
-        vocabulary=0,
-        context=0,
-        sampling=scenario.config.sampling_for(settings),
-        system=None,
-        chat=cast(ChatFormat, None),
-        footprint=Footprint(),
-    )

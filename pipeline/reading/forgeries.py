@@ -1,24 +1,21 @@
 """Forges a run's own traces and audits them, to show what its audits would make of a cheat."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
 from tracemill.pipeline.config import EngineName
-from tracemill.pipeline.config_file import load_config
 from tracemill.pipeline.engines.base import Prefill
-from tracemill.pipeline.intake.models import model_label
 from tracemill.pipeline.proofs.audit import judge
 from tracemill.pipeline.proofs.measure import measure
 from tracemill.pipeline.proofs.toploc import build_proof
 from tracemill.pipeline.reading.margins import margins, shares
 from tracemill.pipeline.reading.part import split_rows
 from tracemill.pipeline.reading.selection import Selection
+from tracemill.pipeline.reading.weights import weights_by_label
 from tracemill.pipeline.recheck.auditor import Auditor, Options
 from tracemill.pipeline.recheck.claims import Claims
 from tracemill.pipeline.recheck.source import ModelName, Part, survey
-from tracemill.pipeline.store.folder import RunFolder
 from tracemill.tasks.errors import InputError
 
 MOST_TRACES = 200
@@ -41,15 +38,9 @@ def audit_forgeries(selection: Selection, engine: EngineName) -> list[dict[str, 
     parts = scan.snapshot.parts
     holders = split_rows(scan.numbers, [len(part.outline) for part in parts])
     paths = [parts[index].path for index, _, _ in holders]
-    options = Options(engine, None, None, _local_weights(selection.catalog.folder))
+    options = Options(engine, None, None, weights_by_label(selection.catalog.folder))
     forger = _Forger(names.pop(), survey(paths, None), options)
     return [finding for row in rows for finding in forger.findings(Claims.model_validate(row))]
-
-
-def _local_weights(folder: RunFolder) -> dict[str | None, str]:
-    with suppress(InputError):
-        return {model_label(m): m.name for m in load_config(folder.path / "config.yaml").models}
-    return {}
 
 
 class _Forger(Auditor):

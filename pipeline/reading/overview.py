@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter, defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +11,7 @@ import pyarrow as pa
 from tracemill.pipeline.reading.catalog import Catalog
 from tracemill.pipeline.reading.filters import Filters
 from tracemill.pipeline.reading.selection import Scan
-from tracemill.pipeline.status import Status, read_status
+from tracemill.pipeline.status import find_status
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import REJECTED
 from tracemill.tasks.errors import InputError
@@ -48,7 +47,7 @@ class Overview:
     def __init__(self, catalog: Catalog) -> None:
         snapshot, folder = catalog.now(), catalog.folder
         self.name, self.is_release = folder.path.name, not folder.exists()
-        self.status, self.removed = status_of(folder), removals(folder)
+        self.status, self.removed = find_status(folder), removals(folder)
         self.working = {each.name: each for each in self.status.workers} if self.status else {}
         self.total = _tallies(snapshot.tally, None)[""]
         self.by = {
@@ -71,13 +70,6 @@ def _tallies(tally: pa.Table, label: str | None) -> defaultdict[str, Tally]:
     for group in tally.group_by(keys).aggregate([("traces", "sum"), ("tokens", "sum")]).to_pylist():
         tallies[group.get(label) or ""].add(group)
     return tallies
-
-
-def status_of(folder: RunFolder) -> Status | None:
-    """A release, an old folder and a run that is only starting have none."""
-    with suppress(InputError):
-        return read_status(folder.path)
-    return None
 
 
 def removals(folder: RunFolder) -> list[dict[str, Any]]:

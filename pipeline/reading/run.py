@@ -7,11 +7,11 @@ import pyarrow.compute as pc
 
 from tracemill.pipeline.progress import printable
 from tracemill.pipeline.reading.catalog import Catalog, task_keys
-from tracemill.pipeline.reading.overview import Overview, removals, status_of
+from tracemill.pipeline.reading.overview import Overview, removals
 from tracemill.pipeline.reading.selection import Selection
 from tracemill.pipeline.reading.trace import Samples, Trace, find_trace
 from tracemill.pipeline.reading.traces import Traces
-from tracemill.pipeline.status import Status
+from tracemill.pipeline.status import Status, find_status
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import REJECTED
 from tracemill.pipeline.viewer.render import in_notebook
@@ -34,7 +34,7 @@ class Run(Traces):
     @property
     def status(self) -> Status | None:
         """Progress, workers, GPU-hours and cost, as `tracemill status` gives them."""
-        return status_of(self._catalog.folder)
+        return find_status(self._catalog.folder)
 
     @property
     def removed(self) -> list[dict[str, Any]]:

@@ -1,7 +1,6 @@
 """Drafts a release from a snapshot: its subsets, its report and the files that the card shows."""
 
 import logging
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import tracemill
+from tracemill.pipeline.progress import pacer
 from tracemill.pipeline.release.chats import PairWriter, read_chats
 from tracemill.pipeline.release.credit import could_be_bad, credit_table
 from tracemill.pipeline.release.plots import plots
@@ -27,7 +27,6 @@ from tracemill.pipeline.release.traces import Facts, write_traces
 from tracemill.tasks.errors import InputError
 
 _log = logging.getLogger(__name__)
-_LINE_SECONDS = 10
 _LONGEST, _LENGTH_STEP = 32, 256
 
 
@@ -122,12 +121,10 @@ def _max_length(
 
 
 def _progress(what: str, total: int) -> Callable[[int], None]:
-    shown = time.monotonic()
+    due = pacer()
 
     def show(done: int) -> None:
-        nonlocal shown
-        if time.monotonic() - shown >= _LINE_SECONDS:
-            shown = time.monotonic()
+        if due():
             _log.info("%s: %d%% written.", what, 100 * done // total)
 
     return show

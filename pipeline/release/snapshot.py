@@ -6,10 +6,9 @@ process is killed.
 
 import json
 import logging
-import resource
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,11 +20,12 @@ import yaml
 from numpy.typing import NDArray
 
 from tracemill.pipeline.gateway.registry import Registry
+from tracemill.pipeline.open_files import allow_open_files
 from tracemill.pipeline.release.held_file import HeldFile, column_of, gathered
-from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.store.folder import RunFolder, find_run
+from tracemill.pipeline.store.peeking import peek
 from tracemill.pipeline.store.schema import TRACE_SCHEMA
 from tracemill.tasks.errors import InputError, first_line
-from tracemill.tasks.paths import user_path
 
 _log = logging.getLogger(__name__)
 
@@ -46,14 +46,7 @@ class Run:
 
 
 def run_folders(names: Sequence[str | Path]) -> list[RunFolder]:
-    folders = {}
-    for name in names:
-        folder = RunFolder(user_path(name).resolve())
-        if not folder.exists():
-            raise InputError(f"{name} is not a run: it has no run.json. Name a run's folder.")
-        folder.manifest()
-        folders[folder.path] = folder
-    return list(folders.values())
+    return list({folder.path: folder for folder in map(find_run, names)}.values())
 
 
 @contextmanager
@@ -74,7 +67,7 @@ def _hold_run(folder: RunFolder, stack: ExitStack) -> Run:
         if not any(part.rows for part in traces):
             raise InputError(f"{folder.path} has no traces yet. Release it once it has some.")
         tasks = HeldFile(folder.tasks, stack.enter_context(pa.OSFile(str(folder.tasks))))
-        config = dict(yaml.safe_load((folder.path / "config.yaml").read_bytes()))
+        config = dict(yaml.safe_load(folder.config.read_bytes()))
     except OSError as error:
         raise InputError(
             f"{folder.path} cannot be read: {first_line(error)}. "
@@ -84,7 +77,7 @@ def _hold_run(folder: RunFolder, stack: ExitStack) -> Run:
         raise
     except (yaml.YAMLError, TypeError, ValueError):
         raise InputError(
-            f"{folder.path / 'config.yaml'} is damaged. Resume the run, which writes it again."
+            f"{folder.config} is damaged. Resume the run, which writes it again."
         ) from None
     return Run(traces, rejected, revoking, tasks, folder.manifest(), config)
 
@@ -100,12 +93,9 @@ def _written_by(parts: list[HeldFile], banned: list[str]) -> list[str]:
 def _revoking(folder: RunFolder) -> list[str]:
     if not folder.ledger.exists():
         return []
-    # Without a log nobody is writing, and a reader must not leave one behind.
-    mode = "mode=ro" if Path(f"{folder.ledger}-wal").exists() else "immutable=1"
     query = "SELECT trace_id FROM traces WHERE stage != 'stored' AND stage = 'revoking'"
     try:
-        with closing(sqlite3.connect(f"{folder.ledger.as_uri()}?{mode}", uri=True)) as ledger:
-            return [name for (name,) in ledger.execute(query)]
+        return [name for (name,) in peek(folder, query)]
     except sqlite3.Error as error:
         _log.warning(
             "%s cannot be read (%s), so only the traces in rejected/ are known to be revoked.",
@@ -116,11 +106,7 @@ def _revoking(folder: RunFolder) -> list[str]:
 
 def _hold(place: Path, stack: ExitStack) -> list[HeldFile]:
     paths, held = sorted(place.glob("[!.]*.parquet")), []
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = soft + len(paths)
-    with suppress(ValueError, OSError):
-        limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit) if soft > 0 else soft, hard))
+    allow_open_files(len(paths))
     for path in paths:
         with suppress(FileNotFoundError):  # all of its rows were revoked just now
             held.append(HeldFile(path, stack.enter_context(pa.OSFile(str(path)))))

@@ -23,9 +23,11 @@ class RunFolder:
         self.path = path
         self.traces = path / "traces"
         self.rejected = path / "rejected"
+        self.config = path / "config.yaml"
         self.tasks = path / "tasks.parquet"
         self.ledger = path / "ledger.sqlite"
         self.removed = path / "removed.jsonl"
+        self.set_aside = path / "set_aside.jsonl"
         self.status = path / "status.json"
         self.pass_rates = path / "pass_rates.parquet"
 
@@ -77,6 +79,21 @@ class RunFolder:
             _sync(target.parent)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def find_run(name: str | Path) -> RunFolder:
+    """The run that a user has named, in a format that this tracemill reads. It is not locked."""
+    folder = RunFolder(user_path(name).resolve())
+    try:
+        if not folder.exists():
+            cure = f"Name the one that has {_MANIFEST}."
+            if folder.traces.is_dir():
+                cure = "If it is a release, name the run that it was made from."
+            raise InputError(f"{name} is not a run's folder. {cure}")
+        folder.manifest()
+    except OSError as error:
+        raise InputError(f"{name} cannot be read: {error.strerror}. Check its owner.") from None
+    return folder
 
 
 @contextmanager
