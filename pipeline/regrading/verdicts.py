@@ -1,22 +1,17 @@
-"""Verifies stored responses, in this process or in several."""
+"""Gives stored rows fresh verdicts, by rule and from the judge."""
 
-import multiprocessing
-import signal
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import partial
 from typing import Any
 
 from tracemill.pipeline.config import Config
-from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.judging.docket import judged_version
 from tracemill.pipeline.judging.rows import Graded, row_judge
+from tracemill.pipeline.verifying.pool import verifier_pool, verify_with_retries
 from tracemill.tasks.task import KEY_DIGITS, Task
 from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.response import Response
-from tracemill.verifiers.settings import VerifierSettings
 
 VERDICT = ("score", "status", "reason", "extracted", "verifier_version", "task_type")
 """The columns that a regrade may change."""
@@ -25,9 +20,6 @@ Row = dict[str, Any]
 Job = tuple[Task, Response]
 Grade = Callable[[Sequence[Row]], list[Row | None]]
 """Gives each stored row's fresh columns, or None where a judge's verdict still stands."""
-
-_TRIES, _CHUNK = 3, 16
-_verifiers: Verifiers  # of a process in the pool
 
 
 @contextmanager
@@ -50,7 +42,7 @@ def grader(
         settled = dict(zip(due, judge(due.values()), strict=True))
         return [_storable(settled[at].line) if at in due else None for at in range(len(rows))]
 
-    with _by_rule(config.verify, workers) as by_rule, row_judge(config) as judge:
+    with verifier_pool(config.verify, workers, _verdict) as by_rule, row_judge(config) as judge:
         yield grade
 
 
@@ -70,39 +62,9 @@ def _judgement_stands(config: Config, old: Row, new: Graded) -> bool:
     return rule is None or old["reason"].endswith(f"(by rule, {rule.reason})")
 
 
-@contextmanager
-def _by_rule(
-    settings: VerifierSettings, workers: int
-) -> Iterator[Callable[[Sequence[Job]], list[Graded]]]:
-    if workers == 1:
-        verifiers = Verifiers(settings)
-        yield lambda jobs: list(map(partial(_verdict, verifiers), jobs))
-        return
-    context = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(workers, context, initializer=_start, initargs=(settings,))
-    try:
-        yield lambda jobs: list(pool.map(_in_pool, jobs, chunksize=_CHUNK))
-    except BrokenExecutor:
-        raise RunFailed("A verifier process was killed. Run again with fewer --workers.") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _start(settings: VerifierSettings) -> None:
-    global _verifiers
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _verifiers = Verifiers(settings)
-
-
-def _in_pool(job: Job) -> Graded:
-    return _verdict(_verifiers, job)
-
-
 def _verdict(verifiers: Verifiers, job: Job) -> Graded:
     task, response = job
-    for _ in range(_TRIES):
-        if (verdict := verifiers.verify(task, response)).status != "error":
-            break
+    verdict = verify_with_retries(verifiers, task, response)
     version = verifiers.version(task.task_type)
     columns = asdict(verdict) | {"verifier_version": version, "task_type": task.task_type}
     return Graded(columns, referral=verifiers.referral(task, response, verdict))

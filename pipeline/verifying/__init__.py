@@ -1,0 +1,1 @@
+"""Verifies responses outside a run, for `tracemill verify` and `tracemill regrade`."""
