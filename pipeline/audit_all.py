@@ -3,29 +3,26 @@
 import logging
 import time
 from functools import partial
-from itertools import count
 
 from tracemill.pipeline.cluster.connect import connect
+from tracemill.pipeline.config import Config
 from tracemill.pipeline.config_file import load_config
-from tracemill.pipeline.gateway.bans import enforce_bans
 from tracemill.pipeline.gateway.registry import Registry
 from tracemill.pipeline.intake.enrol import resolve_models
+from tracemill.pipeline.progress import pacer
 from tracemill.pipeline.scheduling.audits import Audits
 from tracemill.pipeline.scheduling.coordinator import Coordinator
 from tracemill.pipeline.scheduling.member import Member
+from tracemill.pipeline.stopped_run import changing
 from tracemill.pipeline.store.audit_records import AuditRecords
-from tracemill.pipeline.store.database import open_database
-from tracemill.pipeline.store.folder import RunFolder, open_folder
+from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import Ledger
-from tracemill.pipeline.store.mirror import mirrored
 from tracemill.pipeline.store.parts import PartWriter
-from tracemill.pipeline.store.recovery import reconcile
 from tracemill.pipeline.store.stored_rows import amend_parts
 from tracemill.pipeline.worker import EngineLoader
 from tracemill.tasks.errors import InputError
 
 _log = logging.getLogger(__name__)
-_TICKS_FOR_A_LINE = 40
 
 
 class AuditingCoordinator(Coordinator):
@@ -42,45 +39,42 @@ class AuditingCoordinator(Coordinator):
         return False
 
 
-def audit_all(run: RunFolder, load: EngineLoader | None = None) -> None:
-    if run.in_use():
-        raise InputError(f"{run.path} is still running. Stop it, or release without --audit-all.")
-    config = load_config(run.path / "config.yaml")
-    with (
-        open_folder(str(run.path)) as folder,
-        mirrored(folder, config.store.mirror) as start_mirror,
-        open_database(folder.ledger) as database,
-    ):
-        reconcile(folder, ledger := Ledger(database))
-        enforce_bans(registry := Registry(folder), ledger)
-        start_mirror()
+def audit_all(folder: RunFolder, load: EngineLoader | None = None) -> None:
+    if folder.in_use():
+        raise InputError(f"{folder.path} is in use. Stop its run, or release without --audit-all.")
+    config = load_config(folder.config)
+    with changing(folder, config) as ledger:
         if _vouched(ledger):
-            models, records = resolve_models(config, folder.manifest()), AuditRecords(folder)
-            metadata = partial(records.for_outsiders, config.seed, models)
-            parts = PartWriter(folder, ledger, config.store, metadata)
-            parts.flush()
-            coordinator = AuditingCoordinator(
-                config, models, ledger, records, time.monotonic, time.time
-            )
-            coordinator.on_ban, ticks = registry.note_ban, count()
-            with ledger.transaction():
-                for audits in coordinator.audits.values():
-                    audits.reviews.ask_for(None)
-
-            def on_tick() -> None:
-                parts.flush_if_due(time.monotonic())
-                if not next(ticks) % _TICKS_FOR_A_LINE:
-                    _log.info(f"Vouched traces left to audit: {_vouched(ledger):,}.")
-
+            _log.info(f"Vouched traces to audit: {_vouched(ledger):,}.")
             rejected = _rejected(ledger)
-            with connect(config.cluster):
-                from tracemill.pipeline.cluster.loop import drive
-
-                drive(config, coordinator, on_tick, load)
-            parts.flush()
+            _audit(config, folder, ledger, load)
             if more := _rejected(ledger) - rejected:
                 _log.warning(f"Traces rejected: {more:,}. Resume the run to fill their slots.")
         amend_parts(folder, ledger)
+
+
+def _audit(config: Config, folder: RunFolder, ledger: Ledger, load: EngineLoader | None) -> None:
+    models, records = resolve_models(config, folder.manifest()), AuditRecords(folder)
+    metadata = partial(records.for_outsiders, config.seed, models)
+    parts = PartWriter(folder, ledger, config.store, metadata)
+    parts.flush()
+    coordinator = AuditingCoordinator(config, models, ledger, records, time.monotonic, time.time)
+    coordinator.on_ban, due = Registry(folder).note_ban, pacer()
+    with ledger.transaction():
+        for audits in coordinator.audits.values():
+            audits.reviews.ask_for(None)
+
+    def on_tick() -> None:
+        parts.flush_if_due(time.monotonic())
+        if due():
+            _log.info(f"Vouched traces left to audit: {_vouched(ledger):,}.")
+
+    with connect(config.cluster):
+        from tracemill.pipeline.cluster.loop import drive
+
+        drive(config, coordinator, on_tick, load)
+    coordinator.meter.save()
+    parts.flush()
 
 
 def _vouched(ledger: Ledger) -> int:

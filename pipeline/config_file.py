@@ -57,6 +57,7 @@ def load_config(
     values = {key: value for key, value in values.items() if value is not None}
     for key, value in (overrides or {}).items():
         _override(values, key, value)
+    _anchor_mirror(values)
     if only_grading:
         values = _stand_ins(values) | values
     elif only_tasks:
@@ -67,6 +68,12 @@ def load_config(
         # A misspelt key is also a missing one, and the spelling is the better news.
         problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
         raise InputError(f"{label}: {_explain(problem)}") from None
+
+
+def out_of(config: Config) -> str:
+    if config.out is None:
+        raise InputError('The run has no folder. Set "out" in the config, or pass --out.')
+    return config.out
 
 
 def _stand_ins(values: dict[str, Any]) -> dict[str, Any]:
@@ -152,6 +159,13 @@ def _anchor_verifiers(values: dict[str, Any], folder: Path) -> None:
             for task_type, name in custom.items():
                 if (folder / str(name).rpartition(":")[0]).is_file():
                     custom[task_type] = str(folder.absolute() / name)
+
+
+def _anchor_mirror(values: dict[str, Any]) -> None:
+    """Later commands take it from the run's stored config, in any working directory."""
+    match values:
+        case {"store": {"mirror": str(mirror)}} if mirror.strip() and "://" not in mirror:
+            values["store"] = values["store"] | {"mirror": str(user_path(mirror).absolute())}
 
 
 def _override(values: dict[str, Any], key: str, value: Any) -> None:

@@ -1,44 +1,35 @@
 """Runs or resumes: the way from a config to stored traces."""
 
 import socket
-import sqlite3
-import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tracemill.pipeline.cluster.connect import connect
-from tracemill.pipeline.config import Config, StopSettings
-from tracemill.pipeline.config_file import load_config
+from tracemill.pipeline.config import Config
+from tracemill.pipeline.config_file import load_config, out_of
 from tracemill.pipeline.engines.endpoint import read_key
-from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.gateway.bans import enforce_bans
-from tracemill.pipeline.gateway.desk import Desk
-from tracemill.pipeline.gateway.link import Gateway, listening
 from tracemill.pipeline.gateway.registry import Registry
-from tracemill.pipeline.intake.enrol import at_pinned_revision, enrol
-from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.intake.enrol import enrol
 from tracemill.pipeline.intake.tasks import require_sources
 from tracemill.pipeline.progress import Show, show_progress
-from tracemill.pipeline.proofs.calibration import Calibration
-from tracemill.pipeline.release.at_end import releasing
 from tracemill.pipeline.reporter import Reporter
-from tracemill.pipeline.scheduling.coordinator import CalibrationCoordinator, Coordinator
+from tracemill.pipeline.scheduling.coordinator import Coordinator
 from tracemill.pipeline.store.audit_records import AuditRecords
 from tracemill.pipeline.store.continuation import reopen_cut_off
-from tracemill.pipeline.store.database import open_database
-from tracemill.pipeline.store.folder import RunFolder, open_folder
-from tracemill.pipeline.store.ledger import Ledger
-from tracemill.pipeline.store.mirror import mirrored
+from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.store.opening import open_store
 from tracemill.pipeline.store.parts import PartWriter
-from tracemill.pipeline.store.recovery import reconcile
 from tracemill.pipeline.store.stored_rows import amend_parts
 from tracemill.pipeline.summary import Summary, summarise
 from tracemill.pipeline.worker import EngineLoader
-from tracemill.tasks.errors import InputError
+
+if TYPE_CHECKING:
+    from tracemill.pipeline.gateway.link import Gateway
 
 # Good news is not worth writing a whole large run again.
 _PARTS_AMENDED = 16
@@ -61,12 +52,14 @@ def run(
 
 
 def execute(config: Config, show: Show, load: EngineLoader | None = None) -> Summary:
-    with (
-        releasing(_out(config), config.release) as check_release,
-        _opened(config) as (folder, ledger, models),
-        listening(config.gateway) as listener,
-        ExitStack() as stack,
-    ):
+    out = out_of(config)
+    with ExitStack() as stack:
+        check_release = stack.enter_context(_releasing(out, config))
+        _require_inputs(config)
+        folder, ledger, start_mirror = stack.enter_context(open_store(out, config.store.mirror))
+        models = enrol(config, folder, ledger)
+        start_mirror()
+        listener = stack.enter_context(_listening(config))
         check_release(folder)
         records = AuditRecords(folder)
         metadata = partial(records.for_outsiders, config.seed, models)
@@ -90,20 +83,43 @@ def execute(config: Config, show: Show, load: EngineLoader | None = None) -> Sum
                 return summarise(folder, reporter.status)
 
 
-@contextmanager
+def _require_inputs(config: Config) -> None:
+    """Before a folder is made for the run."""
+    require_sources(config.tasks)
+    for model in config.models:
+        if model.endpoint:
+            read_key(model.endpoint)
+
+
+# The next three import only what the config has a section for, so that a resume starts sooner.
+
+
+def _releasing(out: str, config: Config) -> AbstractContextManager[Callable[[RunFolder], None]]:
+    if config.release is None:
+        return nullcontext(lambda _: None)
+    from tracemill.pipeline.release.at_end import releasing
+
+    return releasing(out, config.release)
+
+
+def _listening(config: Config) -> AbstractContextManager[socket.socket | None]:
+    if config.gateway is None:
+        return nullcontext()
+    from tracemill.pipeline.gateway.link import listening
+
+    return listening(config.gateway)
+
+
 def _gateway(
     config: Config, coordinator: Coordinator, registry: Registry, listener: socket.socket | None
-) -> Iterator[Gateway | None]:
+) -> AbstractContextManager["Gateway | None"]:
     if listener is None:
         coordinator.on_ban = registry.note_ban
-        yield None
-        return
-    with closing(Gateway(Desk(config, coordinator, registry, time.monotonic), listener)) as gateway:
-        try:
-            yield gateway
-        finally:
-            registry.save()
-        gateway.say_farewell()
+        return nullcontext()
+    from tracemill.pipeline.gateway.desk import Desk
+    from tracemill.pipeline.gateway.link import serving
+
+    return serving(Desk(config, coordinator, registry, time.monotonic), listener)
 
 
 def _generate(
@@ -112,7 +128,7 @@ def _generate(
     parts: PartWriter,
     reporter: Reporter,
     load: EngineLoader | None,
-    gateway: Gateway | None,
+    gateway: "Gateway | None",
 ) -> None:
     from tracemill.pipeline.cluster.loop import drive
 
@@ -126,73 +142,3 @@ def _generate(
         coordinator.ledger.transaction().rollback()  # an interrupt may have cut a change in half
         coordinator.meter.save()
         parts.flush()
-
-
-def calibrate(config: Config) -> dict[Path, Calibration]:
-    """Replaces the run's calibrations with fresh ones, and gives them by their files."""
-    if not config.audit.proofs:
-        raise InputError("A run without proofs has nothing to calibrate. Set audit.proofs: true.")
-    if not (proven := [model for model in config.models if not model.endpoint]):
-        raise InputError("An endpoint makes no proofs, so there is nothing to calibrate.")
-    with ExitStack() as stack:
-        require_sources(config.tasks)
-        stack.enter_context(_disk_faults(_out(config)))
-        folder = stack.enter_context(open_folder(_out(config)))
-        # Tasks are taken into a scratch folder, so that nothing but the run's thresholds changes.
-        changes = {
-            "out": stack.enter_context(tempfile.TemporaryDirectory(prefix="tracemill-")),
-            "audit": config.audit.model_copy(update={"rate": 1}),
-            "models": [at_pinned_revision(each, folder.manifest()) for each in proven],
-            "goal": None,
-            "gateway": None,
-            "stop": StopSettings(),
-            "store": config.store.model_copy(update={"mirror": None}),
-        }
-        config = config.model_copy(update=changes)
-        _, ledger, models = stack.enter_context(_opened(config))
-        stack.enter_context(connect(config.cluster))
-        from tracemill.pipeline.cluster.loop import drive
-
-        coordinator = CalibrationCoordinator(
-            config, models, ledger, AuditRecords(folder), time.monotonic, time.time
-        )
-        drive(config, coordinator, lambda: None)
-        made = {folder.calibration(key): coordinator.calibration(key) for key in coordinator.models}
-    for calibration in made.values():
-        if not calibration.fits:
-            raise RunFailed(f"{calibration.model} could not be calibrated; the cause is above.")
-    return made
-
-
-def _out(config: Config) -> str:
-    if config.out is None:
-        raise InputError('The run has no folder. Set "out" in the config, or pass --out.')
-    return config.out
-
-
-@contextmanager
-def _opened(config: Config) -> Iterator[tuple[RunFolder, Ledger, list[Model]]]:
-    out = _out(config)
-    require_sources(config.tasks)
-    for model in config.models:
-        if model.endpoint:
-            read_key(model.endpoint)
-    with (
-        _disk_faults(out),
-        open_folder(out) as folder,
-        mirrored(folder, config.store.mirror) as start_mirror,
-        open_database(folder.ledger) as database,
-    ):
-        ledger = Ledger(database)
-        reconcile(folder, ledger)
-        models = enrol(config, folder, ledger)
-        start_mirror()
-        yield folder, ledger, models
-
-
-@contextmanager
-def _disk_faults(out: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, sqlite3.OperationalError) as error:
-        raise RunFailed(f"{out}: {error}. Check the disk, then run again to resume.") from error

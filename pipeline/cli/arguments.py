@@ -18,8 +18,23 @@ def positive(text: str) -> int:
     return whole(text, least=1)
 
 
-def add_limit(parser: ArgumentParser) -> None:
-    parser.add_argument("--limit", metavar="N", type=positive, help="take only the first N")
+def add_limit(parser: ArgumentParser, what: str = "tasks") -> None:
+    parser.add_argument("--limit", metavar="N", type=positive, help=f"take only the first N {what}")
+
+
+def add_engine(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--engine",
+        choices=["auto", "vllm", "transformers"],
+        default="auto",
+        help="by default vLLM, where it is installed and can run",
+    )
+
+
+def add_workers(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--workers", metavar="N", type=positive, default=1, help="verify in N processes, not 1"
+    )
 
 
 def add_columns(parser: ArgumentParser) -> None:
@@ -58,11 +73,3 @@ def add_set(
         default=[],
         help=f"change a setting, as in {example}",
     )
-
-
-def add_run_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("config", metavar="CONFIG", help=CONFIG_HELP)
-    parser.add_argument("--out", metavar="DIR", help="the run's folder")
-    parser.add_argument("--tasks", metavar="SOURCE", help=SOURCE_HELP)
-    add_limit(parser)
-    add_set(parser)

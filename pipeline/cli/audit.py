@@ -5,27 +5,42 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 
-from tracemill.pipeline.cli.arguments import add_limit, add_out_file, whole
+from tracemill.pipeline.cli.arguments import add_engine, add_limit, add_out_file, whole
 from tracemill.pipeline.cli.output import json_lines, report_counts
-from tracemill.pipeline.config_file import load_config
-from tracemill.pipeline.intake.models import ENDPOINT, model_label
+from tracemill.pipeline.intake.models import ENDPOINT
 from tracemill.pipeline.progress import say, show_messages
+from tracemill.pipeline.reading.weights import weights_by_label
 from tracemill.pipeline.recheck.auditor import Auditor, Options, Outcome, endpoint_outcome
 from tracemill.pipeline.recheck.source import ModelName, Part, asked_alike, find_files, survey
-from tracemill.tasks.errors import InputError
+from tracemill.pipeline.store.folder import RunFolder
+
+NOTES = """\
+It loads each model and checks that the traces came from it. A line has trace_id,
+audit and audit_reason. The exit status is 1 if any trace fails.
+
+example:
+  tracemill audit my-run --limit 100"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("source", metavar="RUN_OR_FILE", help="a run, a Parquet part or a folder")
-    parser.add_argument("--engine", choices=["auto", "vllm", "transformers"], default="auto")
-    parser.add_argument("--gpus", metavar="N", type=whole, help="by default 1, if there is one")
+    parser.add_argument(
+        "source",
+        metavar="RUN_OR_FILE",
+        help="a run, a release, a Parquet part or a folder of parts",
+    )
+    add_engine(parser)
+    parser.add_argument(
+        "--gpus", metavar="N", type=whole, help="GPUs for the model; by default 1, if there is one"
+    )
     parser.add_argument("--model", metavar="FOLDER", help="the weights, if they are not on the Hub")
-    parser.add_argument("--calibration", metavar="FILE", help="judge by this, not the file's own")
-    add_limit(parser)
+    parser.add_argument(
+        "--calibration",
+        metavar="FILE",
+        help="thresholds from tracemill calibrate --save, in place of those stored with the traces",
+    )
+    add_limit(parser, "traces")
     add_out_file(parser)
 
 
@@ -34,7 +49,7 @@ def main(args: Namespace) -> int:
     parts = survey(files, args.limit)
     if any(part.metadata.seed is None for part in parts):
         say("A file has lost its tracemill metadata, so seeds cannot be tied to their slots.")
-    folders = _folders_in_run(files[0])
+    folders = weights_by_label(RunFolder(files[0].absolute().parent.parent))
     if args.model:
         folders = {None: args.model}
     options = Options(args.engine, args.gpus, args.calibration, folders)
@@ -45,14 +60,6 @@ def main(args: Namespace) -> int:
             write(asdict(outcome))
     report_counts({"traces": counts.total(), **counts}, args.json, args.out in (None, "-"))
     return 1 if counts["failed"] else 0
-
-
-def _folders_in_run(part: Path) -> dict[str | None, str]:
-    """Rows hold no paths, but the config of the run around a part does."""
-    with suppress(InputError):
-        models = load_config(part.absolute().parent.parent / "config.yaml").models
-        return {model_label(model): model.name for model in models}
-    return {}
 
 
 def _outcomes(parts: Sequence[Part], options: Options) -> Iterator[Outcome]:

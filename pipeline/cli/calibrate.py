@@ -5,19 +5,25 @@ import shutil
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tracemill.pipeline.cli.arguments import add_run_arguments
+from tracemill.pipeline.calibrate import calibrate
 from tracemill.pipeline.cli.output import print_table
-from tracemill.pipeline.cli.run import config_of
+from tracemill.pipeline.cli.run_config import add_run_arguments, config_of
 from tracemill.pipeline.progress import printable, show_messages
 from tracemill.pipeline.proofs.calibration import Calibration
-from tracemill.pipeline.run import calibrate
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.paths import user_path
+
+NOTES = """\
+A run calibrates by itself. Use this to measure afresh, or to save a file that other
+runs can name as a model's calibration.
+
+example:
+  tracemill calibrate my-config.yaml --save calibrations"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_run_arguments(parser)
-    parser.add_argument("--save", metavar="DIR", help="copy the files here, for other runs")
+    parser.add_argument("--save", metavar="DIR", help="copy the thresholds here, for other runs")
 
 
 def main(args: Namespace) -> int:

@@ -5,24 +5,28 @@ import sqlite3
 import time
 from argparse import ArgumentParser, Namespace
 from collections import Counter, defaultdict
-from contextlib import closing, suppress
 from typing import Any
 
 from tracemill.pipeline.cli.output import print_table
 from tracemill.pipeline.errors import RunFailed
-from tracemill.pipeline.gateway.bans import enforce_bans
 from tracemill.pipeline.gateway.registry import Entry, Order, Registry
 from tracemill.pipeline.gateway.signing import fingerprint
 from tracemill.pipeline.progress import say, show_messages
 from tracemill.pipeline.store.contributions import ACCEPTED
-from tracemill.pipeline.store.database import open_database
-from tracemill.pipeline.store.folder import RunFolder, open_folder
-from tracemill.pipeline.store.ledger import REJECTED, Ledger
-from tracemill.pipeline.store.recovery import reconcile
-from tracemill.pipeline.store.revocation import move_revoked
+from tracemill.pipeline.store.database import rebuild_advice
+from tracemill.pipeline.store.folder import RunFolder, find_run
+from tracemill.pipeline.store.ledger import REJECTED
+from tracemill.pipeline.store.opening import disk_faults
+from tracemill.pipeline.store.peeking import peek
 from tracemill.tasks.errors import InputError
-from tracemill.tasks.paths import user_path
 
+NOTES = """\
+Others can join a run whose config has a gateway section. WHO is a name from the
+list, or the part of it before or after the @.
+
+examples:
+  tracemill contributors my-run --invite
+  tracemill contributors my-run --ban eve"""
 _ORDER_SECONDS = 30
 _COUNTS = ("tokens", "traces", "audited", "rejected", "dropped")
 
@@ -36,19 +40,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    folder = RunFolder(user_path(args.run))
-    if not folder.exists():
-        raise InputError(f"{args.run} is not a run's folder. Name the one that has run.json.")
+    folder = find_run(args.run)
     registry = Registry(folder)
     if args.invite:
-        token = registry.invite()
+        with disk_faults(args.run):
+            token = registry.invite()
         print(json.dumps({"invitation": token}) if args.json else token)
         return 0
     if (who := args.ban if args.pardon is None else args.pardon) is not None:
         order = Order(
             action="ban" if args.pardon is None else "pardon", key=_find(registry, who).key
         )
-        with show_messages():
+        with show_messages(), disk_faults(args.run):
             _give(order, folder, registry)
     rows = _rows(folder)
     if args.json:
@@ -61,7 +64,8 @@ def main(args: Namespace) -> int:
                 "banned" if row["banned"] else "admitted",
                 row["invitation"] or "-",
             )
-            table.append([*texts, *(f"{row[name]:,}" for name in _COUNTS)])
+            counts = ("?" if row[name] is None else f"{row[name]:,}" for name in _COUNTS)
+            table.append([*texts, *counts])
         print_table(table, text_columns=3)
     else:
         say("Nobody has joined this run.")
@@ -89,31 +93,52 @@ def _give(order: Order, folder: RunFolder, registry: Registry) -> None:
             )
         time.sleep(0.1)
     if placed.exists():
-        with open_folder(str(folder.path)) as held, open_database(held.ledger) as database:
-            reconcile(held, ledger := Ledger(database))
-            enforce_bans(Registry(held), ledger)
-            while move_revoked(held, ledger):
-                pass
+        _carry_out(folder)
+
+
+def _carry_out(folder: RunFolder) -> None:
+    from tracemill.pipeline.config_file import load_config
+    from tracemill.pipeline.stopped_run import changing
+
+    try:
+        with changing(folder, load_config(folder.config)):
+            pass
+    except (InputError, RunFailed) as error:
+        raise type(error)(f"{error} The order is kept, and a release already heeds it.") from None
 
 
 def _rows(folder: RunFolder) -> list[dict[str, Any]]:
-    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    if not (entries := Registry(folder).entries.values()):
+        return []
+    counts = _counts(folder)
+    rows: list[dict[str, Any]] = [
+        {"worker": entry.worker}
+        | {name: None if counts is None else counts[entry.worker][name] for name in _COUNTS}
+        | entry.model_dump()
+        for entry in entries
+    ]
+    return sorted(rows, key=lambda row: (-(row["tokens"] or 0), row["worker"]))
+
+
+def _counts(folder: RunFolder) -> defaultdict[str, Counter[str]] | None:
     query = (
         "SELECT worker, audit, count(*), sum(tokens) FROM traces "
         "WHERE instr(worker, '@') GROUP BY 1, 2"
     )
-    address = f"{folder.ledger.absolute().as_uri()}?mode=ro"
-    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as ledger:
-        for worker, audit, traces, tokens in ledger.execute(query):
-            counts[worker].update(
-                tokens=tokens * (audit in ACCEPTED),
-                traces=traces * (audit in ACCEPTED),
-                audited=traces * (audit in ("passed", "failed")),
-                rejected=traces * (audit in REJECTED),
-            )
-    rows = [
-        {"worker": entry.worker, **{name: counts[entry.worker][name] for name in _COUNTS}}
-        | entry.model_dump()
-        for entry in Registry(folder).entries.values()
-    ]
-    return sorted(rows, key=lambda row: (-row["tokens"], row["worker"]))
+    try:
+        groups = peek(folder, query)
+    except sqlite3.Error as error:
+        cure = "Resume the run, which rebuilds it."
+        if folder.ledger.exists():
+            cure = f"Check who may read it. If it is damaged: {rebuild_advice(folder.ledger)}"
+        say(f"{folder.ledger} cannot be read ({error}), so credit is unknown. {cure}")
+        return None
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for worker, audit, traces, tokens in groups:
+        counts[worker].update(
+            tokens=tokens * (audit in ACCEPTED),
+            traces=traces * (audit in ACCEPTED),
+            audited=traces * (audit in ("passed", "failed")),
+            rejected=traces * (audit in REJECTED),
+        )
+    return counts

@@ -11,6 +11,14 @@ from tracemill.pipeline.doctor import check_config, check_machine
 from tracemill.pipeline.progress import show_messages
 from tracemill.tasks.errors import InputError
 
+NOTES = """\
+Nothing is written to the run's folder. The exit status is 1 if a check fails; a note
+is about something optional.
+
+examples:
+  tracemill doctor
+  tracemill doctor quickstart"""
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG", nargs="?", help=CONFIG_HELP)

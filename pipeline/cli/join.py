@@ -9,7 +9,7 @@ from dataclasses import asdict
 
 from pydantic import ValidationError
 
-from tracemill.pipeline.cli.arguments import positive
+from tracemill.pipeline.cli.arguments import add_engine, positive
 from tracemill.pipeline.contributing.choice import Wishes
 from tracemill.pipeline.contributing.client import Client, gateway_url, is_loopback
 from tracemill.pipeline.contributing.home import open_home
@@ -20,6 +20,12 @@ from tracemill.pipeline.progress import printable, say, show_messages
 from tracemill.pipeline.worker import EngineLoader, load_configured_engine
 from tracemill.tasks.errors import InputError
 
+NOTES = """\
+It runs the strongest offered model that fits, and only makes outbound connections.
+Ctrl-C sends what is finished and hands the other leases back.
+
+example:
+  tracemill join https://pool.example:8750 --invitation TOKEN --name Ada"""
 _CURES = {
     "name": "--name takes up to 32 letters, digits, spaces and . _ ' -, and starts with a letter.",
     "invitation": "The invitation is damaged. Copy the token again.",
@@ -28,14 +34,19 @@ _CURES = {
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("url", metavar="URL", help="the run's gateway")
+    add("url", metavar="URL", help="the run's gateway, from its owner")
     add("--invitation", metavar="TOKEN", help="from the run's owner; or set TRACEMILL_INVITATION")
-    add("--name", default="anonymous", help="for the published credit table")
-    add("--home", metavar="DIR", default="~/.tracemill", help="for your key and unsent traces")
+    add("--name", default="anonymous", help="your name in the published credit table")
+    add(
+        "--home",
+        metavar="DIR",
+        default="~/.tracemill",
+        help="for your key and unsent traces; by default %(default)s",
+    )
     add("--ca", metavar="FILE", help="the gateway's certificate, if its owner made it")
-    add("--model", metavar="NAME", help="run no other than this one")
-    add("--engine", choices=["auto", "vllm", "transformers"], default="auto")
-    add("--batch-size", metavar="N", type=positive, help="by default what fits")
+    add("--model", metavar="NAME", help="run only this one of the offered models")
+    add_engine(parser)
+    add("--batch-size", metavar="N", type=positive, help="traces at once; by default what fits")
 
 
 def main(args: Namespace, load: EngineLoader = load_configured_engine) -> int:

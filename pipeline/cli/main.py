@@ -40,15 +40,20 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     parser = _Parser(
         prog="tracemill",
         description="Turn verifiable tasks into an audited, verified reasoning data set.",
-        epilog="Start with: tracemill run quickstart",
+        epilog="Start with: tracemill run quickstart. Each command has a --help of its own.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=tracemill.__version__)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, purpose in _COMMANDS.items():
-        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        command = commands.add_parser(name, help=purpose, allow_abbrev=False)
         if name == chosen:
             module = import_module(f"tracemill.pipeline.cli.{name}")
+            command.description = f"{purpose[0].upper()}{purpose[1:]}."
+            command.epilog, command.formatter_class = (
+                module.NOTES,
+                argparse.RawDescriptionHelpFormatter,
+            )
             module.add_arguments(command)
             command.add_argument("--json", action="store_true", help="print the summary as JSON")
             command.set_defaults(main=module.main)

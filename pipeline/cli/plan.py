@@ -1,7 +1,6 @@
 """`tracemill plan`."""
 
 import json
-import time
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
@@ -11,9 +10,14 @@ from tracemill.pipeline.config_file import load_config, parse_assignments
 from tracemill.pipeline.planning.forecast import Forecast, forecast
 from tracemill.pipeline.planning.scenario import Scenario, model_labels, scenario_of
 from tracemill.pipeline.planning.simulation import Simulation, Watch
-from tracemill.pipeline.progress import duration, say
+from tracemill.pipeline.progress import duration, pacer, say
 
-_LINE_SECONDS = 10
+NOTES = """\
+The config's plan section describes the fleet and the tasks. All is simulated, so it
+needs no GPU, model or task file.
+
+example:
+  tracemill plan synthetic-2 --limit 50000 --set goal.attempts=4"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -40,12 +44,10 @@ def main(args: Namespace) -> int:
 
 
 def _progress() -> Watch:
-    shown = time.monotonic()
+    due = pacer()
 
     def watch(run: Simulation) -> None:
-        nonlocal shown
-        if time.monotonic() - shown >= _LINE_SECONDS:
-            shown = time.monotonic()
+        if due():
             say(f"Simulated {duration(run.seconds)}: {run.traces:,} traces, {run.solved:,} solved")
 
     return watch

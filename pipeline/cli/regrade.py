@@ -1,35 +1,33 @@
 """`tracemill regrade`."""
 
-import sqlite3
 import sys
-import time
 from argparse import ArgumentParser, Namespace
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracemill.pipeline.cli.arguments import add_out_file, add_set, positive
+from tracemill.pipeline.cli.arguments import add_out_file, add_set, add_workers
 from tracemill.pipeline.cli.output import json_lines, report_counts
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.config_file import load_config, parse_assignments
 from tracemill.pipeline.errors import RunFailed
-from tracemill.pipeline.progress import say, show_messages
+from tracemill.pipeline.progress import pacer, say, show_messages
 from tracemill.pipeline.reading.filters import NAMED, Filters
 from tracemill.pipeline.regrading.corrections import Corrections
-from tracemill.pipeline.regrading.figures import update_figures
 from tracemill.pipeline.regrading.regrader import Regrader
 from tracemill.pipeline.regrading.verdicts import grader
-from tracemill.pipeline.store.database import open_database
-from tracemill.pipeline.store.folder import RunFolder, open_folder
-from tracemill.pipeline.store.ledger import Ledger
-from tracemill.pipeline.store.mirror import mirrored
-from tracemill.pipeline.store.recovery import reconcile
-from tracemill.pipeline.store.revocation import move_revoked
+from tracemill.pipeline.stopped_run import changing
+from tracemill.pipeline.store.folder import RunFolder, find_run
 from tracemill.tasks.errors import InputError, suggest
 from tracemill.tasks.paths import user_path
 
-_LINE_SECONDS = 10
+NOTES = """\
+It generates nothing, and takes gold answers from the run's task files as they are
+now. The run must be stopped.
+
+examples:
+  tracemill regrade my-run --tasks fixes.jsonl --dry-run
+  tracemill regrade my-run --only status=timeout --set verify.code.cpu_seconds=30"""
 _SELECTORS = [name for name in (*NAMED, "verdict") if name != "audit"]
 
 
@@ -44,7 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="grade only these traces, as in task_type=verifiable_math or status=error",
     )
     parser.add_argument("--dry-run", action="store_true", help="list the changes, and make none")
-    parser.add_argument("--workers", metavar="N", type=positive, default=1, help="processes")
+    add_workers(parser)
     add_set(parser, "verify.code.cpu_seconds=20")
     add_out_file(parser)
 
@@ -54,11 +52,10 @@ def main(args: Namespace) -> int:
     config = _config(folder, args.set)
     inputs = [path for path in folder.path.rglob("*") if path.is_file()]
     inputs += [path for path in map(user_path, filter(None, [args.tasks])) if path.exists()]
-    mirror = None if args.dry_run else config.store.mirror
     with (
         show_messages(),
         json_lines(args.out, inputs) as write,
-        _ledger_of(folder, mirror) as ledger,
+        changing(folder, config, args.dry_run) as ledger,
     ):
         corrections = Corrections(config, folder, ledger, args.tasks)
         if not args.dry_run:
@@ -69,10 +66,8 @@ def main(args: Namespace) -> int:
         ) as grade:
             regrader = Regrader(folder, ledger, grade, report, args.dry_run)
             regrader.run(filters)
-        if not args.dry_run:
-            update_figures(config, folder, ledger)
-            if not args.only and not regrader.first_error:
-                corrections.settle()
+        if not (args.dry_run or args.only or regrader.first_error):
+            corrections.settle()
     counts = {"corrected_tasks": len(corrections.changed), **regrader.counts}
     report_counts(counts, args.json, rows_on_stdout=args.out in (None, "-"))
     if regrader.first_error:
@@ -96,10 +91,7 @@ def _filters(conditions: Sequence[str]) -> Filters:
 
 
 def _idle_run(name: str) -> RunFolder:
-    folder = RunFolder(user_path(name).resolve())
-    if not folder.exists():
-        cure = "Regrade its runs, and release them again." if folder.traces.is_dir() else ""
-        raise InputError(f"{name} is not a run's folder. {cure or 'Name one that has run.json.'}")
+    folder = find_run(name)
     if folder.in_use():
         raise InputError(f"{name} is in use. Stop its run, regrade, and then resume it.")
     if not folder.tasks.exists():
@@ -111,38 +103,17 @@ def _config(folder: RunFolder, assignments: Sequence[str]) -> Config:
     overrides = parse_assignments(assignments)
     for key in (key for key in overrides if not key.startswith(("verify.", "store.mirror"))):
         raise InputError(f'--set {key}: only settings under "verify." bear on a regrade.')
-    return load_config(folder.path / "config.yaml", overrides)
-
-
-@contextmanager
-def _ledger_of(folder: RunFolder, mirror: str | None) -> Iterator[Ledger]:
-    try:
-        with (
-            open_folder(str(folder.path)),
-            mirrored(folder, mirror) as start_mirror,
-            open_database(folder.ledger) as database,
-        ):
-            reconcile(folder, ledger := Ledger(database))
-            while move_revoked(folder, ledger):
-                pass
-            start_mirror()
-            yield ledger
-    except BrokenPipeError:
-        raise
-    except (OSError, sqlite3.OperationalError) as error:
-        raise RunFailed(f"{folder.path}: {error}. Check the disk, then regrade again.") from error
+    return load_config(folder.config, overrides)
 
 
 def _reporter(write: Callable[[Any], object]) -> Callable[[Sequence[Any], Counter[str]], None]:
-    shown = time.monotonic()
+    due = pacer()
 
     def report(changes: Sequence[Any], counts: Counter[str]) -> None:
-        nonlocal shown
         for change in changes:
             write(change)
         sys.stdout.flush()
-        if time.monotonic() - shown >= _LINE_SECONDS:
-            shown = time.monotonic()
+        if due():
             say(f"{counts['graded']:,} traces graded, {counts['changed']:,} verdicts changed.")
 
     return report

@@ -15,6 +15,13 @@ from tracemill.pipeline.release.snapshot import run_folders
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.paths import user_path
 
+NOTES = """\
+A release has the subsets traces, sft, preference and rl, and a card. A push needs
+HF_TOKEN or hf auth login, and is private without --public.
+
+examples:
+  tracemill release my-run --out my-release --held-out 0.02
+  tracemill release my-release --push me/my-traces"""
 _FLAGS = ("out", "push", "public", "tag", "student", "held_out", "audit_all")
 
 
@@ -22,9 +29,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("runs", metavar="RUN", nargs="+", help="run folders, or a release to push")
     parser.add_argument("--out", metavar="DIR", help="the release's folder")
     parser.add_argument("--push", metavar="REPO", help="publish it on the Hub, as owner/name")
-    parser.add_argument("--public", action="store_true", default=None, help="let anyone read it")
+    parser.add_argument(
+        "--public", action="store_true", default=None, help="let anyone read what is pushed"
+    )
     parser.add_argument("--tag", metavar="NAME", help="tag the pushed commit")
-    parser.add_argument("--student", metavar="MODEL", help="check this model's chat template")
+    parser.add_argument(
+        "--student",
+        metavar="MODEL",
+        help="the model to be trained: check that its chat template keeps reasoning",
+    )
     parser.add_argument("--held-out", metavar="SHARE", help="the share of tasks in a test split")
     parser.add_argument(
         "--audit-all", action="store_true", default=None, help="audit every vouched trace first"

@@ -8,19 +8,21 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from tracemill.pipeline.cli.arguments import add_run_arguments
 from tracemill.pipeline.cli.output import print_table
+from tracemill.pipeline.cli.run_config import add_run_arguments, config_of
 from tracemill.pipeline.config import MOST_ATTEMPTS, Config
-from tracemill.pipeline.config_file import load_config, parse_assignments
 from tracemill.pipeline.progress import printable, show_progress
 from tracemill.pipeline.run import execute
+from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.summary import Counts, Summary
 
+NOTES = """\
+The traces go to traces/*.parquet in the run's folder. Stop it at any moment; the
+same command resumes. docs/config.md lists the settings.
 
-def config_of(args: Namespace) -> Config:
-    flags = {"out": args.out, "tasks.source": args.tasks, "tasks.limit": args.limit}
-    given = {key: value for key, value in flags.items() if value is not None}
-    return load_config(args.config, parse_assignments(args.set) | given)
+examples:
+  tracemill run quickstart
+  tracemill run quickstart --tasks problems.csv --out my-run --set goal.attempts=6"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -57,7 +59,7 @@ def _print_summary(summary: Summary) -> None:
     if summary.stopped:
         print(f"Stopped:  at {summary.stopped}. Raise it, and the same command goes on.")
     if summary.set_aside:
-        print(f"Unfilled: {summary.set_aside:,} slots, see {summary.folder / 'set_aside.jsonl'}")
+        print(f"Unfilled: {summary.set_aside:,} slots, see {RunFolder(summary.folder).set_aside}")
     print(printable(f"Parquet:  {summary.traces}"))
 
 

@@ -7,13 +7,20 @@ from tracemill.pipeline.cli.output import print_table
 from tracemill.pipeline.progress import duration, printable
 from tracemill.pipeline.status import Status, read_status
 
+NOTES = """\
+It reads what the run last wrote, so it works during a run and after it.
+
+example:
+  tracemill status my-run"""
 _WORKERS_LISTED = 20
 _QUIET_SECONDS = 60
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="the run's folder")
-    parser.add_argument("--workers", action="store_true", help="list every worker of a large fleet")
+    parser.add_argument(
+        "--all-workers", action="store_true", help="list every worker of a large fleet"
+    )
 
 
 def main(args: Namespace) -> int:
@@ -26,7 +33,7 @@ def main(args: Namespace) -> int:
     print_table(_models(status))
     if status.workers:
         print()
-        listed = args.workers or len(status.workers) <= _WORKERS_LISTED
+        listed = args.all_workers or len(status.workers) <= _WORKERS_LISTED
         print_table(_workers(status) if listed else _kinds_of_worker(status), text_columns=3)
     if status.reason:
         print(printable(f"\n{status.reason}"))

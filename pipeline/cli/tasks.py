@@ -24,6 +24,14 @@ from tracemill.tasks.paths import user_path
 from tracemill.tasks.sources import local_files
 from tracemill.verifiers.registry import Verifiers
 
+NOTES = """\
+It shows what a run would ask. Common layouts, such as question and answer columns,
+are recognised without settings.
+
+examples:
+  tracemill tasks problems.csv --limit 3
+  tracemill tasks openai/gsm8k --subset main --split train --out tasks.jsonl"""
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument

@@ -15,13 +15,22 @@ from tracemill.pipeline.viewer.pages import Pages
 from tracemill.pipeline.viewer.server import application
 from tracemill.tasks.errors import InputError
 
+NOTES = """\
+It prints an address on this machine, and serves until Ctrl-C. From another machine,
+forward the port with ssh -L.
+
+example:
+  tracemill view my-run"""
 _LOOPBACK, _USUAL_PORT = "127.0.0.1", 8642
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="the folder of a run or a release")
     parser.add_argument(
-        "--port", metavar="N", type=_port, help=f"by default {_USUAL_PORT}, or any that is free"
+        "--port",
+        metavar="N",
+        type=_port,
+        help=f"on loopback; by default {_USUAL_PORT}, or any that is free",
     )
 
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from multiprocessing import Pipe
 from pathlib import Path
 
@@ -25,11 +25,8 @@ _TURN_SECONDS, _LEAST_LIFE_SECONDS = 0.05, 10
 
 
 @contextmanager
-def listening(settings: GatewaySettings | None) -> Iterator[socket.socket | None]:
+def listening(settings: GatewaySettings) -> Iterator[socket.socket]:
     """Finds a taken port or a bad certificate before any long work."""
-    if settings is None:
-        yield None
-        return
     if (tls := _with_whole_paths(settings)).tls_certificate:
         try:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -49,6 +46,16 @@ def listening(settings: GatewaySettings | None) -> Iterator[socket.socket | None
         ) from None
     with listener:
         yield listener
+
+
+@contextmanager
+def serving(desk: Desk, listener: socket.socket) -> Iterator["Gateway"]:
+    with closing(Gateway(desk, listener)) as gateway:
+        try:
+            yield gateway
+        finally:
+            desk.registry.save()
+        gateway.say_farewell()
 
 
 def _with_whole_paths(settings: GatewaySettings) -> GatewaySettings:

@@ -15,11 +15,8 @@ from tracemill.tasks.errors import InputError
 
 
 @contextmanager
-def releasing(run: str, settings: ReleaseSettings | None) -> Iterator[Callable[[RunFolder], None]]:
+def releasing(run: str, settings: ReleaseSettings) -> Iterator[Callable[[RunFolder], None]]:
     """Checks the token now, and gives the check of the filters, for when the tasks are in."""
-    if settings is None:
-        yield lambda folder: None
-        return
     release = Release([run], settings)
 
     def check_filters(folder: RunFolder) -> None:

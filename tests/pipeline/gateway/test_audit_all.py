@@ -4,6 +4,8 @@ import sys
 
 from tests.support.runs import ROOT, stored_rows
 from tests.support.visitors import Pool, Visitor, pool_config
+from tracemill.pipeline.scheduling.outlook import status_of
+from tracemill.pipeline.status import read_status
 
 WITH_A_SCRIPTED_ENGINE = """
 import functools, sys
@@ -33,6 +35,7 @@ def test_a_release_owns_up_to_vouched_traces_or_audits_them_all(tmp_path, monkey
         eve.work(1, weights=1)
         eve.work(11)
         pool.parts.flush()
+        pool.folder.status.write_text(status_of(pool.coordinator, "interrupted").model_dump_json())
 
     report, rows, card = released(config.out, tmp_path / "trusting")
     assert (len(rows), report["could_be_bad"]) == (52, 13 + 12)
@@ -46,3 +49,5 @@ def test_a_release_owns_up_to_vouched_traces_or_audits_them_all(tmp_path, monkey
     credit = (tmp_path / "audited" / "about" / "credit.csv").read_text()
     assert credit == f"contributor,traces,tokens\n{ada.worker},30,{tokens}\n"
     assert "a gross failure" in (tmp_path / "run" / "contributors.json").read_text()
+    counts = read_status(config.out).counts
+    assert (counts.filled, counts.rejected) == (30, 22)

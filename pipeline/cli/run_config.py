@@ -1,0 +1,23 @@
+"""The arguments that name a run's config and change it, for `run` and `calibrate`."""
+
+from argparse import ArgumentParser, Namespace
+
+from tracemill.pipeline.cli.arguments import CONFIG_HELP, SOURCE_HELP, add_limit, add_set
+from tracemill.pipeline.config import Config
+from tracemill.pipeline.config_file import load_config, parse_assignments
+
+
+def add_run_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG", help=CONFIG_HELP)
+    parser.add_argument(
+        "--out", metavar="DIR", help="the run's folder; by default the config's out"
+    )
+    parser.add_argument("--tasks", metavar="SOURCE", help=SOURCE_HELP)
+    add_limit(parser)
+    add_set(parser)
+
+
+def config_of(args: Namespace) -> Config:
+    flags = {"out": args.out, "tasks.source": args.tasks, "tasks.limit": args.limit}
+    given = {key: value for key, value in flags.items() if value is not None}
+    return load_config(args.config, parse_assignments(args.set) | given)
