@@ -91,6 +91,7 @@ def write_beside(path, tasks, models, measuring=(), config=None, **settings):
         vars(each)
         | {name: json.dumps(getattr(each, name)) for name in ("verification_info", "metadata")}
         | {"history": json.dumps(each.history) if each.history else None}
+        | {"tools": json.dumps(each.tools) if each.tools else None}
         | {"key": each.key, "origin": "sums", "need": None, "message": message(each)}
         for each in tasks
     ]
