@@ -154,14 +154,21 @@ class Executor:
         return Program(language, profile, outcome.stdout)
 
     def fault(self, backend: Backend, language: Language) -> str | None:
+        """One kill must not refuse a run, or leave it with a weaker sandbox."""
+        for _ in range(_ATTEMPTS):
+            try:
+                return self._trial(backend, language)
+            except SandboxLost as error:
+                cause = str(error).rstrip(". ")
+        return cause
+
+    def _trial(self, backend: Backend, language: Language) -> str | None:
         def run(profile: Profile, job: Job) -> Outcome:
             return pool.run(backend, profile, job)
 
         try:
             program = self._build(run, language, language.hello)
             outcome = run(program.profile, self.job(program, ""))
-        except SandboxLost as error:
-            return str(error).rstrip(". ")
         except DoesNotBuild as error:
             outcome = error.outcome
         return (

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -21,9 +22,13 @@ from tests.verifiers.sandbox.support import (
     process_name,
     take_name,
 )
+from tracemill.verifiers.code.executor import Executor
+from tracemill.verifiers.code.languages import LANGUAGES
 from tracemill.verifiers.sandbox import pool
 from tracemill.verifiers.sandbox.backends import BACKENDS
 from tracemill.verifiers.sandbox.inside.processes import descendants
+from tracemill.verifiers.sandbox.sandbox import Sandbox
+from tracemill.verifiers.settings import CodeSettings
 
 pytestmark = each_backend
 
@@ -97,6 +102,26 @@ def test_a_sandbox_that_will_not_start_again_is_an_error_not_a_zero(backend, mon
     )
     verdict = grade(ECHO, "print(7)", sandbox=backend)
     assert (verdict.score, verdict.status) == (None, "error")
+
+
+@pytest.mark.parametrize("language", ["python", "cpp"])
+def test_a_kill_during_a_trial_does_not_condemn_the_sandbox(backend, language, monkeypatch):
+    if language == "cpp" and not shutil.which("g++"):
+        pytest.skip("no g++ here")
+    executor, submit = Executor(CodeSettings(sandbox=backend)), Sandbox.submit
+    if language != "python":
+        executor.backend()
+
+    def kill_and_submit(sandbox, job):
+        monkeypatch.setattr(Sandbox, "submit", submit)
+        for pid in descendants(sandbox._process.pid):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        submit(sandbox, job)
+
+    monkeypatch.setattr(Sandbox, "submit", kill_and_submit)
+    executor.prepare(LANGUAGES[language])
+    assert (Sandbox.submit, executor.backend().name) == (submit, backend)
 
 
 @pytest.mark.parametrize("sigchld", ["SIG_DFL", "SIG_IGN"])
