@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayActorError, RayError
 
 from tracemill.pipeline.cluster.actors import cause_of
 from tracemill.pipeline.config import VerifySettings
@@ -19,7 +19,7 @@ from tracemill.verifiers.custom import plugins_for
 
 _log = logging.getLogger(__name__)
 _BATCH, _QUICK_BATCH, _QUICK_SECONDS = 32, 256, 0.002
-_DEATHS_IN_A_ROW, _REFUSALS = 20, 8
+_DEATHS_IN_A_ROW, _REFUSALS, _STARTS = 20, 8, 3
 _SECONDS_TO_GROW, _SECONDS_TO_SHRINK = 3, 60
 
 
@@ -74,15 +74,26 @@ class GraderPool:
         """Refuses the run before generation starts, if a verifier's node lacks something."""
         self._needs = needs
         try:
-            problems = ray.get(
-                [actor.prepare.remote(needs) for actor in self._idle], timeout=seconds
-            )
+            problems = self._prepare_all(seconds)
         except RayError as error:
             raise RunFailed(
                 f"A verifier did not start: {cause_of(error)}. Check that every node has tracemill."
             ) from None
         for problem in filter(None, problems):
             raise InputError(problem)
+
+    def _prepare_all(self, seconds: float, starts: int = _STARTS) -> list[str | None]:
+        calls = [actor.prepare.remote(self._needs) for actor in self._idle]
+        try:
+            return ray.get(calls, timeout=seconds)
+        except RayActorError as error:
+            if starts == 1:
+                raise
+            _log.warning("A verifier ended as it started; trying again: %s.", cause_of(error))
+        for actor in self._idle:
+            ray.kill(actor)
+        self._idle = [self._start() for _ in self._idle]
+        return self._prepare_all(seconds, starts - 1)
 
     def dispatch(self, queue: GradingQueue) -> None:
         while self._idle and queue.waiting:

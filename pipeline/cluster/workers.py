@@ -23,7 +23,7 @@ from tracemill.pipeline.worker import EngineLoader
 
 _log = logging.getLogger(__name__)
 # Finding the task that crashes an engine takes four crashes, and two such tasks may come together.
-_RESTARTS = 8
+_RESTARTS, _RESTARTS_BEFORE_A_TRIAL = 8, 2
 
 
 class WorkerPool:
@@ -84,7 +84,7 @@ class WorkerPool:
         try:
             report: Report = ray.get(call)
         except RayError as error:
-            self._replace(name, cause_of(error))
+            self._replace(name, cause_of(error), died=True)
             return name
         self._coordinator.receive(name, report)
         if report.trial:
@@ -159,15 +159,18 @@ class WorkerPool:
         self.errors[model] = f"{name} was let go: its node left the cluster."
         _log.warning("%s", self.errors[model])
 
-    def _replace(self, name: str, cause: str, crashed: bool = True, final: bool = False) -> None:
-        """A worker that never got through its trial would only fail in the same way again."""
+    def _replace(
+        self, name: str, cause: str, crashed: bool = True, final: bool = False, died: bool = False
+    ) -> None:
+        """A worker that failed its trial would only fail again. One that `died` may not."""
         nodes, cause = self._workers[name].placement.nodes, cause.rstrip(".")
         if not live_ids().issuperset(node.id for node in nodes):
             self._let_go(name)
             return
         placement = self._end(name, cause if crashed and nodes else None)
         self._restarts[name] += 1
-        if name in self._have_started and self._restarts[name] <= _RESTARTS and not final:
+        allowed = _RESTARTS if name in self._have_started else died * _RESTARTS_BEFORE_A_TRIAL
+        if self._restarts[name] <= allowed and not final:
             _log.warning("%s failed, and is being replaced: %s.", name, cause)
             self._start(placement)
             return

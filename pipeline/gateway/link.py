@@ -21,7 +21,7 @@ from tracemill.tasks.errors import InputError, first_line
 from tracemill.tasks.paths import user_path
 
 _log = logging.getLogger(__name__)
-_TURN_SECONDS, _LEAST_LIFE_SECONDS = 0.05, 10
+_TURN_SECONDS, _LEAST_LIFE_SECONDS, _SHORT_LIVES = 0.05, 10, 3
 
 
 @contextmanager
@@ -65,7 +65,7 @@ def _with_whole_paths(settings: GatewaySettings) -> GatewaySettings:
 
 class Gateway:
     def __init__(self, desk: Desk, listener: socket.socket) -> None:
-        self.desk, self._listener = desk, listener
+        self.desk, self._listener, self._short_lives = desk, listener, 0
         self._start()
         settings = desk.settings
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
@@ -124,7 +124,9 @@ class Gateway:
 
     def _restart(self) -> None:
         self.close()
-        if self._process.returncode > 0 or time.monotonic() < self._started + _LEAST_LIFE_SECONDS:
+        short = time.monotonic() < self._started + _LEAST_LIFE_SECONDS
+        self._short_lives = self._short_lives + 1 if short else 0
+        if self._process.returncode > 0 or self._short_lives >= _SHORT_LIVES:
             raise RunFailed(
                 "The gateway's process failed; any cause is above. Run again to resume."
             )
