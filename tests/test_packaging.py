@@ -10,27 +10,13 @@ import zipfile
 import pytest
 
 from tests.support.cluster import ray_cluster
+from tests.support.installs import SOURCES, TORCH, call, copy_checkout, environment_with
 from tests.support.runs import ROOT, stored_rows
-
-SOURCES = ["tasks", "verifiers", "pipeline", "configs", "tracemill"]
-TORCH = "torch==2.13.0"
-
-
-def call(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, timeout=3000, **options)
-    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
-    return result.stdout
 
 
 @pytest.fixture
 def checkout(tmp_path):
-    folder = tmp_path / "checkout"
-    for name in SOURCES:
-        ignore = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(ROOT / name, folder / name, symlinks=True, ignore=ignore)
-    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, folder)
-    return folder
+    return copy_checkout(tmp_path / "checkout")
 
 
 def build_command(checkout):
@@ -42,21 +28,15 @@ def build_wheel(checkout):
     return next((checkout / "dist").glob("*.whl"))
 
 
-def environment_with(folder, *packages):
-    call(sys.executable, "-m", "venv", folder)
-    call(folder / "bin/pip", "install", *packages)
-    return folder / "bin"
-
-
 def test_the_wheel_holds_every_source_file_and_nothing_outside_tracemill(checkout):
     wanted = {
         f"tracemill/{path.relative_to(checkout)}"
-        for name in SOURCES[:-1]
+        for name in SOURCES
         for path in (checkout / name).rglob("*")
         if path.is_file()
     }
     names = set(zipfile.ZipFile(build_wheel(checkout)).namelist())
-    assert wanted | {"tracemill/py.typed"} <= names
+    assert wanted | {"tracemill/py.typed", "tracemill_env/taskset.py"} <= names
     assert all(name.startswith("tracemill") for name in names)
 
 

@@ -1,7 +1,7 @@
 """Turn verifiable tasks into an audited, verified reasoning data set.
 
-The names below are the whole public API. Each loads on first use, so that importing tracemill
-brings in neither Ray nor torch.
+The names below and `tracemill.verl.compute_score` are the whole public API. Each loads on first
+use, so that importing tracemill brings in neither Ray nor torch.
 """
 
 from importlib import import_module
@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from tracemill.tasks.errors import InputError
     from tracemill.tasks.task import Task
     from tracemill.verifiers.registry import verify
+    from tracemill.verifiers.rewards.trl import reward
     from tracemill.verifiers.verdict import Verdict
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "RunFailed", "Summary", "Task", "Verdict", "open_run", "run", "verify"]
+__all__ = ["InputError", "RunFailed", "Summary", "Task", "Verdict", "open_run", "reward", "run", "verify"]
 
 _HOMES = {
     "InputError": "tasks.errors",
@@ -27,6 +28,7 @@ _HOMES = {
     "Task": "tasks.task",
     "Verdict": "verifiers.verdict",
     "open_run": "pipeline.reading.run",
+    "reward": "verifiers.rewards.trl",
     "run": "pipeline.run",
     "verify": "verifiers.registry",
 }

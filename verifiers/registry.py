@@ -108,7 +108,8 @@ class Verifiers:
 
 
 @lru_cache(maxsize=16)
-def _verifiers(settings: str) -> Verifiers:
+def shared_verifiers(settings: str) -> Verifiers:
+    """The process's one set for these settings, which are given as JSON."""
     try:
         return Verifiers(VerifierSettings.model_validate(json.loads(settings)))
     except ValidationError as error:
@@ -135,5 +136,5 @@ def verify(
         raise InputError(f"the response is a {type(response).__name__}. Pass it as text.")
     if not isinstance(task, Task):
         task = task_from_row(task, needs_prompt=False)
-    verifiers = _verifiers(json.dumps(settings, default=str) if settings else "{}")
+    verifiers = shared_verifiers(json.dumps(settings, default=str) if settings else "{}")
     return verifiers.verify(task, Response(response, finish_reason, reasoning_open), judge)

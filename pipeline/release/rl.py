@@ -20,7 +20,7 @@ from tracemill.verifiers.families import FAMILIES
 
 _TASK = [
     *("problem_id", "task_type", "source", "prompt", "verification_info"),
-    *("gold_standard_solution", "difficulty", "metadata", "history"),
+    *("gold_standard_solution", "difficulty", "metadata", "history", "tools"),
 ]
 
 
@@ -74,7 +74,8 @@ def _asked(system: str | None, histories: pa.Array, messages: pa.Array) -> pa.Li
 
 def _for_verl(columns: dict[str, pa.Array], numbers: Rows) -> dict[str, pa.Array]:
     truths = [_ground_truth(info) for info in columns["verification_info"].to_pylist()]
-    extra = {name: columns[name] for name in ("problem_id", "task_type", "verification_info")}
+    # verl shows a reward function nothing else, and a verifier may read any part of the task.
+    extra = {name: columns[name] for name in _TASK if name != "source"}
     return {
         "data_source": columns["source"],
         "prompt": columns["asked"],

@@ -1,0 +1,1 @@
+"""The verifiers as the reward functions of trainers."""

@@ -1,0 +1,93 @@
+"""Reads a task from a row of a trainer's data set."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from tracemill.tasks.code_layouts import TEST_COLUMNS
+from tracemill.tasks.columns import ANSWERS, CHOICE_ANSWERS, SOLUTIONS, with_plain_names
+from tracemill.tasks.errors import BadTask, InputError
+from tracemill.tasks.fields import Row, is_blank
+from tracemill.tasks.layouts import task_from_row
+from tracemill.tasks.task import Task
+from tracemill.verifiers.answers import Hedged
+from tracemill.verifiers.json_answer import last_json, strict_json
+from tracemill.verifiers.response import NoAnswer, Response
+
+_CHECKS = frozenset(
+    {
+        *(*ANSWERS, *CHOICE_ANSWERS, *SOLUTIONS, *TEST_COLUMNS),
+        *("verification_info", "reward_model", "instruction_id_list", "test", "test_list"),
+    }
+)
+
+
+def plain(value: Any) -> Any:
+    """Arrays, numpy's scalars and Hydra's configs as the lists and mappings that they stand for."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, datetime):  # what `datasets` makes of a JSON file's "2020-01-31"
+        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, Mapping):
+        return {name: plain(each) for name, each in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        return [plain(each) for each in value]
+    return value
+
+
+def from_verl(row: Row) -> Row:
+    """A release in verl's layout keeps each task's own columns in `extra_info`."""
+    extra = row.get("extra_info")
+    if isinstance(extra, Mapping) and not is_blank(extra.get("verification_info")):
+        return {"source": row.get("data_source"), "asked": row.get("prompt"), **extra}
+    return row
+
+
+def task_to_grade(row: Row) -> Task | BadTask:
+    """Gives a bad row's fault, and raises InputError if no row with these columns could do."""
+    row = with_plain_names(from_verl(row))
+    for name in ("verification_info", "metadata"):
+        # `datasets` gives each row's mapping the keys of all the others, with nulls.
+        if isinstance(padded := row.get(name), Mapping):
+            row[name] = {key: value for key, value in padded.items() if value is not None}
+    if row.get("verification_info") == {}:
+        row["verification_info"] = None
+    try:
+        return task_from_row(row, needs_prompt=False)
+    except BadTask as fault:
+        if _CHECKS.isdisjoint(row):
+            raise InputError(
+                f"the data set has nothing to check an answer with. Its columns: {', '.join(row)}. "
+                'Add "answer", or "task_type" and "verification_info", and keep them in the '
+                "trainer (remove_unused_columns=False)."
+            ) from None
+        return fault
+
+
+def unpadded(task: Task | BadTask, row: Row, response: Response) -> Task | BadTask:
+    """A null in a gold object may be padding, unless it came as text. An answer may omit it."""
+    if isinstance(task, BadTask) or task.task_type != "complex_json_output":
+        return task
+    gold = task.verification_info.get("ground_truth")
+    if isinstance(row.get("verification_info"), str) or not isinstance(gold, dict | list):
+        return task
+    try:
+        text = response.after_reasoning() or ""
+        answer = strict_json(last_json(text, arrays=isinstance(gold, list)))
+    except (NoAnswer, Hedged, ValueError):
+        return task
+    info = task.verification_info | {"ground_truth": _without_omitted_nulls(gold, answer)}
+    return replace(task, verification_info=info)
+
+
+def _without_omitted_nulls(gold: Any, answer: Any) -> Any:
+    if isinstance(gold, dict) and isinstance(answer, dict):
+        return {
+            key: _without_omitted_nulls(value, answer.get(key))
+            for key, value in gold.items()
+            if value is not None or key in answer
+        }
+    if isinstance(gold, list) and isinstance(answer, list) and len(gold) == len(answer):
+        return list(map(_without_omitted_nulls, gold, answer))
+    return gold

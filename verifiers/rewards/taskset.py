@@ -1,0 +1,69 @@
+"""Reads the tasks that an environment asks, each with the messages to send."""
+
+import logging
+from collections.abc import Iterator
+from itertools import chain
+
+from tracemill.tasks.chat import Message, as_messages, conversation
+from tracemill.tasks.errors import BadTask, InputError, suggest
+from tracemill.tasks.instructions import user_message
+from tracemill.tasks.layouts import task_from_row
+from tracemill.tasks.paths import user_path
+from tracemill.tasks.rows import PlacedRow, ReadOptions
+from tracemill.tasks.sources import read_rows
+from tracemill.tasks.task import Task
+from tracemill.verifiers.families import REFUSED
+from tracemill.verifiers.judged import Judged
+from tracemill.verifiers.no_check import NoCheck
+from tracemill.verifiers.rewards.grader import Grader
+from tracemill.verifiers.rewards.rows import from_verl
+
+_log = logging.getLogger(__name__)
+
+
+def rl_rows(source: str, split: str, revision: str | None) -> Iterator[PlacedRow]:
+    """Of a release's folder or Hub id, or of a file of tasks. A missing one is refused at once."""
+    if not source:
+        raise InputError("no tasks are named. Set source to a release's folder or Hub id.")
+    if not (user_path(source) / "release.json").is_file():
+        return read_rows(source, ReadOptions(subset="rl", split=split, revision=revision))
+    shards = sorted((user_path(source) / "rl").glob("*.parquet"))
+    if not (splits := {shard.name.partition("-")[0] for shard in shards}):
+        raise InputError(f'{source} has no "rl" subset. Its card says why the tasks were left out.')
+    if split not in splits:
+        raise InputError(f'{source} has no split "{split}". {suggest(split, splits)}')
+    return chain.from_iterable(
+        read_rows(str(shard)) for shard in shards if shard.name.startswith(f"{split}-")
+    )
+
+
+def asked_tasks(rows: Iterator[PlacedRow], grader: Grader) -> Iterator[tuple[Task, list[Message]]]:
+    """Leaves out, with a warning, the families to which no answer could get a score."""
+    told, count = set(), 0
+    for row in rows:
+        try:
+            if row.problem:
+                raise BadTask(row.problem)
+            task = task_from_row(values := from_verl(row.values))
+            if cause := _no_score(task, grader):
+                if task.task_type not in told:
+                    _log.warning("Tasks of type %s are left out: %s.", task.task_type, cause)
+                told.add(task.task_type)
+                continue
+            asked = as_messages(values.get("asked"))
+            asked = asked or conversation(None, task.history, user_message(task, {}))
+        except BadTask as error:
+            raise InputError(f"{row.place}: {error}") from None
+        count += 1
+        yield task, asked
+    if not count:
+        raise InputError("the source has no task that can be graded. Check source and judge.")
+
+
+def _no_score(task: Task, grader: Grader) -> str | None:
+    if task.task_type in REFUSED:
+        return REFUSED[task.task_type]
+    verifier = grader.verifiers.for_family(task.task_type)
+    if isinstance(verifier, Judged) and not grader.judge:
+        return "they need a judge, and task.judge names none"
+    return "they have no check" if isinstance(verifier, NoCheck) else None

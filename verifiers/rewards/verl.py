@@ -1,0 +1,88 @@
+"""The reward function that verl calls."""
+
+from collections.abc import Mapping, Sequence
+from math import isfinite
+from typing import Any
+
+from tracemill.tasks.errors import BadTask, InputError
+from tracemill.tasks.task import Task
+from tracemill.verifiers.judge import Judge
+from tracemill.verifiers.response import Response
+from tracemill.verifiers.rewards.completions import TOOL_RESULT, response_of
+from tracemill.verifiers.rewards.grader import Grader, name_of, tell_fault
+from tracemill.verifiers.rewards.rows import from_verl, plain, task_to_grade, unpadded
+from tracemill.verifiers.verdict import Verdict
+
+Scores = dict[str, float]
+
+
+class Ungraded(RuntimeError):
+    """verl has no reward that means "unknown", and a NaN would reach the weights."""
+
+
+def compute_score(
+    data_source: str | None = None,
+    solution_str: str | None = None,
+    ground_truth: Any = None,
+    extra_info: Mapping[str, Any] | None = None,
+    *,
+    solution_strs: Sequence[str] | None = None,
+    ground_truths: Sequence[Any] | None = None,
+    extra_infos: Sequence[Mapping[str, Any] | None] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    judge: Judge | str | None = None,
+    reasoning_open: bool = False,
+    ungraded: float | None = None,
+    **_: Any,
+) -> Scores | list[Scores]:
+    """`score`, `acc` and `ungraded` for one response, or for each of a batch manager's.
+
+    A response that cannot be graded raises an error, unless `ungraded` gives its score.
+    """
+    if ungraded is not None and not (isinstance(ungraded, int | float) and isfinite(ungraded)):
+        raise InputError(f"ungraded is {ungraded!r:.40}. Write a number.")
+    if not isinstance(reasoning_open, bool):
+        raise InputError(f"reasoning_open is {reasoning_open!r:.40}. Write True or False.")
+    grader = Grader(settings, judge)
+    if solution_strs is None:
+        task, response = _pair(solution_str, ground_truth, extra_info, reasoning_open)
+        return _scores(task, grader.grade(task, response), ungraded)
+    absent = [None] * len(solution_strs)
+    columns = (absent if each is None else each for each in (ground_truths, extra_infos))
+    pairs = [
+        _pair(text, truth, extra, reasoning_open)
+        for text, truth, extra in zip(solution_strs, *columns, strict=True)
+    ]
+    verdicts = grader.grade_all(pairs)
+    return [_scores(task, each, ungraded) for (task, _), each in zip(pairs, verdicts, strict=True)]
+
+
+def _pair(text: Any, truth: Any, extra: Any, is_open: bool) -> tuple[Task | BadTask, Response]:
+    extra = plain(extra) or {}
+    response = response_of(text, None, is_open)
+    # The prompt and one answer are two turns.
+    if (extra.get("num_turns") or 0) > 2 and not TOOL_RESULT.search(text):
+        raise InputError(
+            "a response has several turns, and the model's cannot be told from the others. "
+            "Use a chat template that puts <tool_response> around a tool's result."
+        )
+    # Other sets keep a worked solution in `extra_info.answer`, so only its question is taken.
+    row = {name: extra.get(name) for name in ("question", "task_type")}
+    row |= {"problem_id": extra.get("index"), "ground_truth": plain(truth), "extra_info": extra}
+    return unpadded(task_to_grade(row), from_verl(row), response), response
+
+
+def _scores(task: Task | BadTask, verdict: Verdict, ungraded: float | None) -> Scores:
+    """verl makes a column of each key, so every result has the same ones."""
+    if (score := ungraded if verdict.score is None else verdict.score) is None:
+        raise Ungraded(
+            f"tracemill could not grade {name_of(task)}: {verdict.reason.rstrip('.')}. Mend that, "
+            "or choose the score of such responses with reward_kwargs.ungraded."
+        )
+    tell_fault(task, verdict)
+    is_correct = verdict.status == "correct"
+    return {
+        "score": float(score),
+        "acc": float(is_correct),
+        "ungraded": float(verdict.score is None),
+    }
