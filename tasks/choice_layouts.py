@@ -92,6 +92,8 @@ def _in_columns(row: Row, prompt: str) -> tuple[list[str], int] | None:
     answer = first_filled(row, *_ANSWERS, *columns.CHOICE_ANSWERS)
     if not options or (names[0] == "a" and _are_operands(options, len(names), prompt, answer)):
         return None
+    if (heading := columns.column_name(_text(answer))) in names[: len(options)] and "_" in heading:
+        return options, names.index(heading)  # "Option 2", under the columns "Option 1" and so on
     return options, _right(row, options, "text", lettered=names[0].endswith("a"))
 
 

@@ -12,6 +12,8 @@ from tracemill.tasks.rows import PlacedRow
 from tracemill.tasks.tables import HEADER_WITHIN, Line, Table, find_header, no_header
 
 _SEPARATORS = ",\t;|"
+_NOT_CLOSED = "a quote is not closed. Write a quote inside a cell as two."
+_JOINED = "a quote joins lines that each look like a row. If they are rows, close the quote."
 
 
 def delimited_rows(
@@ -32,8 +34,9 @@ def delimited_rows(
     separator = max(headers, key=lambda each: (headers[each].known, len(headers[each].names)))
     if len(headers[separator].names) == 1:
         separator = "\t"  # a list of prompts, whose commas are their own
-    table = Table(f"{name}, line", origin, headers.get(separator) or headers[","], mapped)
-    yield from table.rows(_records(chain(top, lines), separator), decimal_commas=separator == ";")
+    header = headers.get(separator) or headers[","]
+    records = _records(chain(top, lines), separator, len(header.names))
+    yield from Table(f"{name}, line", origin, header, mapped).rows(records, separator == ";")
 
 
 def _text_lines(name: str, text: TextIO) -> Iterator[str]:
@@ -46,7 +49,7 @@ def _text_lines(name: str, text: TextIO) -> Iterator[str]:
         yield line.removeprefix("\ufeff")
 
 
-def _records(lines: Iterable[str], separator: str) -> Iterator[Line]:
+def _records(lines: Iterable[str], separator: str, width: int = 0) -> Iterator[Line]:
     """A stray quote costs its own line, and never swallows those after it."""
     fresh, again, taken = iter(lines), deque[str](), list[str]()
 
@@ -63,21 +66,38 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[Line]:
         )
         try:
             for cells in reader:
-                yield Line(number, cells)
+                is_joined = len(taken) > 1 and _are_rows(taken, separator, width)
+                # Text seldom holds a tab, while it may well hold a comma on each line.
+                if is_joined and separator == "\t":
+                    yield Line(number, [], _NOT_CLOSED)
+                    break
+                yield Line(number, cells, doubt=_JOINED if is_joined else None)
                 number += len(taken)
                 taken.clear()
-            return
+            else:
+                return
         except csv.Error:
-            yield _with_loose_quotes(number, taken[0], separator)
-            again.extendleft(reversed(taken[1:]))
-            number += 1
-            taken.clear()
+            yield _with_loose_quotes(number, taken[0], separator, width)
+        again.extendleft(reversed(taken[1:]))
+        number += 1
+        taken.clear()
 
 
-def _with_loose_quotes(number: int, line: str, separator: str) -> Line:
+def _are_rows(lines: list[str], separator: str, width: int) -> bool:
+    """Whether each line of one record would be a whole row, were its quotes only text."""
+    split = [line.split(separator) for line in lines if line.strip()]
+    if width < 2 or not all(len(cells) == width and cells[0].strip() for cells in split):
+        return False
+    return separator == "\t" or not any(f"{separator} " in line for line in lines)
+
+
+def _with_loose_quotes(number: int, line: str, separator: str, width: int) -> Line:
     """Text that was never quoted may still start with a quotation."""
     cells = [cell.strip(" ") for cell in line.rstrip("\n").split(separator)]
     if any(cell.count('"') % 2 for cell in cells):
-        return Line(number, [], "a quote is not closed. Write a quote inside a cell as two.")
+        # Many programs write TSV without any quoting.
+        if separator == "\t" and len(cells) == width > 1:
+            return Line(number, cells, doubt="a quote is not closed, and stays as typed.")
+        return Line(number, [], _NOT_CLOSED)
     quoted = [cell.count('"') == 2 and cell[0] == cell[-1] == '"' for cell in cells]
     return Line(number, [c[1:-1] if whole else c for c, whole in zip(cells, quoted, strict=True)])

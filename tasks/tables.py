@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple
@@ -20,6 +20,8 @@ _ANSWERING = {*columns.ANSWERS, *columns.CHOICE_ANSWERS}
 _VERBATIM = {*columns.RESPONSES, "canonical_solution"}
 _ERROR_VALUE = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!|ERROR!|#{3,})")
 _UNIT = re.compile(r"\([^\d()]{1,20}\)|\[[^\d\[\]]{1,20}\]")
+_TRIMMINGS = re.compile(rf"s?(?:_?(?:{_UNIT.pattern}))?_?:?\Z")
+_NUMBERING = re.compile(r"[#Qq]?\d{1,4}[a-z]?[.)]?")
 _NAME = re.compile(r"[^\W\d]\w{0,23}")
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 _COMBINING = re.compile("[\u0300-\u036f\u1160-\u11ff\u3099\u309a]")
@@ -62,11 +64,12 @@ def mangled(text: str, cause: str) -> Mangled:
 
 
 class Line(NamedTuple):
-    """`problem` says why there are no `cells`."""
+    """`problem` says why there are no `cells`, and `doubt` why they may have been misread."""
 
     number: int
     cells: Sequence[str]
     problem: str | None = None
+    doubt: str | None = None
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ def find_header(lines: Sequence[Line], mapped: Mapping[str, str]) -> Header | No
     own = {column_name(theirs) for theirs in mapped.values()}
     best, weak, previous = None, None, 0
     for line in (line for line in lines if any(line.cells)):
-        names = [column_name(cell[:200]) for cell in line.cells]
+        names = _column_names(line.cells, own)
         known = {name for name in names if name in columns.KNOWN or name in own}
         asks, header = known & (_ASKING | own), Header(line.number, names, len(known))
         if len(known) <= 1 and best and _is_row_of(best, line, _ASKING | own):
@@ -105,6 +108,17 @@ def find_header(lines: Sequence[Line], mapped: Mapping[str, str]) -> Header | No
     if filled and all(len(cells) == 6 and cells[5] in ("A", "B", "C", "D") for cells in filled):
         return Header(0, _MMLU_HEADER, 2)
     return weak
+
+
+def _column_names(cells: Sequence[str], own: Container[str]) -> list[str]:
+    """People also head a column `Questions`, `Answer:` or `Answer (cm)`."""
+    names = [column_name(cell[:200]) for cell in cells]
+    bare = [name if name in own else _TRIMMINGS.sub("", name) for name in names]
+    for kind in (_ASKING, _ANSWERING):
+        # Beside a `Correct answer`, an `Answer (student)` is some other column.
+        if len(found := [at for at, name in enumerate(bare) if name in kind]) == 1:
+            names[found[0]] = bare[found[0]]
+    return names
 
 
 def _is_row_of(header: Header, line: Line, asking: set[str]) -> bool:
@@ -159,19 +173,25 @@ class Table:
                 continue
             cells = line.cells[: len(table._header.names)] if margin_notes else line.cells
             if line.problem or table._has_data(cells):
-                yield table._row(line.number, cells, line.problem, decimal_commas)
+                yield table._row(line._replace(cells=cells), decimal_commas)
 
-    def _row(
-        self, number: int, cells: Sequence[str], problem: str | None, decimal_commas: bool
-    ) -> PlacedRow:
+    def _row(self, line: Line, decimal_commas: bool) -> PlacedRow:
         values = {
             name: cell if name in self._verbatim else _tidied(cell)
-            for name, cell in zip_longest(self._header.names, cells, fillvalue="")
+            for name, cell in zip_longest(self._header.names, line.cells, fillvalue="")
             if name
         }
-        problem = problem or self._problem(cells, values)
-        doubt = self._doubt(values, decimal_commas)
-        return PlacedRow(f"{self._where} {number}", self._origin, values, problem, doubt)
+        problem = line.problem or self._problem(line.cells, values)
+        doubt = line.doubt or self._doubt(values, decimal_commas)
+        if len(self._prompts) > 1:
+            values |= self._without_numbering(values)
+        return PlacedRow(f"{self._where} {line.number}", self._origin, values, problem, doubt)
+
+    def _without_numbering(self, values: Mapping[str, str]) -> dict[str, str]:
+        """Beside a `Question`, a column `Problem` may only number the rows."""
+        filled = [name for name in self._prompts if values.get(name)]
+        numbers = [name for name in filled if _NUMBERING.fullmatch(values[name])]
+        return dict.fromkeys(numbers, "") if numbers != filled else {}
 
     def _later_header(self, line: Line) -> Header | None:
         """A row may hold words such as "problem" and "text" too, so two names are not enough."""
@@ -190,7 +210,8 @@ class Table:
         if not filled or (len(cells) == 1 and cells[0].strip() in ("```", "\x1a")):
             return False
         names = self._header.names
-        return column_name(cells[0][:200]) != names[0] or list(map(column_name, cells)) != names
+        may_repeat = column_name(cells[0][:200]).startswith(names[0])
+        return not may_repeat or _column_names(cells, names) != names
 
     def _problem(self, cells: Sequence[str], values: Mapping[str, str]) -> str | None:
         if any(cell.strip() for cell in cells[len(self._header.names) :]):

@@ -23,6 +23,7 @@ ASKED = "Grass?\n\nA. red\nB. green\nC. blue"
         {"A": "red", "B": "green", "C": "blue", "D": "", "Answer": "B"},
         {"Option A": "red", "Option B": "green", "Option C": "blue", "Correct Answer": "green"},
         {"choice1": "red", "choice2": "green", "choice3": "blue", "answer_number": "2"},
+        {"Option 1": "red", "Option 2": "green", "Option 3": "blue", "Answer": "Option 2"},
         {"question": ASKED, "choices": OPTIONS, "answer": "B"},
     ],
 )

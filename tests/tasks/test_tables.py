@@ -296,3 +296,32 @@ def with_a_shared_string(content):
         for name, text in parts.items():
             new.writestr(name, text)
     return file.getvalue()
+
+
+def test_a_lone_quote_in_tsv_stays_as_typed_and_is_flagged():
+    rows = rows_of('question\tanswer\n"One?\t1\nTwo?\t2\n"Three\nlines\nlong?"\t3\n')
+    assert [row.values["question"] for row in rows] == ['"One?', "Two?", "Three\nlines\nlong?"]
+    assert [(row.problem, bool(row.doubt)) for row in rows] == [(None, n == 0) for n in range(3)]
+
+
+def test_a_quote_that_a_later_row_closes_joins_no_rows_unnoticed():
+    text = 'question\tanswer\n"One?\t1\nTwo?\t2\nHalf of 6"\t3\n'
+    first, *rest = rows_of(text)
+    assert "a quote is not closed" in first.problem
+    assert [row.values["answer"] for row in rest] == ["2", "3"]
+    (joined,) = rows_of(text.replace("\t", ","))
+    assert "a quote joins lines" in joined.doubt
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Questions,Answers\nSum?,4",
+        "Question:,Answer (cm)\nQuestion:,Answer (cm)\nSum?,4",
+        "Question,Answer (student),Correct answer\nSum?,5,4",
+        "Problem,Question,Answer\n1a,Sum?,4",
+    ],
+)
+def test_headers_are_read_as_people_write_them(text):
+    (task,) = (task_from_row(row.values) for row in rows_of(text))
+    assert (task.prompt, task.verification_info) == ("Sum?", {"ground_truth": "4"})
