@@ -1,7 +1,6 @@
 """Grades each task's own solution, as if a model had written it."""
 
 import os
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,14 +9,16 @@ from tracemill.pipeline.intake.mixing import Admitted
 from tracemill.tasks.answer_layouts import closing_boxes
 from tracemill.tasks.code_tests import language_key
 from tracemill.tasks.task import Task
+from tracemill.verifiers.families import JUDGED
+from tracemill.verifiers.math.prose import formulas
+from tracemill.verifiers.math.statements import last_statements
 from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.verdict import Verdict
 
 _PROGRAMS = ("verifiable_code", "prime_rl_code", "code_asserts")
 _TRIES = 2
-_BARE_ANSWER, _ENDING = 24, 200
-_STATES_ITS_ANSWER = re.compile(r"####|answer(?: is|\W*:)", re.IGNORECASE)
+_BARE_ANSWER = 24
 
 
 def with_verdicts(
@@ -51,7 +52,7 @@ def with_verdicts(
 def _grade(task: Task, verifiers: Verifiers) -> Verdict | None:
     solution = task.gold_standard_solution
     # A judge would compare the reference with itself.
-    if not solution or task.task_type == "llm_judgeable_groundtruth_similarity":
+    if not solution or task.task_type == JUDGED:
         return None
     if task.task_type in _PROGRAMS and not _is_fenced(solution):
         language = language_key(str(task.verification_info.get("language") or "python"))
@@ -68,8 +69,10 @@ def _by_stated_answer(task: Task, solution: str, verdict: Verdict, verifiers: Ve
     """A solution written for people often ends on a step of its argument, which is no answer."""
     if boxes := closing_boxes(solution):
         return verifiers.verify(task, Response(f"\\boxed{{{', '.join(boxes)}}}"))
-    if len(solution) < _BARE_ANSWER or _STATES_ITS_ANSWER.search(solution[-_ENDING:]):
+    if len(solution) < _BARE_ANSWER:
         return verdict
+    if (stated := last_statements(solution)) and not any(map(formulas, stated[-1].later)):
+        return verifiers.verify(task, Response(solution[stated[-1].start :]))
     return Verdict(0.0, "no_answer", "it does not end with a stated answer")
 
 

@@ -195,3 +195,19 @@ def test_the_fingerprint_follows_every_setting_and_benchmark(clean, tmp_path):
     assert mark() == marks[0]
     write_rows(tmp_path / "c", sums("c", 6))
     assert len({*marks, mark()}) == 5
+
+
+@pytest.mark.parametrize(
+    ("solution", "kinds"),
+    [
+        (
+            "So the answer is $\\min(m, n)$. With $m = 7$, that comes to $5$.",
+            ["unchecked_reference"],
+        ),
+        ("With one prime the least answer would be $128$. Thus the answer is 5.", []),
+        ("We add them all up, and so the answer is 6.", ["bad_reference"]),
+    ],
+)
+def test_a_reference_is_bad_only_by_the_answer_that_it_ends_on(clean, solution, kinds):
+    rows = [{"question": "Least?", "answer": 5, "solution": solution}]
+    assert [each.kind for each in clean(rows, bad_references="flag")[1]] == kinds
