@@ -9,7 +9,7 @@ from tracemill.verifiers.verdict import Verdict
 
 
 class AsciiTree(AnswerVerifier[list[str]]):
-    version = "ascii-tree-2"
+    version = "ascii-tree-3"
 
     def gold(self, task: Task) -> list[str]:
         return _lines(gold_text(task))

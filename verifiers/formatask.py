@@ -17,7 +17,7 @@ _LAYERS = (
 
 
 class Formatask(AnswerVerifier[dict[str, str]]):
-    version = "formatask-2"
+    version = "formatask-3"
 
     def gold(self, task: Task) -> dict[str, str]:
         """By tag."""

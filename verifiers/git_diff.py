@@ -17,7 +17,7 @@ _HUNK = re.compile(r"@@[^@]*+@@")
 
 
 class GitDiff(AnswerVerifier[list[str]]):
-    version = "git-diff-1"
+    version = "git-diff-2"
 
     def gold(self, task: Task) -> list[str]:
         return _normalised(gold_text(task, "golden_diff"))

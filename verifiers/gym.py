@@ -22,12 +22,16 @@ from tracemill.verifiers.answers import (
 )
 from tracemill.verifiers.json_answer import last_json, strict_json
 from tracemill.verifiers.library import Guest, library_profile
+from tracemill.verifiers.math.boxes import last_boxes
+from tracemill.verifiers.math.budget import Budget, TooLarge
 from tracemill.verifiers.response import NoAnswer
 from tracemill.verifiers.settings import VerifierSettings
+from tracemill.verifiers.stance import LEADS_TO_ANSWER, is_unclaimed
 from tracemill.verifiers.verdict import Verdict, shorten
 
 _MAX_ANSWER = 100_000
 _MARKER = re.compile(r"final answer\**+:(?>(?:\*\*(?=\s))?)", re.IGNORECASE)
+_LOOSE_MARKER = re.compile(rf"final answer{LEADS_TO_ANSWER}", re.IGNORECASE)
 _FENCED = re.compile(r"\s*+```(?>(?:[\w+-]*+\n)?)(.*?)```", re.DOTALL)
 _ALTERNATIVE = re.compile(r"\s(?:or|maybe|perhaps|possibly)\s", re.IGNORECASE)
 # A last paragraph of words alone, which can hold no other grid or number.
@@ -53,7 +57,7 @@ class Gym(AnswerVerifier[Puzzle]):
             require_library()
         except InputError as error:
             raise BadTask(str(error)) from None
-        self.version = f"gym-2+{version('reasoning-gym')}"
+        self.version = f"gym-3+{version('reasoning-gym')}"
 
     def gold(self, task: Task) -> Puzzle:
         info = task.verification_info
@@ -100,24 +104,34 @@ def _answer(text: str, puzzle: Puzzle) -> str:
     if key := ANSWER_KEYS.get(puzzle.dataset):
         with suppress(NoAnswer, ValueError, KeyError):
             written = last_json(text)
-            if not _is_announced_anew(text[text.rindex(written) + len(written) :]):
+            if not _MARKER.search(text, text.rindex(written) + len(written)):
                 return str(strict_json(written)[key])
     known = puzzle.entry["answer"]
     one_line = known is not None and "\n" not in known.strip() and not known.startswith(("[", "{"))
-    found = final(text, between_tags(text, "answer")) or final(text, _marked(text, one_line))
+    found = (
+        final(text, between_tags(text, "answer"))
+        or final(text, _marked(text, _MARKER, one_line))
+        or _otherwise_stated(text, one_line)
+    )
     if found is None:
         form = f'JSON with the key "{key}"' if key else '"Final Answer:"'
         raise NoAnswer(f"the response has no {form}")
     return found.text
 
 
-def _is_announced_anew(after: str) -> bool:
-    return bool(_MARKER.search(after))
+def _otherwise_stated(text: str, one_line: bool) -> Candidate | None:
+    """In a box, or after "the final answer is", whichever comes last."""
+    stated, boxed = list(_marked(text, _LOOSE_MARKER, one_line)), list[Candidate]()
+    with suppress(TooLarge):
+        boxed = [Candidate(b.start, b.end, b.content or "") for b in last_boxes(text, Budget())]
+    found = final(text, max(stated, boxed, key=lambda each: each[-1].end if each else 0))
+    before = text[: found.start][-100:] if found else ""
+    return None if is_unclaimed(before) else found
 
 
-def _marked(text: str, one_line: bool) -> Iterator[Candidate]:
+def _marked(text: str, pattern: re.Pattern[str], one_line: bool) -> Iterator[Candidate]:
     """What follows each marker: a code block, or else a line, or else all up to the next."""
-    markers = list(deque(_MARKER.finditer(text), 20))
+    markers = list(deque(pattern.finditer(text), 20))
     ends = [marker.start() for marker in markers[1:]] + [len(text)]
     for marker, end in zip(markers, ends, strict=False):
         rest = text[marker.end() : end]

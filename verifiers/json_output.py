@@ -15,7 +15,7 @@ _TOLERANCE = 1e-12
 
 
 class JsonOutput(AnswerVerifier[Any]):
-    version = "json-output-2"
+    version = "json-output-3"
 
     def gold(self, task: Task) -> Any:
         gold = task.verification_info.get("ground_truth")

@@ -16,7 +16,7 @@ _TRIAL = "from pydantic import BaseModel\nclass Trial(BaseModel): pass"
 
 
 class PydanticModel(AnswerVerifier[tuple[str, str]]):
-    version = "pydantic-2"
+    version = "pydantic-3"
 
     def gold(self, task: Task) -> tuple[str, str]:
         source, name = gold_text(task, "pydantic_config"), gold_text(task, "model_name").strip()

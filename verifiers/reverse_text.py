@@ -7,7 +7,7 @@ from tracemill.verifiers.verdict import Verdict
 
 
 class ReverseText(AnswerVerifier[str]):
-    version = "reverse-text-2"
+    version = "reverse-text-3"
 
     def gold(self, task: Task) -> str:
         return gold_text(task).strip()

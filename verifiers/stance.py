@@ -4,7 +4,7 @@ import re
 
 RETRACTION = re.compile(
     r"\b(?:wrong|mistaken?|incorrect|an error|oops|miscalculat\w+|correction|corrected"
-    r"|not (?:right|correct)|scratch that|wait|actually)\b|(?:^|[.!]\s)no[,.]",
+    r"|not (?:right|correct)|scratch that|wait|actually|or rather)\b|(?:^|[.!]\s)no[,.]",
     re.IGNORECASE,
 )
 SETTLES = re.compile(r"\b(?:so|thus|therefore|hence|finally)\b", re.IGNORECASE)
@@ -15,12 +15,21 @@ DOUBT = re.compile(
     re.IGNORECASE,
 )
 
+LEADS_TO_ANSWER = (
+    r"(?: to (?:the|this|your) \w{1,12})?(?: here|, (?:therefore|thus|then),)?[*_\"]{0,2}"
+    r"(?: (?:is|are|(?:would|should|must|will) be)\b[*_]{0,2} ?:?"
+    r"| ?(?:=>|-{1,2}>|[:=：→⇒]|—|[-–]{1,2}(?=[*_]{0,2}\s))|(?=\n))"
+    r"[*_]{0,2}(?:,? (?:therefore|thus|then|indeed|simply),?)?"
+)
+"""A pattern for what stands between the word "answer" and the answer."""
+
 _DENIES = re.compile(
     r"(?:\b(?:not|never|cannot|nor|anything but|rather than|instead of"
     r"|(?P<bound>than|least|most|between|over|under|except"
     r"|above|below|exceeds?|almost|nearly|ends? in|differs? from"
     r"|(?:\A|\b(?:is|are) )up to))"
-    r"|n['’]t|\\neq?|≠)(?: (?:be|equal|to|have|get|exactly|just))*[\s*$\\(\[]*\Z",
+    r"|n['’]t|\\neq?|≠)(?: (?:be|equal|to|have|get|exactly|just"
+    r"|make|earn|need|cost|take|pay|spend|save|weigh))*[\s*$\\(\[]*\Z",
     re.IGNORECASE,
 )
 _WITHDRAWAL = re.compile(
@@ -34,7 +43,8 @@ _WITHDRAWAL = re.compile(
 _ONLY_MENTIONS = re.compile(
     r"(?:\b(?:if|whether|suppose|supposing|assume|assuming|doubt|verify|verifying|check|checking"
     r"|(?:not|\w+n['’]t|mistake to|wrong to|might|may) (?:think|believe|say|true|sure|mean))"
-    r"(?: that)? (?:the|our|my|this)(?: final| correct)?|\b(?:wrong|incorrect|naive|tempting)) \Z",
+    r"(?: that)? (?:the|our|my|this)(?: final| correct)?"
+    r"|\b(?:wrong|incorrect|naive|tempting|worst|least likely|each|every)) \Z",
     re.IGNORECASE,
 )
 _DISOWNS = re.compile(
@@ -50,7 +60,7 @@ _NO_CONCLUSION = re.compile(
     r"|we (?:need|want|have) to (?:find|check|show|compute|calculate|determine|solve))"
     r"|\b(?:cannot|can['’]t|unable to|not able to) (?:be )?(?:solve|determine|answer|tell)"
     r"|\b(?:whether|unclear|I doubt|(?:not|\w+n['’]t) (?:think|believe|know|true that))\b"
-    r"|\bif the answer\b",
+    r"|\b(?:if the|worst|naive|tempting) answer\b",
     re.IGNORECASE,
 )
 
@@ -75,6 +85,11 @@ def is_only_mentioned(before: str, announcement: str) -> bool:
     if _ONLY_MENTIONS.search(before[-45:]):
         return True
     return "would" in announcement and _COUNTERFACTUAL.search(before) is not None
+
+
+def is_unclaimed(before: str, announcement: str = "") -> bool:
+    """Whether the text leads up to an answer that it denies, disowns or only mentions."""
+    return is_only_mentioned(before, announcement) or is_denied(before) or is_disowned(before)
 
 
 def concludes_nothing(sentence: str) -> bool:

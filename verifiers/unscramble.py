@@ -13,7 +13,7 @@ _NUMBERED = re.compile(r"[\s*#(-]*+(?:[A-Za-z]++ )?\d++\**+[.:)]\**+\s++(.+)")
 
 
 class Unscramble(AnswerVerifier[list[str]]):
-    version = "unscramble-2"
+    version = "unscramble-3"
 
     def gold(self, task: Task) -> list[str]:
         if not (sentences := _sentences(gold_text(task))):

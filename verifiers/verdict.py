@@ -25,5 +25,5 @@ class Verdict:
 
 def shorten(text: str, length: int = SHOWN_CHARACTERS) -> str:
     """Text that fits in a reason, and that any store can hold."""
-    text = text if len(text) <= length else f"{text[:length]}..."
+    text = text if len(text) <= length else f"{text[: length - 3]}..."
     return text.encode(errors="replace").decode().replace("\0", "?")

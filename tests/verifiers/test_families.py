@@ -132,7 +132,7 @@ def test_pass_mark_decides_the_status_and_shows_in_the_version():
     assert status(task, near) == "incorrect"
     verdict = tracemill.verify(task, near, settings=marks)
     assert (verdict.score, verdict.status) == (0.9, "correct")
-    assert Verifiers(VerifierSettings(**marks)).version("reverse_text") == "reverse-text-2@0.9"
+    assert Verifiers(VerifierSettings(**marks)).version("reverse_text") == "reverse-text-3@0.9"
 
 
 @pytest.mark.parametrize(

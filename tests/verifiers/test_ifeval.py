@@ -157,3 +157,44 @@ def test_unreadable_instruction_is_an_error_that_gives_the_cure(gold, message):
 def test_text_between_two_highlights_is_none(text):
     rule = GOOGLE["detectable_format:number_highlighted_sections"]
     assert (rule(text, 2), rule(text, 3)) == (True, False)
+
+
+@pytest.mark.parametrize("options", [["yes", "no", "maybe"], "yes/no/maybe", "yes, no, or maybe"])
+@pytest.mark.parametrize(
+    ("text", "follows"),
+    [
+        *((text, True) for text in ("No", "**Maybe**", "Yes, there is no doubt.", "Yes it is.")),
+        ("My answer is yes. No other city fits.", True),
+        ("It depends on the weather.\n\nAnswer: maybe", True),
+        *((text, False) for text in ("Yes and no.", "yes/no/maybe", "Yes. Or maybe.", "Not so.")),
+        *((text, False) for text in ("No one knows.", "I have no idea", "Maybe yes, maybe no.")),
+    ],
+)
+def test_one_option_must_stand_as_the_answer(options, text, follows):
+    verdict = grade("ifeval", text, func_name="validate_choice", options=options)
+    assert verdict.score == follows
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [("a), b), c), d)", "It is b) Paris"), ("I know or I don't know", "I don’t know.")],
+)
+def test_options_may_be_written_as_the_prompt_has_them(options, text):
+    assert grade("ifeval", text, func_name="validate_choice", options=options).score == 1
+    assert grade("ifeval", options, func_name="validate_choice", options=options).score == 0
+
+
+@pytest.mark.parametrize(
+    ("splitter", "text", "count"),
+    [
+        ("Section", "## Section 1\na\n**Section 2**\nAs Section 1 said, b", 2),
+        ("Section", "Section 1\nSection 1 is short.\nSection 2\nb", 2),
+        ("Section", "Section 1: a. Section 2: b.", 2),
+        ("Section", "Section I\na\nSection II\nSections are fine. See Section I.", 2),
+        ("Section", "I will not write Section 1 or Section 2.", 0),
+        ("---", "a\n---\nb\n---\nc", 3),
+    ],
+)
+def test_sections_are_counted_by_their_headings(splitter, text, count):
+    rule = SYNTHETIC["validate_sections"]
+    assert [n for n in range(5) if rule(text, n, splitter)] == [count]

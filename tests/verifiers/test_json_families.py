@@ -146,3 +146,9 @@ def test_source_runs_in_the_sandbox(tmp_path):
 )
 def test_json_in_the_prose_around_an_answer_is_not_the_answer(response, status):
     assert grade("complex_json_output", response, ground_truth={"n": 3}).status == status
+
+
+def test_or_rather_corrects_an_answer():
+    response = '{"a": 1}, or rather {"a": 2}'
+    scores = [grade("complex_json_output", response, ground_truth={"a": n}).score for n in (1, 2)]
+    assert scores == [0, 1]

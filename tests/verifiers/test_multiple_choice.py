@@ -25,6 +25,28 @@ def chosen(response, gold="B", choices=CITIES):
         "The answer is B, not A or C.",
         "The answer is B. A capital can also be a port.",
         "Option B is correct.",
+        "Final answer - B",
+        "Final Answer – **B**",
+        "Answer — B",
+        "Answer -> B",
+        "Final answer => (B)",
+        "**Answer** → B",
+        "The answer, therefore, is B.",
+        "The closest option is B.",
+        "Answer choice: B",
+        "The answer seems to be B.",
+        "Ans. B",
+        "答案是 B",
+        "It is the capital.\n#### B",
+        "Answer: option b",
+        "Answer: _B_",
+        "Answer: [[B]]",
+        "Answer:\n- B",
+        "### Answer\n✅ B",
+        "So it is B.",
+        "A. London: no\nB. Paris: yes\nC. Rome: no\n\n**B**",
+        "That matches option B.",
+        "B\n\nExplanation:\nA. London is in England.\nC. Rome is in Italy.",
         "I'll go with B.",
         "B. Paris\n\nIt has been the capital for centuries.",
         "If the answer is A, it would be in England. So the answer is B.",
@@ -43,6 +65,9 @@ def test_option_is_found_however_it_is_written(response, choices):
     ("response", "letter"),
     [
         ("Paris", "B"),
+        ("The capital of France is Paris.", "B"),
+        ("London is in England. So the capital is Paris.", "B"),
+        ("Rome is the correct answer.", "C"),
         ("The answer is Paris.", "B"),
         ("The answer is Paris, because of the Seine.", "B"),
         ("\\boxed{\\text{Rome}}", "C"),
@@ -70,6 +95,22 @@ def test_option_may_be_named_by_its_text(response, letter):
         "Suppose the answer is B.",
         "The answer is B. No, actually it is C.",
         "Vitamin B is good for you.",
+        "Final answer - B or C",
+        "Final answer - not B",
+        "The worst answer is B.",
+        "The least likely answer is B.",
+        "The answer is B, but that is wrong.",
+        "The answer is B. No, C.",
+        "So it is not B.",
+        "If it were in France, it would be B.",
+        "A tempting choice is B.",
+        "Is it B?",
+        *("A. London\nB", "A\nB\nC\nB", "A. London\nB. Paris\nC. Rome\nC\nB"),
+        "Let me check each answer - B is a city.",
+        "It might be Paris.",
+        "Many think it is Paris.",
+        "London is large. The smaller city is Paris.",
+        "Answer:\nB. Paris\nC. Rome",
     ],
 )
 def test_hedged_denied_or_supposed_option_is_not_chosen(response):
@@ -115,3 +156,12 @@ def test_options_are_listed_unless_the_prompt_has_them():
 )
 def test_an_explanation_is_no_hedge(response, outcome):
     assert chosen(response, choices=["Vitamin A", "Vitamin C", "Vitamin D", "Iron"]) == outcome
+
+
+def test_options_that_are_gone_through_under_a_heading_choose_nothing():
+    assert chosen("## Answer\nA. London\nB. Paris\nC. Rome", gold="A") != "A"
+
+
+def test_letter_in_an_options_text_is_not_that_option():
+    vitamins = ["Vitamin A", "Vitamin C", "Vitamin D"]
+    assert chosen("So the missing vitamin is C.", gold="C", choices=vitamins) == "no_answer"

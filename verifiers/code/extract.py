@@ -1,12 +1,12 @@
 """Finds the program in a response."""
 
 import re
-from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tracemill.tasks.code_tests import LANGUAGE_NAMES, language_key
 from tracemill.verifiers.code.languages import Language
+from tracemill.verifiers.code.long_strings import open_after
 
 # Models also open a fence at the end of a sentence, and close one at the end of a line of code.
 # Groups are atomic rather than possessive, which Python gets wrong before 3.11.5.
@@ -28,8 +28,8 @@ def find_program(
 ) -> str | None:
     """The last block in the language, or failing that the last unlabelled one that looks like it.
 
-    A block that defines one of `defines`, or else holds a function's body, is preferred to later
-    ones, which only show its use.
+    A block that defines one of `defines`, holds a function's body or looks like a program is
+    preferred to later ones, which only show its use, its input or its output.
     """
     blocks = [
         block for block in _blocks(text) if block.code.strip() or (cut_off and not block.closed)
@@ -47,6 +47,9 @@ def find_program(
             or [block for block in candidates if starts_indented(block.code)]
             or candidates
         )
+    else:
+        programs = [block for block in candidates if re.search(language.sign, block.code)]
+        candidates = programs or candidates
     return candidates[-1].code
 
 
@@ -56,45 +59,73 @@ def starts_indented(source: str) -> bool:
     return bool(first and first[1])
 
 
+class _Fence(NamedTuple):
+    """How a block was opened. `quote` is the `> ` that starts each of its lines, if any."""
+
+    marks: str
+    label: str
+    indent: int
+    quote: str
+
+
 def _blocks(text: str) -> Iterator[Block]:
-    lines = deque(text.replace("\r\n", "\n").split("\n"))
-    while lines:
-        if not (opening := _OPENING.fullmatch(lines.popleft())):
+    lines = text.replace("\r\n", "\n").split("\n")
+    at, follows_strings = 0, True
+    while at < len(lines):
+        fence, at = _opening(lines[at]), at + 1
+        if not fence:
             continue
-        lead, fence = opening[1] or opening[3] or "", opening[2] or opening[4]
-        quote = lead if _QUOTED.fullmatch(lead) else ""
-        lead = lead.removeprefix(quote)
-        if lead.strip() and opening[6].strip():  # a sentence about fences
-            continue
-        indent = len(lead) - len(lead.lstrip())
-        if re.fullmatch(r"[ \t]*(?:[-*]|\d+\.)[ \t]+", lead):
-            indent = len(lead)
-        body, closed = _body(lines, fence, indent, quote)
-        label = re.split("[:,]", opening[5])[0].strip("{}.")
-        yield Block(label, _outdent(body, indent), closed)
+        if not fence.label and at < len(lines) and lines[at].strip() in LANGUAGE_NAMES:
+            fence, at = fence._replace(label=lines[at].strip()), at + 1
+        language = language_key(fence.label or "python") if follows_strings else ""
+        # A string that is never closed is a slip in a draft, and must not swallow what follows.
+        while not (found := _body(lines, at, fence, language)):
+            language, follows_strings = "", False
+        body, closed, at = found
+        yield Block(fence.label, _outdent(body, fence.indent), closed)
 
 
-def _body(lines: deque[str], fence: str, indent: int, quote: str) -> tuple[list[str], bool]:
-    """Takes a block's lines from `lines`, and says whether it was closed."""
+def _opening(line: str) -> _Fence | None:
+    if not (opening := _OPENING.fullmatch(line)):
+        return None
+    lead, marks = opening[1] or opening[3] or "", opening[2] or opening[4]
+    quote = lead if _QUOTED.fullmatch(lead) else ""
+    lead = lead.removeprefix(quote)
+    if lead.strip() and opening[6].strip():  # a sentence about fences
+        return None
+    indent = len(lead) - len(lead.lstrip())
+    if re.fullmatch(r"[ \t]*(?:[-*]|\d+\.)[ \t]+", lead):
+        indent = len(lead)
+    return _Fence(marks, re.split("[:,]", opening[5])[0].strip("{}."), indent, quote)
+
+
+def _body(
+    lines: list[str], start: int, fence: _Fence, language: str
+) -> tuple[list[str], bool, int] | None:
+    """A block's lines, whether it is closed, and where the text goes on.
+
+    None if the text ends within one of the language's strings.
+    """
+    marks, quote = fence.marks, fence.quote
     body: list[str] = []
     # A fence that ends a comment closes the block only if no other does.
     up_to_comment: list[str] = []
-    while lines:
-        line = lines.popleft()
-        line = "" if line == quote.rstrip() else line.removeprefix(quote)
+    string = ""
+    for at in range(start, len(lines)):
+        line = "" if lines[at] == quote.rstrip() else lines[at].removeprefix(quote)
         content = line.lstrip()
-        # A fence that is indented further is part of the code, such as an example in a docstring.
-        if content.startswith(fence) and len(line) - len(content) <= indent + 3:
-            if language_key(content.lstrip(fence[0])) in LANGUAGE_NAMES:  # it starts over
-                lines.appendleft(quote + line)
-            return body, True
+        # A fence that is indented further is part of the code, such as an example in a comment.
+        if not string and content.startswith(marks) and len(line) - len(content) < fence.indent + 4:
+            starts_over = language_key(content.lstrip(marks[0])) in LANGUAGE_NAMES
+            return body, True, at if starts_over else at + 1
+        string = open_after(line, string, language)
         ending = _CLOSING_TAG.sub("", line.rstrip())
-        if ending.endswith(fence) and (before := ending.rstrip(fence[0])).strip():
+        if not string and ending.endswith(marks) and (before := ending.rstrip(marks[0])).strip():
             if "#" not in before:
-                return [*body, before], True
+                return [*body, before], True, at + 1
             up_to_comment = up_to_comment or [*body, before]
         body.append(line)
-    return up_to_comment or body, bool(up_to_comment)
+    return None if string else (up_to_comment or body, bool(up_to_comment), len(lines))
 
 
 def _outdent(lines: list[str], indent: int) -> str:

@@ -33,7 +33,7 @@ class Language:
 
 PYTHON = Language(
     "python",
-    sign=r"\b(def|import|return)\b|\b(print|input)\(",
+    sign=r"\b(def|import|return)\b|\b(print|input) ?\(",
     hello="import decimal; print(decimal.Decimal(42))",
 )
 LANGUAGES = {

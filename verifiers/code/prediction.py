@@ -17,9 +17,9 @@ from tracemill.tasks.code_tests import (
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.python_names import UNPARSABLE, parse
 from tracemill.tasks.task import Task
-from tracemill.verifiers.base import Verifier
+from tracemill.verifiers.answers import AnswerVerifier, Candidate, final, scored
 from tracemill.verifiers.code.compare import same_json
-from tracemill.verifiers.response import Response
+from tracemill.verifiers.response import NoAnswer
 from tracemill.verifiers.verdict import Verdict, shorten
 
 _NOTHING: Any = object()
@@ -36,37 +36,30 @@ _MAX_TRIES = 200
 _MAX_LITERAL_CHARACTERS = 100_000
 
 
-class OutputPrediction(Verifier):
-    version = "code-prediction-2"
+class OutputPrediction(AnswerVerifier[Prediction]):
+    version = "code-prediction-3"
 
-    def check(self, task: Task) -> None:
-        _gold(task)
+    def gold(self, task: Task) -> Prediction:
+        gold = read_prediction(task.verification_info)
+        if gold.is_literal and not (
+            isinstance(gold.value, str) and _literal(gold.value) is not _NOTHING
+        ):
+            raise BadTask("the output is not a Python literal. Write it as repr() would.")
+        return gold
 
-    def verify(self, task: Task, response: Response) -> Verdict:
-        gold = _gold(task)
-        if (text := response.after_reasoning()) is None:
-            return Verdict(0.0, "no_answer", "the reasoning never ended")
+    def grade(self, gold: Prediction, text: str) -> Verdict:
         answer = _last_answer(text, gold.key)
         matches = _matches
         if answer is _NOTHING and gold.is_literal:
             answer, matches = _last_assertion(text), _is_the_literal
         if answer is _NOTHING:
-            return Verdict(0.0, "no_answer", f'the response has no JSON with the key "{gold.key}"')
+            raise NoAnswer(f'the response has no JSON with the key "{gold.key}"')
         written = _written(answer)
         shown = answer if isinstance(answer, str) else written
         if matches(gold, answer):
-            return Verdict(1.0, "correct", "the prediction is right", shown)
+            return scored(1, "the prediction is right", shown)
         reason = f"predicted {shorten(written)}, expected {shorten(repr(gold.value))}"
-        return Verdict(0.0, "incorrect", reason, shown)
-
-
-def _gold(task: Task) -> Prediction:
-    gold = read_prediction(task.verification_info)
-    if gold.is_literal and not (
-        isinstance(gold.value, str) and _literal(gold.value) is not _NOTHING
-    ):
-        raise BadTask("the output is not a Python literal. Write it as repr() would.")
-    return gold
+        return scored(0, reason, shown)
 
 
 def _last_answer(text: str, key: str) -> Any:
@@ -74,18 +67,16 @@ def _last_answer(text: str, key: str) -> Any:
     keys = list(_KEY.finditer(text))
     if not keys:
         return _NOTHING
-    answer, taken_from, taken_to = _NOTHING, len(text), len(text)
+    answers: dict[Candidate, Any] = {}
+    taken_to = 0
     openings = [match.start() for match in re.finditer(r"""\{\s*["']""", text[: keys[-1].end()])]
-    for start in reversed(openings[-_MAX_TRIES:]):
-        found, end = _object_at(text, start)
-        if answer is not _NOTHING and end <= taken_from:
-            continue
-        for name in (key, *PREDICTION_KEYS):
-            if name in found:
-                answer, taken_from, taken_to = found[name], start, end
-                break
+    for start in openings[-_MAX_TRIES:]:
+        found, end = _object_at(text, start) if start >= taken_to else ({}, start)
+        if values := [found[name] for name in (key, *PREDICTION_KEYS) if name in found]:
+            answers[Candidate(start, end, _written(values[0]))], taken_to = values[0], end
     # A later prediction that cannot be read still takes this one back.
-    return answer if keys[-1].start() < taken_to else _NOTHING
+    last = final(text, answers) if keys[-1].start() < taken_to else None
+    return answers[last] if last else _NOTHING
 
 
 def _last_assertion(text: str) -> Any:

@@ -13,6 +13,7 @@ _SENTENCE_END = re.compile(r"""(?<![.!?])[.!?]++["'”’)\]*]*+(?:\s++|\Z)|[。
 _NO_END = re.compile(
     r"(?:\b(?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|Mt|vs|[Ee]\.g|[Ii]\.e|[A-Z]\.[A-Z]|[A-HJ-Z])|\n[ \t]*\d+)\Z"
 )
+_BREAK = r"(?:[.,;:!?/(\n–—]|- )"
 _SAMPLE = 5_000
 _FEW_LETTERS = 60
 
@@ -88,8 +89,21 @@ def has_postscript(text: str, marker: str) -> bool:
     return bool(found and re.search(r"\w", text[found.end() :]))
 
 
-def numbered_sections(text: str, splitter: str) -> int:
+def numbered(text: str, splitter: str) -> int:
+    """How often the splitter stands before a number, wherever that is."""
     return len(re.findall(rf"{re.escape(splitter)}\s?\d", text))
+
+
+def sections(text: str, splitter: str) -> int:
+    """A word heads each section, and a line of signs stands between two. A mention heads none."""
+    word, line_start = re.escape(splitter), r"(?m)^(?:[^\w\n]|[\d_]){0,16}?"
+    in_line = rf"[.!?][\"*]{{0,3}} \**{word} ?(\d{{1,9}})(?::| [-–—])"
+    if numbers := re.findall(rf"{line_start}{word} ?(\d{{1,9}})|{in_line}", text):
+        return len(set(map("".join, numbers)))
+    if not any(map(str.isalnum, splitter)):
+        return len(parts(text, word))
+    ending = r"(?![^\W\d_])" if splitter[-1].isalnum() else ""
+    return len(re.findall(line_start + word + ending, text))
 
 
 def is_json(text: str) -> bool:
@@ -117,6 +131,17 @@ def chosen(text: str, options: Sequence[str]) -> set[str]:
     """The options that the text names. One that lies within a longer one is not named by it."""
     longest_first = map(re.escape, sorted(options, key=len, reverse=True))
     return set(re.findall(rf"(?<!\w)(?:{'|'.join(longest_first)})(?!\w)", text))
+
+
+def answered(text: str, options: Sequence[str]) -> set[str]:
+    """The options that stand as a clause of their own, which the "no" of "no doubt" does not."""
+    text, *options = (each.lower().replace("’", "'") for each in (text, *options))
+    named = "|".join(map(re.escape, sorted(options, key=len, reverse=True)))
+    clause = rf"(?:\A|{_BREAK}|\b(?:is|be|or|and|say|choose|option) )[ *_#>\"'`(]{{0,6}}({named})"
+    ending = rf"(?:(?<=[).])|(?=[ *_\"'`)]{{0,4}}(?:\Z|{_BREAK}|\b(?:or|and|because|since)\b)))"
+    opening = rf"[\W_]{{0,9}}({named}) (?:i|it|you|we|he|she|they|there|this|that|the)\b"
+    first = re.match(opening, text)
+    return {*re.findall(clause + ending, text), *(first.groups() if first else ())}
 
 
 def languages() -> set[str]:

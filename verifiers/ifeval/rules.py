@@ -28,22 +28,6 @@ def _has_none(text: str, forbidden_words: list[str]) -> bool:
     return not any(m.occurrences(text, word) for word in forbidden_words)
 
 
-def _is_one_option(text: str, options: list[str]) -> bool:
-    """The option opens or closes the answer, so that a "no" in passing chooses nothing."""
-    named = m.chosen(text.lower(), [option.lower() for option in options])
-    if len(named) != 1:
-        return False
-    words, option = (re.findall(r"\w+", each) for each in (text.lower(), named.pop()))
-    return option in (words[: len(option)], words[-len(option) :])
-
-
-def _sections(text: str, splitter: str) -> int:
-    """A word heads each section, while a line of signs stands between them."""
-    if not any(map(str.isalnum, splitter)):
-        return m.numbered_sections(text, splitter) or len(m.parts(text, re.escape(splitter)))
-    return m.numbered_sections(text, splitter) or text.count(splitter)
-
-
 GOOGLE: dict[str, Rule] = {
     "keywords:existence": lambda text, keywords: _has_all(text, keywords),
     "keywords:frequency": lambda text, keyword, relation, frequency: _is(
@@ -82,7 +66,7 @@ GOOGLE: dict[str, Rule] = {
         m.highlights(text) >= num_highlights
     ),
     "detectable_format:multiple_sections": lambda text, section_spliter, num_sections: (
-        m.numbered_sections(text, section_spliter) >= num_sections
+        m.numbered(text, section_spliter) >= num_sections
     ),
     "detectable_format:json_format": m.is_json,
     "detectable_format:title": m.has_title,
@@ -122,9 +106,9 @@ SYNTHETIC: dict[str, Rule] = {
     "validate_placeholders": lambda text, N: m.placeholders(text) >= N,
     "verify_bullet_points": lambda text, N: m.bullets(text) == N,
     "validate_title": m.has_title,
-    "validate_choice": _is_one_option,
+    "validate_choice": lambda text, options: len(m.answered(text, options)) == 1,
     "validate_highlighted_sections": lambda text, N: m.highlights(text) >= N,
-    "validate_sections": lambda text, N, section_splitter: _sections(text, section_splitter) == N,
+    "validate_sections": lambda text, N, section_splitter: m.sections(text, section_splitter) == N,
     "validate_json_format": m.is_json,
     "validate_repeat_prompt": lambda text, original_prompt: m.repeats_then_answers(
         text, original_prompt

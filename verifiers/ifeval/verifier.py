@@ -1,13 +1,12 @@
 """The `ifeval` family: a response must follow every instruction."""
 
-import json
-from contextlib import suppress
+import re
 from functools import cache
 from inspect import signature
 from typing import Any, NamedTuple
 
 from tracemill.tasks.errors import BadTask, suggest
-from tracemill.tasks.fields import Row, is_blank, mapping
+from tracemill.tasks.fields import Row, is_blank, mapping, structured
 from tracemill.tasks.task import Task
 from tracemill.verifiers.answers import AnswerVerifier, scored
 from tracemill.verifiers.ifeval.measures import languages
@@ -31,7 +30,7 @@ class Instruction(NamedTuple):
 
 
 class Instructions(AnswerVerifier[list[Instruction]]):
-    version = "ifeval-2"
+    version = "ifeval-3"
     whole = True
 
     def gold(self, task: Task) -> list[Instruction]:
@@ -84,9 +83,8 @@ def _argument(key: str, value: Any) -> Any:
             raise ValueError("a whole number")
         return int(digits)
     if key in _WORD_LISTS:
-        if isinstance(value, str):
-            with suppress(ValueError, RecursionError):
-                value = json.loads(value)
+        if isinstance(value := structured(value), str) and key == "options":
+            value = _options(value)
         if not isinstance(value, list) or not value or any(map(is_blank, value)):
             raise ValueError("a list of words")
         return [str(word).strip() for word in value]
@@ -99,3 +97,8 @@ def _argument(key: str, value: Any) -> Any:
     if key == "language" and value.split("-")[0] not in languages():
         raise ValueError(f"one of: {', '.join(sorted(languages()))}")
     return value
+
+
+def _options(text: str) -> list[str]:
+    """Published rows keep them as the prompt does: "yes/no/maybe", "a), b)", "this or that"."""
+    return re.split(r",(?: or )?| or " if "," in text else "/" if "/" in text else " or ", text)

@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable
 from itertools import takewhile
 
-from tracemill.verifiers.math.budget import OutOfSteps, TooLarge
+from tracemill.verifiers.math.asides import adds_nothing, split_aside
+from tracemill.verifiers.math.budget import Budget, OutOfSteps, TooLarge
 from tracemill.verifiers.math.nodes import Node, Relation, Unreadable, is_prose
 from tracemill.verifiers.math.prose import first_clause, formulas, result_of, sentences
+from tracemill.verifiers.math.relations import name_of
 from tracemill.verifiers.math.statements import Statement
 from tracemill.verifiers.math.tokens import MAX_CHARACTERS
 from tracemill.verifiers.stance import DOUBT, RETRACTION, concludes_nothing, is_disowned
@@ -41,10 +43,13 @@ _NEGATION = re.compile(r"\b(?:not|never)\b|n't")
 class SentenceReader:
     """`wants_words` says that the gold answer is text. Nothing else about it is known here."""
 
-    def __init__(self, read: Callable[[str], Node], prompt: str, wants_words: bool) -> None:
+    def __init__(
+        self, read: Callable[[str], Node], prompt: str, wants_words: bool, budget: Budget
+    ) -> None:
         self._read = read
         self._prompt = prompt
         self._wants_words = wants_words
+        self._budget = budget
 
     def closing(self, text: str) -> list[str]:
         """The answer of a response that neither boxes nor announces one."""
@@ -84,9 +89,10 @@ class SentenceReader:
     def stated(self, statement: Statement) -> str | None:
         """The announced answer, together with the column of values that it may open."""
         lines = [statement.text, *statement.later]
-        if len(lines) > 1 and all(_BULLET.match(line) for line in lines[:2]):
-            lines = [_BULLET.sub("", line) for line in lines]
         column = list(takewhile(self._is_bare, lines)) if statement.later else []
+        if len(lines) > 1 and all(_BULLET.match(line) for line in lines[:2]):
+            lines = [_BULLET.sub("", line) for line in takewhile(_BULLET.match, lines)]
+            column = list(takewhile(self._is_item, lines))
         if len(set(column)) > 1 and not any(line.endswith(".") for line in column):
             return ", ".join(column)
         return self.value_in(lines[0], loosely=True)
@@ -121,7 +127,7 @@ class SentenceReader:
         if chosen := _CHOSEN.search(sentence):
             alone = len(_OTHER_LETTER.findall(sentence)) < 2 and not DOUBT.search(sentence)
             return chosen[1] or chosen[2] if alone and not _NEGATION.search(sentence) else None
-        return next(filter(self.is_value, result_of(sentence, self._prompt)), None)
+        return self._result(sentence) or self._result_beside_aside(sentence)
 
     def is_value(self, text: str) -> bool:
         try:
@@ -134,6 +140,20 @@ class SentenceReader:
     def may_answer(self, text: str) -> bool:
         """A word is a rival only where words are asked for."""
         return (self._wants_words and text.isalpha()) or self.is_value(text)
+
+    def _result(self, sentence: str) -> str | None:
+        return next(filter(self.is_value, result_of(sentence, self._prompt)), None)
+
+    def _result_beside_aside(self, sentence: str) -> str | None:
+        if not (parts := split_aside(sentence)):
+            return None
+        before, aside, after = parts
+        value = self._result(before + after)
+        return value if value and adds_nothing(value, aside, self._budget) else None
+
+    def _is_item(self, text: str) -> bool:
+        """A bare value, or one with its name, as in "y = 2"."""
+        return self._is_bare(text) or (self.is_value(text) and bool(name_of(self._read(text))))
 
     def _is_bare(self, text: str) -> bool:
         return self.is_value(text) and not isinstance(self._read(text), Relation)

@@ -12,10 +12,20 @@ from functools import lru_cache
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.task import Task
 from tracemill.verifiers.math.arithmetic import Undefined
+from tracemill.verifiers.math.asides import restates, without_aside
 from tracemill.verifiers.math.boxes import last_boxes
 from tracemill.verifiers.math.budget import Budget, TooLarge
 from tracemill.verifiers.math.evaluation import evaluate, precisely
-from tracemill.verifiers.math.nodes import Apply, Node, Symbol, Unreadable, Verbatim, is_prose, walk
+from tracemill.verifiers.math.nodes import (
+    Apply,
+    Collection,
+    Node,
+    Symbol,
+    Unreadable,
+    Verbatim,
+    is_prose,
+    walk,
+)
 from tracemill.verifiers.math.reader import read
 from tracemill.verifiers.math.tokens import MAX_CHARACTERS
 from tracemill.verifiers.verdict import shorten
@@ -49,7 +59,7 @@ def read_golds(task: Task) -> list[Gold]:
 
 
 def one_line(text: str) -> str:
-    return shorten(" ".join(text[:400].split()), 117)
+    return shorten(" ".join(text[:400].split()), 120)
 
 
 def _stored_list(text: str) -> object:
@@ -78,7 +88,7 @@ def _read(text: str) -> Gold:
         budget = Budget()
         if len(boxes := last_boxes(text, budget)) == 1 and boxes[0].content:
             text = boxes[0].content
-        node = read(text, budget)
+        node = _one_value(read(without_aside(text, budget), budget), budget)
         _require_meaning(text, node, budget)
     except (Unreadable, TooLarge) as error:
         raise BadTask(
@@ -89,6 +99,16 @@ def _read(text: str) -> Gold:
 
 # The samples of a task are graded close together, and each needs its gold answer.
 _cached = lru_cache(maxsize=4096)(_read)
+
+
+def _one_value(node: Node, budget: Budget) -> Node:
+    """An answer key's "1/2 or 0.5" is one answer, while "1 or 2" is two roots."""
+    if isinstance(node, Collection) and node.joint == "or":
+        first, *rest = node.items
+        with suppress(TooLarge):
+            if all(restates(first, each, budget) for each in rest):
+                return first
+    return node
 
 
 def _require_meaning(text: str, node: Node, budget: Budget) -> None:

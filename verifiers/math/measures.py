@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from tracemill.verifiers.math.budget import Budget
 from tracemill.verifiers.math.nodes import (
+    Apply,
     Expr,
     Node,
     Number,
@@ -51,6 +52,8 @@ def _pairings(gold: Expr | Quantity, answer: Expr | Quantity) -> list[tuple[Expr
     if not isinstance(gold, Quantity):
         if not isinstance(answer, Quantity):
             return [(gold, answer)]
+        if answer.unit.is_degree and _is_in_radians(gold):
+            return [(gold, in_radians(answer.value))]
         # Gold answers scanned from print spell a product "2 m"; a model means metres by it.
         answer = replace(answer, doubtful=answer.doubtful and not answer.spaced)
         return [(gold, value) for value in _without_unit(answer, gold)]
@@ -63,6 +66,12 @@ def _pairings(gold: Expr | Quantity, answer: Expr | Quantity) -> list[tuple[Expr
     if gold.unit.measures("radian") and answer.unit.is_degree:
         return [(gold.value, in_radians(answer.value))]
     return [(gold.algebra, answer.algebra)] if gold.algebra and answer.algebra else []
+
+
+def _is_in_radians(angle: Expr) -> bool:
+    """π/6 is, while 180/π is an angle that was turned into degrees."""
+    powers = [part for part in walk(angle) if isinstance(part, Apply) and part.op == "^"]
+    return Symbol("pi") in walk(angle) and Symbol("pi") not in walk(*powers)
 
 
 def _without_unit(quantity: Quantity, other: Expr) -> list[Expr]:

@@ -47,6 +47,7 @@ class Quantity:
     """A value with a unit. In `6 m` the letters may be variables, which `algebra` then holds.
 
     `doubtful` says that they probably are, and `spaced` that a space stands before them.
+    A rank such as `7th prime` is doubtful too, since it does not stand for its bare value.
     """
 
     value: Expr

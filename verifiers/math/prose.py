@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from tracemill.verifiers.math.spelling import mark_money
-from tracemill.verifiers.math.words import CHANGES_THE_VALUE
+from tracemill.verifiers.math.words import CHANGES_THE_VALUE, ranks_a_number
 from tracemill.verifiers.stance import DOUBT, is_denied
 
 _DELIMITED = (
@@ -19,7 +19,8 @@ _OPERAND = (
     r"|(?<=\d)[a-z]{2}(?![a-zA-Z])|[()\[\]{}|%°‰π√∛∜∞²³¹⁰⁴-⁹⁻ⁿ₀-₉¼-¾⅐-⅞€£]|(?<=\d)!(?=[ ]?[-+*/=]))"
 )
 _OPERATOR = (
-    r"(?:[-+*/^_=<>×÷·−±≈≤≥≠∪]|['′](?=\d)|(?<=[(\[{\d]),(?= ?-?\d++[^()\[\]{}]{0,30}[)\]}]))"
+    r"(?:[-+*/^_=<>×÷·−±≈≤≥≠∪]|['′](?=\d)"
+    r"|(?<=[(\[{\d∞]),(?= ?[-+]?(?:\d++|∞)[^()\[\]{}]{0,30}[)\]}]))"
 )
 _FORMULA = re.compile(
     rf"{_DELIMITED}|(?:[-−–]|[±∓≤≥≠] ?|(?<= )[<>]=? ?)?{_OPERAND}"
@@ -51,6 +52,7 @@ _OPERATES = re.compile(
     re.IGNORECASE,
 )
 _NEGATIVE = re.compile(r"\b(?:negative|minus) \Z")
+_BELOW_ZERO = re.compile(r" ?(?:[a-zA-Z]+ ){0,2}below zero\b")
 _CLAUSE = re.compile(
     r",? (?:because|since|which|as|so|when|after|given)\b|[;,] (?!and |or )(?=[a-z]{2,} )"
 )
@@ -108,7 +110,11 @@ def result_of(sentence: str, prompt: str) -> list[str]:
         return []
     if before[-1:].isalpha() and span.text[0] == "(":  # print(8)
         return []
-    value = ("-" if _NEGATIVE.search(before[-10:]) else "") + _last_side(span.text)
+    if ranks_a_number(span.text[-2:] + after):
+        return []
+    value = _last_side(span.text)
+    if _NEGATIVE.search(before[-10:]) or (_BELOW_ZERO.match(after) and value[:1].isdigit()):
+        value = f"-{value}"
     words = (_FOLLOWING_WORDS.match(after) or [""])[0].split()
     # The unit matters, and so does "million"; the rest of the sentence does not.
     spellings = [" ".join([value, *words[:count]]) for count in range(min(len(words), 3), 0, -1)]

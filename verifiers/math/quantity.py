@@ -9,7 +9,7 @@ from tracemill.verifiers.math.nodes import Expr, Quantity, Unreadable, scaled, v
 from tracemill.verifiers.math.notation import FUNCTIONS, is_compound, is_function
 from tracemill.verifiers.math.tokens import CLOSERS, OPENERS, Token, Tokens
 from tracemill.verifiers.math.units import CURRENCIES, is_unit, is_unit_grammar, unit_from
-from tracemill.verifiers.math.words import SCALES, changes_the_value, is_word
+from tracemill.verifiers.math.words import SCALES, changes_the_value, is_word, ranks_a_number
 
 _MAX_TAIL = 24
 _JOINERS = frozenset({"*", "-", ".", "(", ")", "{", "}", "[", "]", "'"})
@@ -88,7 +88,8 @@ def _with_tail(
     if not tail and not currency:
         return value
     if not _could_be_variables(tail):
-        return Quantity(value, unit)
+        is_rank = ranks_a_number(" ".join(token.text for token in tail))
+        return Quantity(value, unit, doubtful=is_rank)
     if variables(value):
         raise Unreadable
     try:

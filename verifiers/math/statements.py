@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from tracemill.verifiers.math.prose import sentences
-from tracemill.verifiers.stance import is_only_mentioned
+from tracemill.verifiers.stance import LEADS_TO_ANSWER, is_only_mentioned
 
 _MAX_STATEMENTS = 8
 _MAX_LENGTH = 2_000
@@ -12,11 +12,11 @@ _MAX_LATER = 20
 _SEARCHED = 8_000_000
 
 _ANNOUNCEMENT = re.compile(
-    r"(?:answers?|(?<=correct )(?:option|choice))(?: to (?:the|this|your) \w{1,12})?[*_\"]{0,2}"
-    r"(?:(?: (?:is|are|(?:would|should|must|will) be)\b)[*_]{0,2} ?:?| ?[:=：]|(?=\n))"
-    r"[*_]{0,2}(?:,? (?:therefore|thus|then|indeed|simply),?)?",
-    re.IGNORECASE,
+    rf"(?:answers?|(?<=correct )(?:option|choice)){LEADS_TO_ANSWER}", re.IGNORECASE
 )
+# Without a verb or a colon, only a title announces anything.
+_AS_A_TITLE = re.compile(r"answer[*_ ]*[-–—]*[*_]*", re.IGNORECASE)
+_JSON_VALUE = re.compile(r""" ?("[^"\n]*"|\[[^\[\]\n]*\]|[-+.\deE]+)\s*[,}]""")
 _TAGGED = re.compile(
     r"<(answer|final_answer)>([^<]*+(?>(?:<(?!/?(?:answer|final_))[^<]*+)*))</\1>", re.I
 )
@@ -73,9 +73,11 @@ def _announced(text: str, at: int, pattern: re.Pattern[str]) -> Statement | None
     if pattern is _ANNOUNCEMENT and is_only_mentioned(text[max(at - 150, 0) : at], match[0]):
         return None
     rest = text[match.end() : match.end() + _MAX_LENGTH]
-    if rest.startswith("\n") and match[0].lower().rstrip("*_") == "answer":
-        title = text[max(at - 20, 0) : at].rpartition("\n")[2].strip("#* ").lower()
-        if title not in ("", "final"):
+    if '"' in match[0] and (value := _JSON_VALUE.match(rest)):
+        return Statement(at, value[1].strip('"'), closed=True)
+    if _AS_A_TITLE.fullmatch(match[0]):
+        title = text[max(at - 20, 0) : at].rpartition("\n")[2]
+        if re.findall(r"[^\W_]+", title.lower()) not in ([], ["final"]):
             return None
     first, *later = sentences(rest) or [""]
     if first.endswith(":") and later:  # "the answer is as follows:"

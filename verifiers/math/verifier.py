@@ -5,6 +5,7 @@ from itertools import starmap
 
 from tracemill.tasks.task import Task
 from tracemill.verifiers.base import Verifier
+from tracemill.verifiers.math.asides import without_aside
 from tracemill.verifiers.math.budget import Backstop, Budget, TooLarge
 from tracemill.verifiers.math.closing import SentenceReader
 from tracemill.verifiers.math.comparison import Comparison
@@ -33,7 +34,7 @@ _TIGHT_COMMA = re.compile(r"\d,\d{3}")
 
 
 class MathVerifier(Verifier):
-    version = "math-1"
+    version = "math-2"
 
     def check(self, task: Task) -> None:
         read_golds(task)
@@ -58,7 +59,7 @@ class _Grading:
 
     def verdict(self, response: Response) -> Verdict:
         wants_words = all(gold.node and is_prose(gold.node) for gold in self._golds)
-        sentences = SentenceReader(self._read, self._prompt, wants_words)
+        sentences = SentenceReader(self._read, self._prompt, wants_words, self._budget)
         try:
             found = Extractor(sentences, self._budget).find(response)
         except NoAnswer as reason:
@@ -88,7 +89,7 @@ class _Grading:
 
     def _read(self, text: str) -> Node:
         if text not in self._nodes:
-            self._nodes[text] = read(text, self._budget)
+            self._nodes[text] = read(without_aside(text, self._budget), self._budget)
         return self._nodes[text]
 
     def _readings(self, gold_text: str, gold: Node, text: str) -> tuple[Node, Node]:

@@ -48,6 +48,12 @@ _CHANGES_IT_TOO = re.compile(
     r"\w*(?:(?:eleven|twelf|teen|tie|illion)ths?|illions?)\Z|[十百千万亿](?![米克瓦分])|.*(?:以[上下]|不)"
 )
 
+_RANKED_NUMBER = re.compile(
+    r"(?:st|nd|rd|th) (?:\w+ ){0,2}?(?:prime|fibonacci|catalan|triangular|perfect|square|cube|root"
+    r"|power|multiple|divisor|factor|odd|even|composite)\b",
+    re.IGNORECASE,
+)
+
 REALS = Symbol("Reals")
 NOTHING = Collection((), "set")
 _MEANINGS: dict[str, Node] = {
@@ -79,6 +85,11 @@ def changes_the_value(word: str) -> bool:
     """Whether a number followed by this word is another number, or no longer claimed."""
     word = word.lower()
     return word in CHANGES_THE_VALUE or _CHANGES_IT_TOO.match(word) is not None
+
+
+def ranks_a_number(ending: str) -> bool:
+    """Whether a number with this ending only points at another, as in "the 7th prime"."""
+    return _RANKED_NUMBER.match(ending) is not None
 
 
 def read_words(words: Sequence[str]) -> Node:

@@ -13,6 +13,7 @@ from tracemill.pipeline.grader import Grader
 from tracemill.pipeline.scheduling.protocol import Report, Submission
 from tracemill.tasks.errors import InputError
 from tracemill.verifiers.families import JUDGED
+from tracemill.verifiers.math.verifier import MathVerifier
 
 
 class Court(Bench):
@@ -150,7 +151,7 @@ def test_second_look_marks_the_rows_that_the_judge_saw(tmp_path):
         looked = row["response"] != "1"
         assert row["status"] == "correct"
         assert row["reason"].startswith("second look") == looked
-        assert row["verifier_version"] == "math-1" + f"+judge-1:{SMALL}" * looked
+        assert row["verifier_version"] == MathVerifier.version + f"+judge-1:{SMALL}" * looked
     assert len({row["verifier_version"] for row in stored}) == 2
 
 

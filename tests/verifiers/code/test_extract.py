@@ -74,3 +74,32 @@ prose = st.text(st.characters(exclude_characters="`~\r"))
 @given(prose, prose.filter(str.strip), prose)
 def test_code_comes_out_as_it_went_in(before, code, after):
     assert find_program(f"{before}\n```python\n{code}\n```\n{after}", PYTHON) == f"{code}\n"
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("python", 's = """\n```\n"""\nprint(s)'),
+        ("python", "s = '''a\n```python\nb ```\n'''\nprint(s)"),
+        ("python", 'a = \'"""\'  # it\'s """\nprint(a)'),
+        ("python", 's = """\\"""\n```\n"""\nprint("```")'),
+        ("cpp", 'auto s = R"x()"\n```\n)x";\nint main() {}'),
+        ("rust", 'fn main() { let c = \'"\'; let s = r#""\n```\n"#; let t = "\n```\n"; }'),
+    ],
+)
+def test_a_fence_within_a_string_ends_no_block(language, code):
+    text = f'```{language}\n{code}\n```\nIt\'s "done".'
+    assert find_program(text, LANGUAGES[language]) == f"{code}\n"
+
+
+def test_a_string_that_a_draft_never_closes_swallows_no_later_block():
+    assert find_program('```python\n"""\n```\n```python\nprint(1)\n```', PYTHON) == "print(1)\n"
+
+
+def test_the_label_may_stand_below_the_fence():
+    assert find_program("```\npython\nprint(1)\n```", PYTHON) == "print(1)\n"
+
+
+def test_a_sample_output_that_is_labelled_as_code_is_passed_over():
+    draft, program, sample = (f"```python\n{code}\n```\n" for code in ("print(1)", "print (2)", 2))
+    assert find_program(draft + program + sample, PYTHON) == "print (2)\n"

@@ -111,3 +111,22 @@ def test_a_later_prediction_that_cannot_be_read_takes_back_the_earlier_one():
     task = {"task_type": "code_output_prediction", "verification_info": {"ground_truth": "3"}}
     response = '{"output": "3"} No, wait: {"output": 2 + 2}'
     assert tracemill.verify(task, response).status == "no_answer"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('{"output": "b"} or {"output": "a"}', "incorrect"),
+        ('{"output": "b"}\n{"output": "a"}', "incorrect"),
+        ('{"output": "a"} Wait, no.', "no_answer"),
+        ('I first had {"output": "b"}, but the loop ends early, so {"output": "a"}', "correct"),
+    ],
+)
+def test_a_prediction_that_is_hedged_or_taken_back_does_not_count(text, expected):
+    assert status(text, ground_truth="a") == expected
+
+
+def test_a_prediction_in_reasoning_that_was_cut_off_does_not_count():
+    task = make_task("code_output_prediction", ground_truth="a")
+    verdict = tracemill.verify(task, 'Say {"output": "a"}, and then', finish_reason="length")
+    assert verdict.status == "no_answer"

@@ -86,6 +86,22 @@ GIVES_SEVEN = [
     "So the number of solutions is 7 (namely 1, 2, 3, 4, 5, 6, 9).",
     "\\boxed{\\text{There are } 7 \\text{ ways}}",
     "\\boxed{\\text{The minimum is 7.}}",
+    "Final answer - 7",
+    "Final Answer → 7",
+    "**Final answer** – 7",
+    "The answer here is 7.",
+    "The answer, therefore, is 7.",
+    '{"answer": 7, "steps": 5}',
+    '{"answer": "7"}',
+    "The answer is 7 (seven).",
+    "7 (seven)",
+    "\\boxed{5}, or rather \\boxed{7}",
+    "seven (7)",
+    "He has 7 (seven) apples.",
+    "\\boxed{7 \\text{ (seven)}}",
+    "She earns $7 (2 eggs at $3.50 each).",
+    "It is the 7th day.",
+    "\\boxed{7^{\\text{th}} \\text{ term}}",
 ]
 
 DOES_NOT_GIVE_SEVEN = [
@@ -236,6 +252,23 @@ DOES_NOT_GIVE_SEVEN = [
     "It is 7'3\".",
     "So it is ≥ 7.",
     "So it is < 7.",
+    "The answer is the 7th prime.",
+    "\\boxed{7\\text{th prime}}",
+    "\\boxed{7^{\\text{th}} \\text{ Fibonacci number}}",
+    "It is the 7th smallest odd number.",
+    "The answer is 7 (eight).",
+    "The answer is 7 (or 8).",
+    "The answer is 7 (5).",
+    "The answer is 7 (7).",
+    "The answer is 7 (maybe 8 for 2 boxes).",
+    "The answer is 7 (times 2 and 3).",
+    "Final answer -7",
+    "Final answer: - 7",
+    "It is 7 degrees below zero.",
+    "She does not earn $7.",
+    "The worst answer is 7.",
+    "\\boxed{7}, or rather \\boxed{5}",
+    "Check my answer - 7 apples were given, so what is left?",
 ]
 
 
@@ -361,3 +394,16 @@ def test_the_reason_names_the_answer_and_the_gold_answer(grade):
     verdict = grade("\\frac{1}{2}", "\\boxed{0.6}")
     assert verdict.extracted == "0.6"
     assert verdict.reason == '"0.6" differs from the gold answer "\\frac{1}{2}"'
+
+
+@pytest.mark.parametrize(
+    ("response", "right", "wrong"),
+    [
+        ("It is 7 degrees below zero.", "-7", "7"),
+        ("The range is (-∞, 3].", "(-\\infty, 3]", "3"),
+        ("The answer is:\n- x = 1\n- y = 2", "(1, 2)", "1"),
+        ("The answer is:\n- 1\n- 2\nCheck:\n3", "1, 2", "1, 2, 3"),
+    ],
+)
+def test_the_whole_value_is_read(grade, response, right, wrong):
+    assert (grade(right, response).score, grade(wrong, response).score) == (1, 0)
