@@ -36,7 +36,7 @@ def with_options(prompt: str, options: list[str]) -> str:
     """The prompt with the lettered options below it, unless it has them already."""
     pairs = list(zip(LETTERS, options, strict=False))
     if not prompt or all(
-        text in prompt and re.search(rf"\b{letter}[).:]\W*{re.escape(text)}", prompt)
+        text in prompt and re.search(rf"\b(?i:{letter})[).:\]]\W*{re.escape(text)}", prompt)
         for letter, text in pairs
     ):
         return prompt

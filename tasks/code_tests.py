@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tracemill.tasks.errors import BadTask, suggest
 from tracemill.tasks.fields import Row, is_blank, mapping
 
+PROGRAM_TYPES = ("verifiable_code", "prime_rl_code", "code_asserts")
 LANGUAGE_NAMES = {"python": "Python", "cpp": "C++", "rust": "Rust", "javascript": "JavaScript"}
 PREDICTION_KEYS = ("output", "code_output")
 

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Literal, NamedTuple
 
+from tracemill.tasks.code_tests import PROGRAM_TYPES
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.findings import Finding, Kind
 from tracemill.tasks.resemblance import Neighbours, resemblance, wraps
@@ -16,9 +17,7 @@ _DIGITS = re.compile(r"\d+|[²³¹¼½¾\u2070-\u209c\u2150-\u2189\u2460-\u249b]
 _MATH_LAYOUT = re.compile(r"\\(?:left|right)(?![a-z])|(?<=\\)[dt](?=frac)|\$|(?<!\d)\s|\s(?!\d)")
 _COMMON_ANSWER = re.compile(r"\W*(text\W*)?([a-z]|yes|no|true|false|none|proof)?\W*", re.IGNORECASE)
 # In the other families, different questions often share their `verification_info`.
-_TELLING_FAMILIES = frozenset(
-    {"verifiable_code", "prime_rl_code", "code_asserts", "llm_judgeable_groundtruth_similarity"}
-)
+_TELLING_FAMILIES = frozenset({*PROGRAM_TYPES, "llm_judgeable_groundtruth_similarity"})
 
 
 class _Seen(NamedTuple):

@@ -17,8 +17,6 @@ from tracemill.tasks.rows import PlacedRow, ReadOptions
 from tracemill.tasks.text import as_text, first_characters
 from tracemill.tasks.workbooks import workbook_rows
 
-__all__ = ["PlacedRow", "file_rows", "has_rows", "stream_rows"]
-
 _JSON = ("jsonl", "ndjson", "json")
 _DELIMITED = ("csv", "tsv", "tab")
 _WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods")

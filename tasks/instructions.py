@@ -1,9 +1,8 @@
 """What each task family adds to a prompt, so that the answer comes in a form we can check."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
-from string import ascii_uppercase
 
+from tracemill.tasks.choice_layouts import with_options
 from tracemill.tasks.code_tests import LANGUAGE_NAMES, read_asserts, read_prediction, read_suite
 from tracemill.tasks.fields import Row
 from tracemill.tasks.gym import ANSWER_KEYS
@@ -39,7 +38,10 @@ def default_instruction(task: Task) -> str:
 def user_message(task: Task, overrides: Mapping[str, str]) -> str:
     """The prompt with its family's instruction, which `overrides` may replace or blank."""
     instruction = overrides.get(task.task_type, default_instruction(task))
-    return "\n\n".join([task.prompt, *filter(None, (_unlisted_options(task), instruction))])
+    prompt, choices = task.prompt, task.verification_info.get("choices")
+    if task.task_type == "multiple_choice" and isinstance(choices, list):
+        prompt = with_options(prompt, [str(each).strip() for each in choices])
+    return f"{prompt}\n\n{instruction}" if instruction else prompt
 
 
 def _form(task: Task) -> tuple[str, str]:
@@ -54,17 +56,6 @@ def _form(task: Task) -> tuple[str, str]:
         sign = key if key and "json" in task.prompt.lower() else "final answer:"
         return sign, 'End with "Final Answer:" and then only the answer.'
     return _FORMS.get(task.task_type, ("", ""))
-
-
-def _unlisted_options(task: Task) -> str:
-    choices = task.verification_info.get("choices") if task.task_type == "multiple_choice" else None
-    if not isinstance(choices, list):
-        return ""
-    lettered = list(zip(ascii_uppercase, (str(each).strip() for each in choices), strict=False))
-    has_labels = all(re.search(rf"(?i)\b{letter}[.):\]]", task.prompt) for letter, _ in lettered)
-    if has_labels and all(text in task.prompt for _, text in lettered):
-        return ""
-    return "\n".join(f"{letter}. {text}" for letter, text in lettered)
 
 
 def _program(info: Row) -> str:

@@ -11,7 +11,7 @@ from tracemill.tasks.task import Task
 from tracemill.verifiers.base import Verifier
 from tracemill.verifiers.response import NoAnswer, Response
 from tracemill.verifiers.stance import RETRACTION, SETTLES, is_withdrawn
-from tracemill.verifiers.verdict import MAX_EXTRACTED, Status, Verdict, shorten
+from tracemill.verifiers.verdict import HEDGES, MAX_EXTRACTED, Status, Verdict, shorten
 
 MAX_RESPONSE = 2_000_000
 MAX_GOLD = 200_000
@@ -72,7 +72,7 @@ class AnswerVerifier(Verifier, Generic[Gold]):
         except NoAnswer as reason:
             return Verdict(0.0, "no_answer", str(reason))
         except Hedged:
-            return Verdict(0.0, "incorrect", "the response gives several answers")
+            return Verdict(0.0, "incorrect", f"the response {HEDGES}")
 
 
 def answer_text(response: Response, whole: bool) -> str:

@@ -10,7 +10,7 @@ from tracemill.tasks.task import Task, digest
 from tracemill.verifiers.answers import Hedged, answer_text
 from tracemill.verifiers.json_answer import last_json, strict_json
 from tracemill.verifiers.response import NoAnswer, Response
-from tracemill.verifiers.verdict import Verdict, shorten
+from tracemill.verifiers.verdict import HEDGES, REPEATS, Verdict, shorten
 
 VERSION = "judge-1"
 TRIES = 3
@@ -121,7 +121,7 @@ def second_look(task: Task, verdict: Verdict, mark: float) -> Referral | None:
     """Only for one answer that differs: a hedge or a missing answer is not for a judge to pass."""
     if verdict.status != "incorrect" or not verdict.extracted:
         return None
-    if re.search(r'" (?:gives several answers|only repeats the question)', verdict.reason):
+    if HEDGES in verdict.reason or REPEATS in verdict.reason:
         return None
     gold = task.verification_info.get("ground_truth")
     reference = "\nor, equally:\n".join(map(str, gold if isinstance(gold, list) else [gold]))

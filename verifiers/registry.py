@@ -28,8 +28,6 @@ from tracemill.verifiers.response import Response
 from tracemill.verifiers.settings import VerifierSettings
 from tracemill.verifiers.verdict import Verdict
 
-__all__ = ["FAMILIES", "Verifiers", "verify"]
-
 
 class Verifiers:
     """Every family's verifier, each made when it is first needed."""

@@ -8,6 +8,9 @@ Status = Literal["correct", "incorrect", "no_answer", "timeout", "unverified", "
 SHOWN_CHARACTERS = 60
 MAX_EXTRACTED = 1_000
 
+# A reason with these words is of an answer that is wrong whatever its value.
+HEDGES, REPEATS = "gives several answers", "only repeats the question"
+
 
 @dataclass(frozen=True)
 class Verdict:

@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 
+from tracemill.pipeline.intake.admitted import Admitted
+from tracemill.pipeline.intake.benchmarks import problems_of
 from tracemill.pipeline.intake.filters import Filter
-from tracemill.pipeline.intake.mixing import Admitted, shuffled
+from tracemill.pipeline.intake.mixing import shuffled
 from tracemill.pipeline.intake.references import with_verdicts
 from tracemill.pipeline.intake.task_settings import Source, TaskSettings
 from tracemill.tasks.columns import given_id, with_plain_names
-from tracemill.tasks.contamination import Benchmarks, Problem
+from tracemill.tasks.contamination import Benchmarks
 from tracemill.tasks.duplicates import Duplicates
 from tracemill.tasks.errors import BadTask, InputError
-from tracemill.tasks.fields import Row, is_blank, optional_text
+from tracemill.tasks.fields import Row, is_blank
 from tracemill.tasks.findings import Finding, Kind
 from tracemill.tasks.layouts import asked_in, task_from_row
 from tracemill.tasks.proof_questions import asks_for_proof
@@ -34,13 +35,9 @@ class Cleaner:
     def __init__(
         self, settings: TaskSettings, verifiers: Verifiers, report: Report, skip: str
     ) -> None:
-        self._settings, self._verifiers, self._report, self._skip = (
-            settings,
-            verifiers,
-            report,
-            skip,
-        )
-        problems = (each for source in settings.benchmarks() for each in _problems(source))
+        self._settings, self._verifiers = settings, verifiers
+        self._report, self._skip = report, skip
+        problems = (each for source in settings.benchmarks() for each in problems_of(source))
         self._benchmarks = (
             Benchmarks(problems, settings.overlap) if settings.decontaminate else None
         )
@@ -156,26 +153,3 @@ def _is_proof(each: Admitted) -> bool:
     task = each.task
     gold = task.verification_info.get("ground_truth")
     return task.task_type == "verifiable_math" and asks_for_proof(task.prompt, gold)
-
-
-def _problems(source: Source) -> Iterator[Problem]:
-    """A benchmark's rows need no answers. One that cannot be read would let its copies through."""
-    where, count = Filter(source.where), 0
-    for row in read_rows(source.path, source.options(usual_split="test")):
-        values = with_plain_names(row.values)
-        if where.rejects_row(values):
-            continue
-        text = asked_in(values, strict=False).prompt or optional_text(values.get("text"))
-        with suppress(BadTask):
-            task = task_from_row(values)
-            # "Which of these is true?" is nothing without its options.
-            text = task.prompt if not text or task.task_type == "multiple_choice" else text
-        if not text:
-            cause = row.problem or 'no prompt. Map its column in the benchmark\'s "columns".'
-            raise InputError(f"{row.place} (tasks.decontaminate): {cause}")
-        yield Problem(row.place, given_id(row.values), text)
-        if (count := count + 1) == source.limit:
-            return
-    where.require_columns(source.path)
-    if not count:
-        raise InputError(f"{source.path} (tasks.decontaminate) holds no problems. Name another.")

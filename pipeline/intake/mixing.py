@@ -4,26 +4,15 @@ import heapq
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import chain
 
+from tracemill.pipeline.intake.admitted import Admitted
 from tracemill.pipeline.intake.task_settings import Source, TaskSettings
 from tracemill.tasks.spool import Spool
-from tracemill.tasks.task import Task, digest
+from tracemill.tasks.task import digest
 
 _POSITION_BITS = 48
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Admitted:
-    """`doubt` is why its row may have been misread."""
-
-    task: Task
-    origin: str
-    need: str | None
-    place: str = ""
-    doubt: str | None = None
 
 
 def shuffled(tasks: Iterable[Admitted], seed: int) -> Iterator[Admitted]:

@@ -5,9 +5,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from tracemill.pipeline.intake.mixing import Admitted
+from tracemill.pipeline.intake.admitted import Admitted
+from tracemill.pipeline.verifying.pool import verify_with_retries
 from tracemill.tasks.answer_layouts import closing_boxes
-from tracemill.tasks.code_tests import language_key
+from tracemill.tasks.code_tests import PROGRAM_TYPES, language_key
 from tracemill.tasks.task import Task
 from tracemill.verifiers.families import JUDGED
 from tracemill.verifiers.math.prose import formulas
@@ -16,8 +17,6 @@ from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.verdict import Verdict
 
-_PROGRAMS = ("verifiable_code", "prime_rl_code", "code_asserts")
-_TRIES = 2
 _BARE_ANSWER = 24
 
 
@@ -32,7 +31,7 @@ def with_verdicts(
     try:
         for each in tasks:
             task = each.task
-            if task.task_type in _PROGRAMS and task.gold_standard_solution:
+            if task.task_type in PROGRAM_TYPES and task.gold_standard_solution:
                 # A machine without the sandbox or a compiler says so once, with the cure.
                 if each.need and (task.task_type, each.need) not in prepared:
                     verifiers.for_family(task.task_type).prepare(each.need)
@@ -54,12 +53,10 @@ def _grade(task: Task, verifiers: Verifiers) -> Verdict | None:
     # A judge would compare the reference with itself.
     if not solution or task.task_type == JUDGED:
         return None
-    if task.task_type in _PROGRAMS and not _is_fenced(solution):
+    if task.task_type in PROGRAM_TYPES and not _is_fenced(solution):
         language = language_key(str(task.verification_info.get("language") or "python"))
         solution = f"````{language}\n{solution}\n````"
-    for _ in range(_TRIES):
-        if (verdict := verifiers.verify(task, Response(solution))).status != "error":
-            break
+    verdict = verify_with_retries(verifiers, task, Response(solution))
     if task.task_type == "verifiable_math" and verdict.status == "incorrect":
         return _by_stated_answer(task, solution, verdict, verifiers)
     return verdict

@@ -7,8 +7,9 @@ from dataclasses import replace
 from itertools import islice
 
 import tracemill
+from tracemill.pipeline.intake.admitted import Admitted
 from tracemill.pipeline.intake.cleaning import Cleaner, Report
-from tracemill.pipeline.intake.mixing import Admitted, mixed
+from tracemill.pipeline.intake.mixing import mixed
 from tracemill.pipeline.intake.task_settings import Source, TaskSettings
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.findings import Finding
@@ -16,8 +17,6 @@ from tracemill.tasks.sources import local_files, read_rows, source_version
 from tracemill.tasks.task import digest
 from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.settings import VerifierSettings
-
-__all__ = ["Admitted", "admit_tasks", "clean_tasks", "fingerprint", "require_sources"]
 
 _SKIP = "set tasks.on_bad_row: skip"
 

@@ -165,3 +165,11 @@ def test_options_that_are_gone_through_under_a_heading_choose_nothing():
 def test_letter_in_an_options_text_is_not_that_option():
     vitamins = ["Vitamin A", "Vitamin C", "Vitamin D"]
     assert chosen("So the missing vitamin is C.", gold="C", choices=vitamins) == "no_answer"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "added"), [("Pick: a) x, [B] y", ""), ("Pick: A) y, B) x", "\n\nA. x\nB. y")]
+)
+def test_a_prompt_has_the_options_only_if_each_stands_at_its_letter(prompt, added):
+    task = Task("t", "multiple_choice", prompt, {"ground_truth": "B", "choices": ["x", "y"]})
+    assert user_message(task, {"multiple_choice": ""}) == prompt + added

@@ -26,7 +26,7 @@ from tracemill.verifiers.math.numerals import read_number
 from tracemill.verifiers.math.question import Question
 from tracemill.verifiers.math.reader import read
 from tracemill.verifiers.response import NoAnswer, Response
-from tracemill.verifiers.verdict import MAX_EXTRACTED, Status, Verdict, shorten
+from tracemill.verifiers.verdict import HEDGES, MAX_EXTRACTED, REPEATS, Status, Verdict, shorten
 
 _TIMES_TEN_OR_E = re.compile(r"-?[0-9]{1,99}e[-+]1")
 _SCALE_WORD = re.compile(r"(dozen|thousand|million|billion)s?")
@@ -67,7 +67,7 @@ class _Grading:
         except TooLarge as limit:
             return Verdict(0.0, "no_answer", f"no final answer can be read: {limit}")
         final = list(dict.fromkeys(found.final))
-        outcome = "gives several answers, and is not" if len(final) > 1 else "differs from"
+        outcome = f"{HEDGES}, and is not" if len(final) > 1 else "differs from"
         note = ""
         for gold in self._golds:
             try:
@@ -80,7 +80,7 @@ class _Grading:
                     if parts := self._as_parts(gold.node, found):
                         return _verdict("correct", parts, "equals", [gold])
                 elif all(starmap(self._comparison.repeats_the_question, pairs)):
-                    outcome = "only repeats the question, and is not"
+                    outcome = f"{REPEATS}, and is not"
                 else:
                     return _verdict("correct", final, "equals", [gold])
             except (Unreadable, TooLarge) as obstacle:

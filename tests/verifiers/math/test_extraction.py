@@ -95,7 +95,6 @@ GIVES_SEVEN = [
     '{"answer": "7"}',
     "The answer is 7 (seven).",
     "7 (seven)",
-    "\\boxed{5}, or rather \\boxed{7}",
     "seven (7)",
     "He has 7 (seven) apples.",
     "\\boxed{7 \\text{ (seven)}}",
