@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tracemill.pipeline.cluster.connect import connect
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.config_file import load_config, out_of
-from tracemill.pipeline.engines.endpoint import read_key
+from tracemill.pipeline.engines.endpoint_key import read_key
 from tracemill.pipeline.gateway.bans import enforce_bans
 from tracemill.pipeline.gateway.registry import Registry
 from tracemill.pipeline.intake.enrol import enrol

@@ -16,6 +16,8 @@ from tracemill.pipeline.errors import RunFailed
 from tracemill.tasks.errors import InputError, first_line
 
 _log = logging.getLogger(__name__)
+# Ray would start one for each core and wait for them, and no actor with our HOME could use one.
+_NO_SPARE_PROCESSES = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 
 
 def stay_at_home(home: Path) -> dict[str, str]:
@@ -74,7 +76,7 @@ def _start_local(stack: ExitStack, metrics_port: int | None) -> None:
     # A token in the environment is found under either home folder.
     token = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
     stack.enter_context(_environment({"RAY_AUTH_TOKEN": token}))
-    with _environment(stay_at_home(home)):
+    with _environment(stay_at_home(home) | _NO_SPARE_PROCESSES):
         import ray
         from ray._private import ray_constants
         from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]

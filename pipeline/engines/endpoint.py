@@ -1,8 +1,6 @@
 """The engine for an OpenAI-compatible server. It has no token ids, so it makes no proofs."""
 
 import asyncio
-import os
-import re
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,27 +11,8 @@ from tracemill.pipeline.engines.endpoint_retries import Retrier
 from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.open_files import allow_open_files
-from tracemill.tasks.errors import InputError
 
 _STEP_SECONDS = 0.05
-
-
-def read_key(settings: EndpointSettings) -> str | None:
-    if settings.key_env is None:
-        return None
-    named = f"endpoint.key_env names the environment variable {settings.key_env}"
-    key = os.environ.get(settings.key_env, "").strip()
-    if not key:
-        raise InputError(f"{named}, which is unset or empty. Export the key under that name.")
-    if not re.fullmatch(r"[!-~]{1,8000}", key):
-        raise InputError(
-            f"{named}, whose value cannot be sent as a key. "
-            "Export the key alone: ASCII, with no spaces or line breaks."
-        )
-    # A short key, such as "vllm", may well be a word in the address.
-    if len(key) >= 12 and key in settings.model_dump_json(include={"url", "extra_body"}):
-        raise InputError(f"{named}, whose value is in url or extra_body too. Remove it there.")
-    return key
 
 
 class EndpointEngine:

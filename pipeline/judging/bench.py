@@ -91,7 +91,8 @@ class Bench:
 
 
 def endpoint_bench(settings: EndpointSettings, model: str) -> Bench:
-    from tracemill.pipeline.engines.endpoint import EndpointEngine, read_key
+    from tracemill.pipeline.engines.endpoint import EndpointEngine
+    from tracemill.pipeline.engines.endpoint_key import read_key
 
     key = read_key(settings)
     return Bench(

@@ -2,7 +2,7 @@
 
 from tracemill.pipeline.config import WorkerGroup
 from tracemill.pipeline.engines.base import EngineSpec, Generate
-from tracemill.pipeline.engines.endpoint import read_key
+from tracemill.pipeline.engines.endpoint_key import read_key
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.proofs.toploc import CHUNK_TOKENS
 from tracemill.pipeline.scheduling.sizing import Shape

@@ -23,7 +23,8 @@ def test_help_explains_every_argument_and_its_examples_parse(name):
         ("cli.main", "pydantic numpy"),
         ("cli.status", "numpy pyarrow"),
         ("cli.verify", "ray torch transformers datasets"),
-        ("cli.run", "ray torch tracemill.pipeline.gateway.desk tracemill.pipeline.release.build"),
+        ("cli.run", "ray torch aiohttp fastapi tracemill.pipeline.release.build"),
+        ("cluster.actors", "torch transformers aiohttp pyarrow"),
     ],
 )
 def test_a_command_starts_without_what_it_may_not_need(module, unwanted):

@@ -1,7 +1,7 @@
 import pytest
 
 from tracemill.pipeline.config_file import load_config
-from tracemill.pipeline.engines.endpoint import read_key
+from tracemill.pipeline.engines.endpoint_key import read_key
 from tracemill.tasks.errors import InputError
 
 URL = "http://127.0.0.1:8000/v1"
