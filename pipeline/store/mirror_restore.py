@@ -1,9 +1,7 @@
 """Fills a run's folder from its mirror, unless that could lose traces at either end."""
 
-import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tracemill.pipeline.store.database import open_database
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.mirror_files import (
     FAULTS,
@@ -22,7 +19,6 @@ from tracemill.pipeline.store.mirror_files import (
     is_part,
     local_files,
 )
-from tracemill.pipeline.store.notes import Notes
 from tracemill.pipeline.store.part_file import writing_part
 from tracemill.tasks.errors import InputError, first_line
 
@@ -86,16 +82,6 @@ def _fetch(folder: RunFolder, remote: Remote, names: list[str], record: Record) 
     record.save(folder)
     folder.manifest()  # the mirror may be of a later format
     _finish_revoking(folder, remote)
-    _recall_usage(folder)
-
-
-def _recall_usage(folder: RunFolder) -> None:
-    """Or the caps on hours and cost would start again from nothing."""
-    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-        status = json.loads(folder.status.read_bytes())
-        usage = {name: float(status[name]) for name in ("hours", "gpu_hours", "cost")}
-        with open_database(folder.ledger) as database, database:
-            Notes(database).set("usage", usage)
 
 
 def _download(folder: RunFolder, remote: Remote, name: str) -> None:

@@ -1,7 +1,9 @@
 """Brings the ledger into line with the parts, when a run is opened."""
 
+import json
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,8 @@ def reconcile(folder: RunFolder, ledger: Ledger) -> None:
     }
     if found and not ledger.tasks.count():
         _rebuild(folder, ledger, sorted(found))
+    if ledger.notes.get("usage") is None:
+        _recall_usage(folder, ledger)
     known, advice = ledger.parts(), rebuild_advice(folder.ledger)
     for name in sorted(found - known.keys()):
         raise InputError(f"{folder.ledger} does not know {name}. {advice}")
@@ -38,6 +42,15 @@ def reconcile(folder: RunFolder, ledger: Ledger) -> None:
             with ledger.transaction():
                 ledger.regraded(dict(zip(*rows.to_pydict().values(), strict=True)))
                 ledger.set_part(name, "written")
+
+
+def _recall_usage(folder: RunFolder, ledger: Ledger) -> None:
+    """Or the caps on hours and cost would start again from nothing."""
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        status = json.loads(folder.status.read_bytes())
+        usage = {name: float(status[name]) for name in ("hours", "gpu_hours", "cost")}
+        with ledger.transaction():
+            ledger.notes.set("usage", usage)
 
 
 def _rebuild(folder: RunFolder, ledger: Ledger, names: Sequence[str]) -> None:

@@ -10,6 +10,7 @@ from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.scheduling.outlook import status_of
 from tracemill.pipeline.status import read_status
 from tracemill.pipeline.store import folder as folder_module
+from tracemill.pipeline.store.opening import open_store
 from tracemill.pipeline.store.pass_rates import write_pass_rates
 
 
@@ -46,6 +47,14 @@ def test_a_change_that_undoes_nothing_leaves_the_status_as_it_was(run):
     (run / "ledger.sqlite").unlink()
     assert main(["contributors", str(run), "--pardon", "eve"]) == 0
     assert read_status(run) == before
+
+
+def test_a_lost_ledger_does_not_reset_what_the_caps_count(run):
+    used = {"hours": 2, "gpu_hours": 16, "cost": 40}
+    (run / "status.json").write_text(read_status(run).model_copy(update=used).model_dump_json())
+    (run / "ledger.sqlite").unlink()
+    with open_store(run, mirror=None) as store:
+        assert store.ledger.notes.get("usage") == used
 
 
 @pytest.mark.parametrize(
