@@ -153,7 +153,7 @@ class GoalSettings(Section):
 
 
 class StopSettings(Section):
-    verified: Whole | None = Field(default=None, ge=1)
+    correct: Whole | None = Field(default=None, ge=1)
     """Stop at this many correct traces."""
     tokens: Whole | None = Field(default=None, ge=1)
     """Stop at this many generated tokens."""

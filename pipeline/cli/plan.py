@@ -66,7 +66,7 @@ def _outcome(scenario: Scenario, result: Forecast) -> list[list[str]]:
         ["Time", took + (f", ended by {result.stopped}" if result.stopped else "")],
         ["Cost", cost],
         ["Solved", f"{solved}, {result.solved_per_gpu_hour:,.1f} for each GPU-hour"],
-        ["Traces", f"{result.traces:,}, {result.verified:,} verified, {result.tokens:,} tokens"],
+        ["Traces", f"{result.traces:,}, {result.correct:,} correct, {result.tokens:,} tokens"],
         ["Utilisation", f"{result.utilisation:.1%} of GPU time ({', '.join(rest)})"],
         ["Failures", f"{result.failures:,}, which lost {result.lost_leases:,} leases"],
     ]

@@ -28,7 +28,7 @@ now. The run must be stopped.
 examples:
   tracemill regrade my-run --tasks fixes.jsonl --dry-run
   tracemill regrade my-run --only status=timeout --set verify.code.cpu_seconds=30"""
-_SELECTORS = [name for name in (*NAMED, "verdict") if name != "audit"]
+_SELECTORS = [name for name in NAMED if name != "audit"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -59,7 +59,8 @@ def _print_summary(summary: Summary) -> None:
     if summary.stopped:
         print(f"Stopped:  at {summary.stopped}. Raise it, and the same command goes on.")
     if summary.set_aside:
-        print(f"Unfilled: {summary.set_aside:,} slots, see {RunFolder(summary.folder).set_aside}")
+        listed = RunFolder(summary.folder).set_aside
+        print(printable(f"Slots set aside: {summary.set_aside:,}, listed in {listed}"))
     print(printable(f"Parquet:  {summary.traces}"))
 
 

@@ -12,11 +12,11 @@ from tracemill.pipeline.gateway.messages import Refused
 from tracemill.pipeline.gateway.offers import most_body_bytes, offer_of, offerable
 from tracemill.pipeline.gateway.registry import Entry, Registry
 from tracemill.pipeline.gateway.signing import fingerprint
+from tracemill.pipeline.scheduling.contributors import Contributors
 from tracemill.pipeline.scheduling.coordinator import Coordinator
 from tracemill.pipeline.scheduling.member import Member
 from tracemill.pipeline.scheduling.outlook import progress_of
 from tracemill.pipeline.scheduling.protocol import Lease, Report, Submission, Trial
-from tracemill.pipeline.scheduling.visitors import Visitors
 
 _log = logging.getLogger(__name__)
 _HOUR, _SAVE_SECONDS = 3600, 30
@@ -39,14 +39,14 @@ class Desk:
         self._patience = config.cluster.lease_seconds
         self._models = {m.key: m for m in offerable(config, coordinator.models.values())}
         self.most_bytes = most_body_bytes(self._models.values())
-        self._visitors = Visitors(config, coordinator, clock)
+        self._contributors = Contributors(config, coordinator, clock)
         self._new_keys: defaultdict[str, deque[float]] = defaultdict(deque)
         self._offers: dict[str, messages.OfferedModel] = {}
         self._progress, self._saved_at, self._closed = 0.0, clock(), False
         self.untold: set[str] = set()
         """Those who have yet to hear that the run is over."""
         coordinator.on_ban = registry.note_ban
-        self._visitors.restore({e.worker for e in registry.entries.values() if not e.banned})
+        self._contributors.restore({e.worker for e in registry.entries.values() if not e.banned})
         if self.settings.entry == "invitation" and not registry.invitations.exists():
             registry.invite()
         self.tick()
@@ -74,19 +74,19 @@ class Desk:
         if isinstance(request, messages.Submitting):
             return messages.Receipt(outcomes=self._take(entry, request.traces))
         self.untold.discard(entry.worker)
-        entry.dropped += self._visitors.dismiss(entry.worker)
+        entry.dropped += self._contributors.dismiss(entry.worker)
         return self._account(entry)
 
     def tick(self) -> None:
         """Called about once a second."""
-        coordinator, visitors = self._coordinator, self._visitors
+        coordinator, contributors = self._coordinator, self._contributors
         carry_out_orders(
             self.registry, lambda name: coordinator.ban(name, BY_THE_OWNER), coordinator.pardon
         )
-        for name, dropped in visitors.take_back_late():
+        for name, dropped in contributors.take_back_late():
             if entry := self.registry.of_worker(name):
                 entry.dropped += dropped
-        visitors.review_last_traces()
+        contributors.review_last_traces()
         self._offers = {
             key: offer_of(model, auditors)
             for key, model in self._models.items()
@@ -99,13 +99,15 @@ class Desk:
 
     def has_last_audits(self) -> bool:
         """Called when the run would otherwise end."""
-        return self._visitors.review_last_traces()
+        return self._contributors.review_last_traces()
 
     def close(self) -> float:
         """Gives the seconds within which all who are here will have asked again."""
         self._closed, self._progress = True, progress_of(self._coordinator)
         recently = self._clock() - 3 * self._wait
-        self.untold = {each.name for each in self._visitors.present() if each.heard_at > recently}
+        self.untold = {
+            each.name for each in self._contributors.present() if each.heard_at > recently
+        }
         return 2 * self._wait + 1
 
     @property
@@ -145,28 +147,28 @@ class Desk:
         granted = messages.Granted(
             state="running", leases=[], wait_seconds=self._wait, account=self._account(entry)
         )
-        offered, member = self._offers.get(asking.model), self._visitors.find(entry.worker)
+        offered, member = self._offers.get(asking.model), self._contributors.find(entry.worker)
         if self._closed:
             self.untold.discard(entry.worker)
             return granted.model_copy(update={"state": "finished"})
         if offered and asking.dtype not in (offered.dtype, "float32"):
             raise Refused(409, f"Audits need {offered.dtype} or float32. Join again.")
         if member and member.model != asking.model:
-            entry.dropped += self._visitors.dismiss(entry.worker)
+            entry.dropped += self._contributors.dismiss(entry.worker)
         if not self._coordinator.unfinished(asking.model) and self._offers.keys() - {asking.model}:
-            entry.dropped += self._visitors.dismiss(entry.worker)
+            entry.dropped += self._contributors.dismiss(entry.worker)
             return granted.model_copy(update={"state": "model_done"})
         trial = Trial(asking.engine, asking.dtype, asking.accelerator, 0, None)
-        member = self._visitors.seat(entry.worker, asking.model, trial)
+        member = self._contributors.seat(entry.worker, asking.model, trial)
         member.hear(member.steps + asking.steps, self._clock())
         kept = (entry.delivered + 1) / (entry.delivered + entry.dropped + 1)
         if offered:
-            self._visitors.fill(member, asking.capacity, kept)
+            self._contributors.fill(member, asking.capacity, kept)
         granted.leases = _unheld(member, asking)
         return granted
 
     def _take(self, entry: Entry, traces: list[messages.TraceIn]) -> list[messages.Outcome]:
-        member, now = self._visitors.find(entry.worker), self._clock()
+        member, now = self._contributors.find(entry.worker), self._clock()
         leases = dict(member.leases) if member else {}
         outcomes, report = list[messages.Outcome](), Report(member.steps if member else 0)
         for trace in traces:

@@ -42,7 +42,7 @@ class Forecast(Comparison):
     solved: int
     coverage: float
     traces: int
-    verified: int
+    correct: int
     tokens: int
     hours: float
     gpu_hours: float
@@ -77,7 +77,7 @@ def forecast(scenario: Scenario, watch: Watch = lambda _: None) -> Forecast:
         solved=solved,
         coverage=solved / scenario.tasks,
         traces=run.traces,
-        verified=sum(run.wins),
+        correct=sum(run.wins),
         tokens=tokens,
         hours=run.seconds / HOUR,
         gpu_hours=gpu_hours,

@@ -37,7 +37,6 @@ class Filters:
     def narrowed(self, conditions: Mapping[str, object]) -> "Filters":
         allowed, rate, texts = dict(self.allowed), self.pass_rate, self.texts
         for name, value in conditions.items():
-            name = "status" if name == "verdict" else name
             if name not in (known := (*NAMED, "pass_rate", "text")):
                 raise InputError(f'no filter "{name}". {suggest(name, known)}')
             if value is None:
@@ -84,7 +83,7 @@ class Filters:
 
 
 def counts_for_pass_rate(traces: pa.Table) -> Mask:
-    """By the rule of `store/pass_rates.py`. A folder from before goals planned every sample."""
+    """By the rule of `store/pass_rates.py`. A file without `planned` counts every sample."""
     return np.asarray(pc.and_(traces["planned"].fill_null(True), traces["score"].is_valid()))
 
 

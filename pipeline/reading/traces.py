@@ -30,7 +30,7 @@ class Traces:
     def filter(self, **conditions: str | float | Iterable[str | float] | None) -> "Traces":
         """The traces that meet every condition.
 
-        `task_type`, `source`, `model`, `status` (or `verdict`), `audit`, `worker`, `finish_reason`,
+        `task_type`, `source`, `model`, `status`, `audit`, `worker`, `finish_reason`,
         `problem_id`, `trace_id` and `task` (its key) take a value or several. Rejected traces are
         left out unless `audit` names them. `text` is sought in the prompt, the response and the
         ids, in any case. `pass_rate` is the task's among the chosen models: a number, or

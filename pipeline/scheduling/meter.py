@@ -97,23 +97,23 @@ class Meter:
                 _most_for_a_lease(m) * self._roster.leases(k) for k, m in self._models.items()
             )
             limits.append((caps.cost - self.usage.cost - out) / price)
-        if caps.verified and key in self._writers:
-            limits.append(self._attempts_wanted(caps.verified))
+        if caps.correct and key in self._writers:
+            limits.append(self._attempts_wanted(caps.correct))
         return min(limits)
 
-    def _attempts_wanted(self, verified: int) -> float:
+    def _attempts_wanted(self, cap: int) -> float:
         """Twice what the yield so far suggests, so that the last few do not come one by one."""
         counts = [self._ledger.counts[key] for key in self._writers]
         graded = sum(n for each in counts for name, n in each.items() if name.startswith("status:"))
-        correct = self._used("verified")
+        correct = self._used("correct")
         ungraded = max(0, sum(each["filled"] for each in counts) - graded)
         leased = sum(map(self._roster.leases, self._writers))
-        wanted = 2 * (verified - correct) * (graded + 1) / (correct + 1)
+        wanted = 2 * (cap - correct) * (graded + 1) / (correct + 1)
         # One is always allowed, since a model that has lost its auditors never grades its traces.
         return max(1, wanted - ungraded) - leased
 
     def _used(self, name: str) -> float:
-        if name == "verified":
+        if name == "correct":
             return sum(self._ledger.counts[key]["status:correct"] for key in self._writers)
         if name == "tokens":
             return sum(self._ledger.counts[key]["tokens"] for key in self._models)

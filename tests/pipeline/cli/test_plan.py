@@ -27,7 +27,7 @@ def test_the_json_is_labelled_as_simulated_and_holds_its_assumptions():
     ("change", "expected"),
     [
         ("seed=3", "times round-robin with 8 samples each"),
-        ("stop.verified=50", "ended by stop.verified"),
+        ("stop.correct=50", "ended by stop.correct"),
         ("samples=2", "2 samples from each model and 1 correct"),
         ("cluster.prices={H200: 3}", "cluster.prices lacks A100, GeForce-RTX-3090, H100"),
         ("plan.fleet.3.workers=0", "Of the best"),

@@ -116,7 +116,7 @@ def test_a_model_that_has_finished_stops_costing():
 @pytest.mark.parametrize(
     ("cap", "limit", "most"),
     [
-        ("verified", 500, 560),
+        ("correct", 500, 560),
         ("tokens", 5_000_000, 5_040_000),
         ("hours", 0.2, 0.3),
         ("cost", 9, 13),

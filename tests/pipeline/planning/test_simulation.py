@@ -77,7 +77,7 @@ def coordinated(config):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"goal": {}}, {"goal": {}, "samples": 1}, {"goal": {}, "stop": {"verified": 900}}]
+    "settings", [{"goal": {}}, {"goal": {}, "samples": 1}, {"goal": {}, "stop": {"correct": 900}}]
 )
 def test_the_real_coordinator_does_what_the_simulation_predicts(tmp_path, settings):
     """The two draw their verdicts in different orders, so they agree only within chance."""

@@ -88,7 +88,7 @@ def test_sql_sees_the_chosen_traces_the_rejected_and_the_tasks(run):
     query = """
         SELECT tasks.difficulty, count(*) AS traces, (SELECT count(*) FROM rejected) AS rejected
         FROM traces JOIN tasks USING (task) WHERE traces.problem_id = ? GROUP BY ALL"""
-    (row,) = run.filter(verdict="correct").sql(query, ["roots"]).to_dict("records")
+    (row,) = run.filter(status="correct").sql(query, ["roots"]).to_dict("records")
     assert row == {"difficulty": "3", "traces": 2, "rejected": len(run.rejected)}
 
 

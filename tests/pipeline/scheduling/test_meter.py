@@ -10,11 +10,11 @@ from tracemill.pipeline.status import read_status
 from tracemill.tasks.errors import InputError
 
 
-def test_a_run_stops_soon_after_enough_verified_traces_and_can_go_on(tmp_path):
-    with Bench(small_config(tmp_path, tasks=100, stop__verified=10)) as bench:
+def test_a_run_stops_soon_after_enough_correct_traces_and_can_go_on(tmp_path):
+    with Bench(small_config(tmp_path, tasks=100, stop__correct=10)) as bench:
         bench.join("wide", capacity=128)
         summary = bench.finish()
-        assert bench.coordinator.meter.reached == "stop.verified"
+        assert bench.coordinator.meter.reached == "stop.correct"
     assert 10 <= summary.correct <= 25
     with Bench(small_config(tmp_path, tasks=100)) as bench:
         bench.finish()

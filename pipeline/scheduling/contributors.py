@@ -10,7 +10,7 @@ from tracemill.pipeline.scheduling.protocol import Trial
 _FIRST_LEASES = 4
 
 
-class Visitors:
+class Contributors:
     def __init__(
         self, config: Config, coordinator: Coordinator, clock: Callable[[], float]
     ) -> None:
