@@ -11,14 +11,21 @@ from tracemill.pipeline.config import Config, EngineName, ModelSettings, WorkerG
 from tracemill.pipeline.gateway.messages import OfferedModel
 from tracemill.pipeline.gateway.settings import MOST_LEASES
 from tracemill.pipeline.intake.models import Model, resolve_model
-from tracemill.pipeline.scheduling.sizing import GB, Node, Shape, shape_on_cpu, shape_on_gpus
+from tracemill.pipeline.scheduling.sizing import (
+    GB,
+    Node,
+    Shape,
+    shape_on_cpu,
+    shape_on_gpus,
+    threads_for,
+)
 from tracemill.pipeline.scheduling.worker_specs import worker_spec
 from tracemill.pipeline.worker import WorkerSpec
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.paths import user_path
 
 _log = logging.getLogger(__name__)
-_MOST_THREADS, _SHARE_OF_MEMORY = 16, 0.6
+_SHARE_OF_MEMORY = 0.6
 
 
 @dataclass(frozen=True)
@@ -91,7 +98,7 @@ def _fit(offered: OfferedModel, node: Node, wishes: Wishes) -> Choice:
             "another --home.",
             *(shape.gpus, node.gpus),
         )
-    threads = 1 if node.gpus else max(1, min(_MOST_THREADS, node.cpus - 1))
+    threads = threads_for(shape, node)
     return Choice(offered, model, worker_spec("here", model, group, shape, threads, proofs=True))
 
 

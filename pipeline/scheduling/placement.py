@@ -17,6 +17,7 @@ from tracemill.pipeline.scheduling.sizing import (
     Shape,
     shape_on_cpu,
     shape_on_gpus,
+    threads_for,
     weight_bytes,
 )
 from tracemill.pipeline.scheduling.worker_specs import endpoint_spec, worker_spec
@@ -24,7 +25,7 @@ from tracemill.pipeline.worker import EndpointSpec, WorkerSpec
 from tracemill.tasks.errors import InputError
 
 _log = logging.getLogger(__name__)
-_MOST_THREADS, _MOST_NODES = 16, 16
+_MOST_NODES = 16
 
 
 @dataclass(frozen=True)
@@ -120,9 +121,7 @@ class Fleet:
     def _take(self, seat: _Seat, crowd: int) -> Placement:
         group, name = seat.group, self._name(seat.group.model)
         self._seats[name] = seat
-        # One core is left to the other stages: a thread that waits for a core stalls the rest.
-        threads = max(1, min(_MOST_THREADS, (seat.nodes[0].cpus - 1) // crowd))
-        threads = 1 if seat.shape.gpus else threads
+        threads = threads_for(seat.shape, seat.nodes[0], crowd)
         spec = worker_spec(name, group.model, group.settings, seat.shape, threads, self._proofs)
         return Placement(seat.nodes, seat.shape.gpus, spec)
 

@@ -12,6 +12,7 @@ _GIB = 2**30
 _USABLE, _OVERHEAD = 0.9, 1.5 * GB
 _LEAST_CONTEXTS = 4
 _GPU_BATCH, _CPU_BATCH = 128, 32
+_MOST_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,11 @@ def shape_on_gpus(model: Model, group: WorkerGroup, node: Node, nodes: int) -> S
             batch_size = group.batch_size or int(min(_GPU_BATCH, 2 * contexts))
             return Shape(gpus, nodes, *split, batch_size)
     return None
+
+
+def threads_for(shape: Shape, node: Node, workers: int = 1) -> int:
+    """One core is left to the other stages: a thread that waits for a core stalls the rest."""
+    return 1 if shape.gpus else max(1, min(_MOST_THREADS, (node.cpus - 1) // workers))
 
 
 def _split(model: Model, group: WorkerGroup, gpus: int, nodes: int) -> tuple[int, int] | None:
