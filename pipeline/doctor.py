@@ -28,6 +28,13 @@ from tracemill.verifiers.registry import Verifiers
 _log = logging.getLogger(__name__)
 _TASKS_READ = 1000
 _LOW_DISK_GB = 5
+# Each extra, with the package that shows it to be there and what it is for.
+_EXTRAS = {
+    "gym": ("reasoning-gym", "Reasoning Gym's tasks"),
+    "notebooks": ("jupyterlab", "the notebooks"),
+    "train": ("trl", "training with TRL"),
+    "verifiers": ("verifiers", "a release as an environment of that library"),
+}
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,7 @@ def check_machine() -> list[Check]:
             checks.append(Check(package, "ok", version))
         else:
             checks.append(Check(package, "fail", f"missing. Run: pip install {package}"))
-    checks += [_check_vllm(), _check_gpus(), _check_model_disk()]
+    checks += [_check_vllm(), *map(_check_extra, _EXTRAS), _check_gpus(), _check_model_disk()]
     return checks + [Check(name, "ok" if works else "note", text) for name, works, text in survey()]
 
 
@@ -125,6 +132,13 @@ def _check_vllm() -> Check:
     if SpecifierSet(VLLM_VERSIONS).contains(version, prereleases=True):
         return Check("vllm", "ok", version)
     return Check("vllm", "note", f"{version} is outside {VLLM_VERSIONS}. {INSTALL_VLLM}")
+
+
+def _check_extra(extra: str) -> Check:
+    package, purpose = _EXTRAS[extra]
+    if version := _version(package):
+        return Check(package, "ok", version)
+    return Check(package, "note", f"missing. For {purpose}, run: pip install '.[{extra}]'")
 
 
 def _check_gpus() -> Check:

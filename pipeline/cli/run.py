@@ -73,10 +73,18 @@ def _print_next_steps(summary: Summary, words: list[str], config: Config) -> Non
     change = f"samples={2 * config.fixed_samples}"
     if config.goal:
         change = f"goal.attempts={min(MOST_ATTEMPTS, 2 * config.goal.attempts)}"
-    more = [python, "-m", "tracemill", *words, "--set", change]
+    command, folder = [python, "-m", "tracemill"], str(summary.folder)
+    steps = {
+        "Next, read the traces": [python, "-c", read],
+        "Or browse them": [*command, "view", folder],
+        "Or extend the run": [*command, *words, "--set", change],
+    }
+    if summary.correct and not config.release:
+        steps["Or make a data set"] = [*command, "release", folder, "--out", f"{folder}-release"]
     if summary.filled:
-        print("\nNext, read the traces:\n  " + printable(shlex.join([python, "-c", read])))
-        print("Or extend the run:\n  " + printable(shlex.join(more)))
+        print()
+        for purpose, step in steps.items():
+            print(f"{purpose}:\n  {printable(shlex.join(step))}")
 
 
 def _short(program: str) -> str:

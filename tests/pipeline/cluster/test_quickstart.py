@@ -53,6 +53,8 @@ def test_the_quickstart_starts_its_own_ray_and_yields_right_and_wrong_traces(tmp
 
     suggested = lines[lines.index("Next, read the traces:") + 1]
     assert "correct" in subprocess.check_output(shlex.split(suggested), cwd=tmp_path, text=True)
+    _, _, _, *release = shlex.split(lines[lines.index("Or make a data set:") + 1])
+    assert tracemill(*release, cwd=tmp_path).returncode == 0
     again = tracemill(*words, cwd=tmp_path)
     assert again.stdout == result.stdout
     assert "Starting a local Ray" not in again.stderr
