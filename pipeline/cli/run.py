@@ -18,7 +18,8 @@ from tracemill.pipeline.summary import Counts, Summary
 
 NOTES = """\
 The traces go to traces/*.parquet in the run's folder. Stop it at any moment; the
-same command resumes. docs/config.md lists the settings.
+same command resumes. Your own tasks need only a question and an answer column, and
+docs/config.md lists the settings.
 
 examples:
   tracemill run quickstart
