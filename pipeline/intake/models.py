@@ -1,6 +1,5 @@
 """Pins each model to one revision, and builds prompts with its chat template."""
 
-import hashlib
 import json
 import os
 import sys
@@ -11,12 +10,12 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any, cast
 
+from tracemill.pipeline.checkpoints.contents import content_hash, local_folder
 from tracemill.pipeline.config import Config, ModelSettings, Sampling
 from tracemill.pipeline.intake.chat_format import SMALL_FILES, ChatFormat, chat_format
 from tracemill.pipeline.intake.footprint import Footprint, footprint
 from tracemill.tasks.chat import Message, conversation
 from tracemill.tasks.errors import BadTask, InputError, first_line
-from tracemill.tasks.paths import user_path
 from tracemill.tasks.task import digest
 
 ENDPOINT = "endpoint"
@@ -109,7 +108,7 @@ def model_label(settings: ModelSettings) -> str:
         path = PureWindowsPath(settings.name)  # which takes either slash
         is_path = path.root or settings.name.startswith((".", "~"))
         return (is_path and path.name) or settings.name
-    folder = _local_folder(settings)
+    folder = local_folder(settings.name)
     name = folder.name if folder else settings.name
     return f"{name}:{settings.quantization}" if settings.quantization else name
 
@@ -119,8 +118,8 @@ def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = 
     if settings.endpoint:
         return _at_endpoint(config, settings)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    if folder := _local_folder(settings):
-        location, revision = str(folder), _content_hash(folder)
+    if folder := local_folder(settings.name):
+        location, revision = str(folder), content_hash(folder)
     else:
         folder = _fetch(settings.name, pinned or settings.revision)
         location, revision = settings.name, folder.name
@@ -167,26 +166,6 @@ def _at_endpoint(config: Config, settings: ModelSettings) -> Model:
         chat=cast(ChatFormat, None),
         footprint=Footprint(),
     )
-
-
-def _local_folder(settings: ModelSettings) -> Path | None:
-    path = user_path(settings.name)
-    if (path / "config.json").is_file():
-        return path.resolve()
-    if settings.name.startswith(("/", ".", "~")):
-        raise InputError(f"{settings.name} has no config.json. Name a model's folder or a Hub id.")
-    return None
-
-
-def _content_hash(folder: Path) -> str:
-    weights = sorted(folder.glob("*.safetensors"))
-    if not weights:
-        raise InputError(f"{folder} has no .safetensors weights. Save the model in that format.")
-    hashes = []
-    for path in [folder / "config.json", *weights]:
-        with path.open("rb") as file:
-            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return f"sha256:{digest(hashes, size=40)}"
 
 
 def _fetch(name: str, revision: str) -> Path:

@@ -1,0 +1,1 @@
+"""Models in a local folder: their content hash, and each node's copy."""
