@@ -97,9 +97,9 @@ class WorkerGroup(Section):
 
 class ModelSettings(Section):
     name: Text
-    """A Hub model, or a folder at the same path on every node. Weights must be safetensors."""
+    """A Hub model, or a folder, which is sent to the nodes. Weights must be safetensors."""
     revision: Text = "main"
-    """A branch, tag or commit. It is resolved to one commit when the run starts."""
+    """A branch, tag or commit, fixed when the run starts; or the `sha256:` hash of a folder."""
     engine: EngineName = "auto"
     """`auto` is vLLM on each node where it is installed and can run."""
     dtype: Precision = "auto"

@@ -47,10 +47,6 @@ def local_folder(name: str) -> Path | None:
     return path.resolve() if is_model or name.startswith(("/", ".", "~")) else None
 
 
-def content_hash(folder: Path) -> str:
-    return revision_of(model_files(folder))
-
-
 def revision_of(files: Sequence[File]) -> str:
     """The hash of what `sha256sum` prints for them."""
     listing = "".join(f"{file.sha256}  {file.name}\n" for file in files)
@@ -59,9 +55,24 @@ def revision_of(files: Sequence[File]) -> str:
 
 def holds(folder: Path, revision: str) -> bool:
     try:
-        return content_hash(folder) == revision
+        return revision_of(model_files(folder)) == revision
     except InputError:
         return False
+
+
+def require_weights(label: str, revision: str, given: str | None) -> None:
+    """For `tracemill audit`, whose rows know a local model by its hash alone."""
+    folder = local_folder(given) if given else None
+    if folder is None or not os.path.isdir(folder):  # noqa: PTH112
+        raise InputError(
+            f"{label} is not a Hub model{f', and is not in {given}' if given else ''}. "
+            f"Give --model the folder whose files hash to {revision}."
+        )
+    if (found := revision_of(model_files(folder))) != revision:
+        raise InputError(
+            f"{folder} holds other weights than {label} had: {found}, not {revision}. "
+            "Give the right folder with --model."
+        )
 
 
 def model_files(folder: Path) -> list[File]:
@@ -86,7 +97,11 @@ def model_files(folder: Path) -> list[File]:
 
 
 def _stamps(folder: Path) -> dict[str, str]:
-    present = {path.name for path in folder.glob("*") if not path.name.startswith(".")}
+    if not folder.is_dir():
+        raise InputError(
+            f"The model's folder {folder} does not exist. Mend its name, or put it back."
+        )
+    present = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
     _require_full_model(folder, present)
     settings = {name for name in present if any(fnmatchcase(name, each) for each in _SETTINGS)}
     names = sorted(settings | _weights(folder, present))

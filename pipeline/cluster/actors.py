@@ -2,8 +2,10 @@
 
 import sys
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 import ray
@@ -14,6 +16,8 @@ from ray.util.placement_group import (
 )
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from tracemill.pipeline.checkpoints.contents import holds
+from tracemill.pipeline.checkpoints.delivery import Delivery, Outcome
 from tracemill.pipeline.cluster.nodes import on_node
 from tracemill.pipeline.engines.base import Engine
 from tracemill.pipeline.scheduling.placement import Placement
@@ -26,6 +30,7 @@ from tracemill.pipeline.worker import (
     Worker,
     WorkerSpec,
 )
+from tracemill.tasks.errors import InputError
 
 HEARTBEAT_SECONDS = 2.0
 # Python's default lets a reporting thread keep the engine's thread waiting for 5 ms.
@@ -35,12 +40,18 @@ _SWITCH_SECONDS = 0.0002
 class WorkerActor:
     def __init__(self, spec: WorkerSpec | EndpointSpec, load: EngineLoader) -> None:
         self._worker: Worker[Any]
+        self._checkpoint: SimpleQueue[Outcome] = SimpleQueue()
         if isinstance(spec, EndpointSpec):
             self._worker = EndpointWorker(spec)
         else:
+            if spec.engine.files:
+                load = partial(_load_once_delivered, self._checkpoint, load)
             self._worker = EngineWorker(spec, load)
             sys.setswitchinterval(_SWITCH_SECONDS)
         threading.Thread(target=self._worker.run, name="engine", daemon=True).start()
+
+    def locate(self, checkpoint: Outcome) -> None:
+        self._checkpoint.put(checkpoint)
 
     def deliver(self, jobs: list[Job]) -> None:
         self._worker.deliver(jobs)
@@ -54,8 +65,11 @@ class Started:
     placement: Placement
     actor: Any
     reservation: PlacementGroup | None
+    delivery: Delivery | None
 
     def stop(self) -> None:
+        if self.delivery:
+            self.delivery.stop()
         ray.kill(self.actor)
         if self.reservation:
             remove_placement_group(self.reservation)
@@ -77,8 +91,23 @@ def start_worker(placement: Placement, load: EngineLoader) -> Started:
         gpus = 0 if spans else placement.gpus
         options = {"num_cpus": 0, "num_gpus": gpus, "scheduling_strategy": strategy}
         load = partial(_load_on_every_node, nodes, load) if spans else load
-    actor = ray.remote(WorkerActor).options(max_concurrency=2, **options)
-    return Started(placement, actor.remote(placement.spec, load), reservation)
+    spec, delivery = placement.spec, None
+    actor: Any = ray.remote(WorkerActor).options(max_concurrency=2, **options).remote(spec, load)
+    if isinstance(spec, WorkerSpec) and spec.engine.files:
+        delivery = Delivery(spec.engine.name, spec.engine.files, nodes, actor.locate.remote)
+    return Started(placement, actor, reservation, delivery)
+
+
+def _load_once_delivered(
+    checkpoint: SimpleQueue[Outcome], load: EngineLoader, spec: WorkerSpec
+) -> Engine:
+    if isinstance(folder := checkpoint.get(), InputError):
+        raise folder
+    engine = load(replace(spec, engine=replace(spec.engine, name=folder)))
+    # A trainer may have saved over it, and the traces would then name the wrong weights.
+    if not holds(Path(folder), spec.engine.revision):
+        raise InputError(f"{folder} changed while it was loaded. Save new weights in a new folder.")
+    return engine
 
 
 def _load_on_every_node(nodes: list[str], load: EngineLoader, spec: WorkerSpec) -> Engine:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tracemill.pipeline.checkpoints.contents import File
 from tracemill.pipeline.config import Sampling
 from tracemill.pipeline.proofs.replay import Shortlist
 from tracemill.pipeline.proofs.toploc import Peaks
@@ -31,6 +32,8 @@ class EngineSpec:
     dtype: str = "auto"
     quantization: str | None = None
     file_bytes: int = 0
+    files: tuple[File, ...] = ()
+    """Those of a folder, which are sent to a Ray node that lacks them."""
     vllm_args: dict[str, Any] = field(default_factory=dict)
 
 

@@ -5,17 +5,24 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any, cast
 
-from tracemill.pipeline.checkpoints.contents import content_hash, local_folder
+from tracemill.pipeline.checkpoints.contents import (
+    PREFIX,
+    File,
+    local_folder,
+    model_files,
+    revision_of,
+)
 from tracemill.pipeline.config import Config, ModelSettings, Sampling
 from tracemill.pipeline.intake.chat_format import SMALL_FILES, ChatFormat, chat_format
 from tracemill.pipeline.intake.footprint import Footprint, footprint
 from tracemill.tasks.chat import Message, conversation
 from tracemill.tasks.errors import BadTask, InputError, first_line
+from tracemill.tasks.paths import user_path
 from tracemill.tasks.task import digest
 
 ENDPOINT = "endpoint"
@@ -41,6 +48,8 @@ class Model:
     label: str
     location: str
     revision: str
+    files: tuple[File, ...] = field(default=(), kw_only=True)
+    """Those of a local folder."""
     template: str
     stop_ids: tuple[int, ...]
     vocabulary: int
@@ -114,14 +123,22 @@ def model_label(settings: ModelSettings) -> str:
 
 
 def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = None) -> Model:
-    """Fetches only the model's small files. `pinned` is the commit that the run already uses."""
+    """Fetches only the model's small files. `pinned` is the revision that the run already has."""
     if settings.endpoint:
         return _at_endpoint(config, settings)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    if folder := local_folder(settings.name):
-        location, revision = str(folder), content_hash(folder)
+    wanted, files = pinned or settings.revision, list[File]()
+    if (folder := local_folder(settings.name)) or wanted.startswith(PREFIX):
+        folder = folder or user_path(settings.name).resolve()
+        files = model_files(folder)
+        location, revision = str(folder), revision_of(files)
+        if wanted.startswith(PREFIX) and revision != wanted:
+            raise InputError(
+                f"{folder} has changed: its files hash to {revision}, not {wanted}. Put the old "
+                "ones back, or run the new ones with another --out and no revision."
+            )
     else:
-        folder = _fetch(settings.name, pinned or settings.revision)
+        folder = _fetch(settings.name, wanted)
         location, revision = settings.name, folder.name
     architecture = _json(folder / "config.json")
     architecture |= architecture.get("text_config") or {}
@@ -132,6 +149,7 @@ def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = 
         label=model_label(settings),
         location=location,
         revision=revision,
+        files=tuple(files),
         template=chat.template,
         stop_ids=_stop_ids(chat.end_id, architecture, _json(folder / "generation_config.json")),
         vocabulary=architecture.get("vocab_size") or chat.backend.get_vocab_size(),
@@ -183,6 +201,8 @@ def _fetch(name: str, revision: str) -> Path:
             )
         )
     except Exception as error:  # the Hub client and its HTTP library share no base class
+        if (folder := user_path(name)).is_dir():
+            model_files(folder)  # which says what it lacks
         raise InputError(
             f'The model "{name}" at revision "{revision}" could not be fetched: '
             f"{first_line(error)}. Check the name, the network, and HF_TOKEN if it is gated."

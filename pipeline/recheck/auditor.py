@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from tracemill.pipeline.checkpoints.contents import PREFIX, require_weights
 from tracemill.pipeline.config import Config, EngineName
 from tracemill.pipeline.engines.base import Engine, EngineSpec, Finished, Prefill
 from tracemill.pipeline.engines.load import load_engine
@@ -91,8 +92,8 @@ class Auditor:
         (label, revision), folders = self._name, self._options.folders
         name, _, quantization = label.partition(":")
         folder = folders.get(label) or folders.get(None)
-        if revision.startswith("sha256:") and not folder:
-            raise InputError(f"{label} is not a Hub model. Give its folder with --model.")
+        if revision.startswith(PREFIX):
+            require_weights(label, revision, folder)
         settings = {
             "name": folder or name,
             "revision": revision,
@@ -110,8 +111,6 @@ class Auditor:
         model = resolve_model(config, config.models[0])
         if model.revision == revision:
             return model
-        if revision.startswith("sha256:"):
-            raise InputError(f"{folder} holds other weights than {label} had. Check --model.")
         # A folder does not know its commit. Other weights would fail every proof.
         return replace(model, revision=revision)
 

@@ -32,6 +32,7 @@ def worker_spec(
         dtype=group.dtype or settings.dtype,
         quantization=settings.quantization,
         file_bytes=model.footprint.file_bytes,
+        files=model.files,
         vllm_args=group.vllm,
     )
     budget = min(_TRIAL_TOKENS, model.sampling.max_tokens)

@@ -86,10 +86,10 @@ def ray_cluster(python=sys.executable, **extra):
             }
 
 
-def ray_node(reach, *options):
+def ray_node(reach, *options, python=sys.executable, **extra):
     """A further node of the cluster."""
     options = [f"--address={reach['RAY_ADDRESS']}", *options]
-    return _ray_start(sys.executable, options, _node_environment(sys.executable, reach))
+    return _ray_start(python, options, _node_environment(sys.executable, reach) | extra)
 
 
 def wait_until(condition, seconds=300):

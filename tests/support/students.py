@@ -32,3 +32,18 @@ def write_student(folder, template, texts=()):
         config = LlamaConfig(vocab_size=len(tokenizer), **sizes, **layers)
         LlamaForCausalLM(config).save_pretrained(folder)
     return str(folder)
+
+
+def write_tiny_smollm(folder):
+    """SmolLM2's tokenizer on one random layer, which is wide enough for proofs."""
+    from transformers import LlamaConfig, LlamaForCausalLM, set_seed
+
+    from tests.support.models import resolved
+
+    tokenizer = resolved().tokenizer
+    tokenizer.save_pretrained(folder)
+    set_seed(0)
+    sizes = {"hidden_size": 128, "intermediate_size": 32, "vocab_size": len(tokenizer)}
+    config = LlamaConfig(**sizes, num_hidden_layers=1, num_attention_heads=1)
+    LlamaForCausalLM(config).save_pretrained(folder)
+    return folder

@@ -1,6 +1,7 @@
 import copy
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -9,7 +10,10 @@ import pytest
 from tests.support.bench import Bench
 from tests.support.models import SMALL, resolved
 from tests.support.runs import small_config, stored_rows
+from tracemill.pipeline.calibrate import calibrate
+from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.config import ModelSettings
+from tracemill.pipeline.gateway.offers import offerable
 from tracemill.pipeline.intake.models import model_label, resolve_model
 from tracemill.pipeline.scheduling.protocol import Report, Submission
 from tracemill.tasks.errors import InputError
@@ -66,8 +70,55 @@ def test_changed_weights_in_a_folder_contradict_the_run(tmp_path, checkpoint):
     with Bench(config) as bench:
         bench.finish()
     (checkpoint / "model.safetensors").write_bytes(b"trained")
-    with pytest.raises(InputError, match='revision of thinker is "sha256:'):
+    for resume in (Bench, calibrate):
+        with pytest.raises(InputError, match=r"thinker has changed: .* not sha256:.* --out"):
+            resume(config)
+    (checkpoint / "model.safetensors").write_bytes(b"weights")
+    (checkpoint / "optimizer.pt").write_bytes(b"state")
+    moved = checkpoint.rename(tmp_path / "thinker")
+    with pytest.raises(InputError, match="thinker does not exist"):
         Bench(config)
+    with Bench(small_config(tmp_path, models__0__name=str(moved))) as resumed:
+        assert resumed.key == bench.key and not resumed.coordinator.unfinished(bench.key)
+
+
+def test_a_hash_as_the_revision_pins_a_folder(tmp_path, checkpoint):
+    revision = resolve(tmp_path, name=str(checkpoint)).revision
+    assert resolve(tmp_path, name=str(checkpoint), revision=revision).revision == revision
+    with pytest.raises(InputError, match="has changed"):
+        resolve(tmp_path, name=str(checkpoint), revision="sha256:" + "0" * 64)
+    with pytest.raises(InputError, match="runs/thinker does not exist"):
+        resolve(tmp_path, name="runs/thinker", revision=revision)
+
+
+def test_a_trainers_folder_points_to_the_checkpoint_in_it(tmp_path, checkpoint, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=r"no config\.json.* such as private/thinker"):
+        resolve(tmp_path, name="private")
+
+
+def test_contributors_are_offered_no_folder(tmp_path, checkpoint):
+    config, local = small_config(tmp_path, gateway={}), resolve(tmp_path, name=str(checkpoint))
+    assert offerable(config, [local, resolved()]) == [resolved()]
+    with pytest.raises(InputError, match="contributors cannot run an endpoint or a local folder"):
+        offerable(config, [local])
+
+
+def test_an_audit_says_which_folder_it_needs(tmp_path, checkpoint, capsys):
+    config = small_config(tmp_path, models__0__name=str(checkpoint))
+    with Bench(config) as bench:
+        bench.finish()
+    (checkpoint / "model.safetensors").write_bytes(b"trained")
+    moved = checkpoint.rename(tmp_path / "other")
+    alone = shutil.copy(next(bench.folder.traces.iterdir()), tmp_path)
+    for words, message in [
+        ([config.out], f"is not in {checkpoint}. Give --model"),
+        ([alone], "thinker is not a Hub model. Give --model"),
+        ([alone, "--model", str(moved)], "holds other weights than thinker had"),
+    ]:
+        assert main(["audit", *words]) == 2
+        said = capsys.readouterr().err
+        assert message in said and bench.models[0].revision in said
 
 
 @pytest.mark.parametrize(
