@@ -36,7 +36,7 @@ def delimited_rows(
         separator = "\t"  # a list of prompts, whose commas are their own
     header = headers.get(separator) or headers[","]
     records = _records(chain(top, lines), separator, len(header.names))
-    yield from Table(f"{name}, line", origin, header, mapped).rows(records, separator == ";")
+    yield from Table(f"{name}, line", origin, header, mapped).rows(records, separator != ",")
 
 
 def _text_lines(name: str, text: TextIO) -> Iterator[str]:

@@ -43,7 +43,9 @@ def workbook_rows(
             if header and header.known >= least:
                 where = f'{name}, sheet "{sheet.title}", row'
                 table = Table(where, origin, header, options.columns)
-                yield from table.rows(chain(top, sheet.lines), margin_notes=True)
+                yield from table.rows(
+                    chain(top, sheet.lines), decimal_commas=True, margin_notes=True
+                )
             elif any(any(line.cells) for line in top):
                 _log.warning(
                     '%s: the sheet "%s" has no header, and is not read.', name, sheet.title

@@ -162,9 +162,11 @@ def test_code_keeps_its_indentation():
     ],
 )
 def test_an_answer_that_a_spreadsheet_may_have_changed_is_kept_and_doubted(answer, fear):
-    (row,) = rows_of(f"question;answer\nHow much?;{answer}\n")
-    assert row.values["answer"] == answer
-    assert fear in row.doubt
+    grid = [["question", "answer"], ["How much?", answer]]
+    for content in (text_of(grid, delimiter=";"), text_of(grid, delimiter="\t"), workbook(A=grid)):
+        (row,) = rows_of(content)
+        assert row.values["answer"] == answer
+        assert fear in row.doubt
 
 
 @pytest.mark.parametrize(

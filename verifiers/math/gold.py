@@ -32,7 +32,7 @@ from tracemill.verifiers.verdict import shorten
 
 MAX_WORDS = 30
 
-_CURE = 'Write "ground_truth" as a number, as LaTeX or as a few words.'
+_CURE = "Write it as a number, as LaTeX or as a few words."
 _WORD = re.compile(r"(?<![\\a-zA-Z])[a-zA-Z]{3,}")
 _MISSING = frozenset({"nan", "null", "n/a"})
 
@@ -54,7 +54,7 @@ def read_golds(task: Task) -> list[Gold]:
     values = list(given) if isinstance(given, list | tuple) else [given]
     texts = [_as_text(value) for value in values]
     if not texts or not all(text.strip() and text.lower() not in _MISSING for text in texts):
-        raise BadTask('no gold answer. Fill "ground_truth" in "verification_info".')
+        raise BadTask('no gold answer. Fill "answer", or "ground_truth" in "verification_info".')
     return [(_cached if len(text) < 500 else _read)(text) for text in texts]
 
 

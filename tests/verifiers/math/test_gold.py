@@ -10,7 +10,7 @@ def task(**info):
 
 @pytest.mark.parametrize("gold", [None, "", "  ", [], ["1", ""], float("nan"), "NaN"])
 def test_a_missing_gold_answer_is_reported_with_the_cure(verifier, gold):
-    with pytest.raises(BadTask, match=r'no gold answer\. Fill "ground_truth"'):
+    with pytest.raises(BadTask, match=r'no gold answer\. Fill "answer"'):
         verifier.check(task(ground_truth=gold))
 
 
@@ -43,7 +43,7 @@ def test_a_task_without_the_key_is_reported(verifier):
     ids=lambda gold: str(gold)[:20],
 )
 def test_an_unreadable_gold_answer_is_reported_with_the_cure(verifier, gold):
-    with pytest.raises(BadTask, match='Write "ground_truth" as a number'):
+    with pytest.raises(BadTask, match="Write it as a number"):
         verifier.check(task(ground_truth=gold))
 
 
