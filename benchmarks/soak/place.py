@@ -1,0 +1,92 @@
+"""The soak's folder: the tasks and the config that go in, and where everything else is kept."""
+
+import json
+import math
+from importlib.util import find_spec
+
+import pyarrow.parquet as pq
+import yaml
+
+from benchmarks.soak import script
+from benchmarks.soak.checks import Ending
+from benchmarks.soak.record import Record
+from tests.support.models import LARGE, SMALL
+from tests.support.runs import write_rows
+from tracemill.tasks.errors import InputError
+from tracemill.verifiers.code.languages import LANGUAGES, find_tool
+
+TRACES_A_SECOND = 5
+_MODELS, _SAMPLES = [SMALL, LARGE], 2
+_COLUMNS = [
+    *("trace_id", "problem_id", "model", "sample", "seed", "response", "finish_reason"),
+    *("worker", "segments", "audit", "audit_reason", "status", "reason"),
+]
+
+
+def missing_kinds():
+    """Those that this machine lacks a tool for."""
+    missing = [] if find_spec("reasoning_gym") else ["gym"]
+    for name, language in LANGUAGES.items():
+        try:
+            if language.tool:
+                find_tool(language)
+        except InputError:
+            missing.append(name)
+    return missing
+
+
+class Place:
+    def __init__(self, folder):
+        self.folder, self.run, self.release = folder, folder / "run", folder / "release"
+        self.config, self.notes = folder / "config.yaml", folder / "acknowledged.jsonl"
+        self.logs, self.gates, self.scratch = folder / "logs", folder / "gates", folder / "tmp"
+        for each in (self.logs, self.gates, self.scratch):
+            each.mkdir(parents=True)
+        self.notes.touch()
+
+    def write_run(self, seconds, seed, judge_url, port):
+        missing = missing_kinds()
+        kinds = [kind for kind in script.KINDS if kind not in missing]
+        count = max(len(kinds), math.ceil(seconds * TRACES_A_SECOND / len(_MODELS) / _SAMPLES))
+        problems = [f"{kinds[n % len(kinds)]}-{n + 1}" for n in range(count)]
+        source = write_rows(self.folder / "tasks.jsonl", map(script.task_row, problems))
+        (self.folder / "checks.py").write_text(script.CUSTOM_CHECK)
+        config = {
+            "out": str(self.run),
+            "seed": seed,
+            "tasks": {"source": str(source)},
+            "models": [{"name": name, "workers": {"batch_size": 4}} for name in _MODELS],
+            "samples": _SAMPLES,
+            "sampling": {"max_tokens": 1024},
+            "audit": {"rate": 0.25, "calibration_traces": 8},
+            "verify": {
+                "workers": 2,
+                "max_workers": 2,
+                "custom": {script.CUSTOM: "checks.py:check"},
+                "judge": {"model": "judge", "endpoint": {"url": judge_url}},
+            },
+            "gateway": {"port": port, "entry": "open"},
+            "store": {"flush_seconds": 10},
+        }
+        self.config.write_text(yaml.safe_dump(config))
+        return Record(problems, _MODELS, _SAMPLES)
+
+    def read_ending(self, summaries):
+        traces, rejected = (
+            [
+                row
+                for part in sorted((self.run / name).iterdir())
+                for row in pq.read_table(part, columns=_COLUMNS).to_pylist()
+            ]
+            for name in ("traces", "rejected")
+        )
+        problems = pq.read_table(self.run / "tasks.parquet")["problem_id"].to_pylist()
+        removals = self.run / "removed.jsonl"
+        lines = removals.read_text().splitlines() if removals.exists() else []
+        removed = [json.loads(line)["worker"] for line in lines]
+        return Ending(problems, traces, rejected, removed, summaries)
+
+    def left_over(self):
+        # torch makes the first as it is imported, and Ray's dashboard the second.
+        found = [*self.scratch.iterdir(), *self.run.glob(".scratch/*")]
+        return [each for each in found if not each.name.startswith(("torchinductor_", "pymp-"))]
