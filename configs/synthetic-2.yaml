@@ -1,5 +1,5 @@
 # One correct trace for each task, from the cheapest model that can write it, on a fleet of
-# SYNTHETIC-2's size. It has never run on a GPU. Simulate it first, in two or three minutes:
+# SYNTHETIC-2's size. It has never run on a GPU. Simulate it first, in about two minutes:
 #
 #   tracemill plan configs/synthetic-2.yaml
 #   ray job submit --runtime-env configs/ray/runtime-env-vllm.yaml -- \
