@@ -17,7 +17,8 @@ from tracemill.verifiers.response import Response
 from tracemill.verifiers.settings import VerifierSettings
 from tracemill.verifiers.verdict import Verdict
 
-_Job, _Result = TypeVar("_Job"), TypeVar("_Result")
+_Job = TypeVar("_Job")
+_Result = TypeVar("_Result")
 _TRIES, _BATCH = 3, 16
 _verifiers: Verifiers  # of a process in the pool
 
