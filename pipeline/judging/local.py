@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from tracemill.pipeline.config import Config, ModelSettings
-from tracemill.pipeline.engines.base import EngineSpec
 from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
 from tracemill.pipeline.engines.load import load_engine
 from tracemill.pipeline.intake.models import resolve_model
 from tracemill.pipeline.judging.wording import Question, Wording
+from tracemill.pipeline.scheduling.sizing import Shape
+from tracemill.pipeline.scheduling.worker_specs import engine_spec
 
 BATCH = 32
 
@@ -21,22 +22,9 @@ class LocalEngine:
         model = resolve_model(config, settings)
         group = next(group for group in settings.workers if group.audits)
         gpus = min(torch.cuda.device_count(), 1 if group.gpus is None else group.gpus)
-        spec = EngineSpec(
-            engine=group.engine or settings.engine,
-            name=model.location,
-            revision=model.revision,
-            stop_ids=model.stop_ids,
-            context=model.context,
-            batch_size=group.batch_size or BATCH,
-            gpus=gpus,
-            shards=max(1, gpus),
-            threads=torch.get_num_threads(),
-            proofs=False,
-            dtype=group.dtype or settings.dtype,
-            quantization=settings.quantization,
-            file_bytes=model.footprint.file_bytes,
-            vllm_args=group.vllm,
-        )
+        batch_size = group.batch_size or BATCH
+        shape = Shape(gpus, nodes=1, stages=1, shards=max(1, gpus), batch_size=batch_size)
+        spec = engine_spec(model, group, shape, torch.get_num_threads(), proofs=False)
         self._engine, self._wording = load_engine(spec), Wording(model)
         self._asked: dict[str, Question] = {}
         self._refusals: list[Reply | Refusal] = []

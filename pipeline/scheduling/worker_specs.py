@@ -12,11 +12,11 @@ _TRIAL_PROMPT = "Count from one to fifty in words."
 _TRIAL_TOKENS = CHUNK_TOKENS + 8
 
 
-def worker_spec(
-    name: str, model: Model, group: WorkerGroup, shape: Shape, threads: int, proofs: bool
-) -> WorkerSpec:
+def engine_spec(
+    model: Model, group: WorkerGroup, shape: Shape, threads: int, proofs: bool
+) -> EngineSpec:
     settings = model.settings
-    engine = EngineSpec(
+    return EngineSpec(
         engine=group.engine or settings.engine,
         name=model.location,
         revision=model.revision,
@@ -35,6 +35,12 @@ def worker_spec(
         files=model.files,
         vllm_args=group.vllm,
     )
+
+
+def worker_spec(
+    name: str, model: Model, group: WorkerGroup, shape: Shape, threads: int, proofs: bool
+) -> WorkerSpec:
+    engine = engine_spec(model, group, shape, threads, proofs)
     budget = min(_TRIAL_TOKENS, model.sampling.max_tokens)
     prompt = model.prompt(_TRIAL_PROMPT).input_ids[budget - model.context :]
     trial = Generate("trial", prompt, model.sampling.model_copy(update={"max_tokens": budget}), 0)
