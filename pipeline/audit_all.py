@@ -55,7 +55,7 @@ def audit_all(folder: RunFolder, load: EngineLoader | None = None) -> None:
 
 def _audit(config: Config, folder: RunFolder, ledger: Ledger, load: EngineLoader | None) -> None:
     models, records = resolve_models(config, folder.manifest()), AuditRecords(folder)
-    metadata = partial(records.for_outsiders, config.seed, models)
+    metadata = partial(records.for_outsiders, config, models)
     parts = PartWriter(folder, ledger, config.store, metadata)
     parts.flush()
     coordinator = AuditingCoordinator(config, models, ledger, records, time.monotonic, time.time)

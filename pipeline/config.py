@@ -11,6 +11,7 @@ from tracemill.pipeline.judging.settings import JudgeSettings
 from tracemill.pipeline.planning.settings import PlanSettings
 from tracemill.pipeline.release.settings import ReleaseSettings
 from tracemill.pipeline.setting_types import Number, OneOrMore, Price, Text, Texts, Whole
+from tracemill.pipeline.tools.settings import ToolSettings
 from tracemill.tasks.errors import suggest
 from tracemill.verifiers.families import family_names
 from tracemill.verifiers.settings import Section, VerifierSettings
@@ -167,7 +168,7 @@ class AuditSettings(Section):
     proofs: bool = True
     """Without proofs nothing is audited, and traces are `unproven`."""
     rate: Number = Field(default=1.0, ge=0, le=1)
-    """The share audited of a worker in good standing; the rest are `vouched`. 0 audits nothing."""
+    """The share audited of a worker in good standing, tool use aside. The rest are `vouched`."""
     calibration_traces: Whole | None = Field(default=None, ge=4, le=10_000)
     """Traces that each kind of worker writes to calibrate. By default 64 on a GPU, 24 on a CPU."""
     calibration_tokens: Whole | None = Field(default=None, ge=1)
@@ -224,6 +225,8 @@ class Config(Section):
     """What to ask."""
     prompt: PromptSettings = PromptSettings()
     """How it is asked."""
+    tools: ToolSettings = ToolSettings()
+    """For the tasks that allow a tool."""
     models: list[ModelSettings] = Field(min_length=1)
     """Who answers, from the weakest model to the strongest."""
     sampling: Sampling = Sampling()

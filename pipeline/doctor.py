@@ -74,7 +74,8 @@ def check_config(config: Config) -> list[Check]:
 
         local = [model for model in models if not model.settings.endpoint]
         placements = place(local, Nodes().live(config.cluster.start_seconds), config.audit.proofs)
-        problem = try_verifiers(config, models, list({(t.task.task_type, t.need) for t in tasks}))
+        needs = list({(each.task.task_type, each.need) for each in tasks})
+        problem = try_verifiers(config, models, needs, any(each.task.tools for each in tasks))
         checks.append(Check("verifiers", "fail" if problem else "ok", problem or "ready"))
         _log.info("Workers: %d. Each loads its model and runs a trial.", len(placements))
         outcomes = try_workers(placements, config.cluster.start_seconds)

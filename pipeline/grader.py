@@ -1,22 +1,29 @@
-"""Derives a trace's text from its token ids, and has it verified."""
+"""Derives a trace's text from its token ids, and has it verified or its tool calls run."""
 
 import time
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from tokenizers import Tokenizer
 
 from tracemill.pipeline.decoding import decode
-from tracemill.pipeline.scheduling.protocol import VerifyJob, VerifyResult
+from tracemill.pipeline.scheduling.protocol import REJECTED_UNGRADED, VerifyJob, VerifyResult
+from tracemill.pipeline.tools.answering import answer
+from tracemill.pipeline.tools.dialect import Dialect
+from tracemill.pipeline.tools.syntax import BadCall
+from tracemill.pipeline.tools.turns import Allowance, Answered
 from tracemill.tasks.errors import InputError
 from tracemill.verifiers.custom import Plugin
 from tracemill.verifiers.judged import NEED
+from tracemill.verifiers.python_tool import PythonTool
 from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.settings import VerifierSettings
+from tracemill.verifiers.verdict import Verdict
 
 
 def response_text(tokenizer: Tokenizer, output_ids: list[int], finish_reason: str) -> str:
-    ids = output_ids[:-1] if finish_reason == "stop" else output_ids
+    ids = output_ids if finish_reason == "length" else output_ids[:-1]
     return decode(tokenizer, ids)
 
 
@@ -26,15 +33,26 @@ class Grader:
         settings: VerifierSettings,
         tokenizers: Mapping[str, str],
         plugins: Mapping[str, Plugin] | None = None,
+        dialects: Mapping[str, Dialect] | None = None,
     ) -> None:
-        """`tokenizers` has each model's as JSON, which spares importing transformers and torch."""
+        """`tokenizers` has each model's as JSON, which spares importing transformers and torch.
+
+        `dialects` are needed if any task allows a tool.
+        """
+        self._dialects, self._code = dialects or {}, settings.code
         self._verifiers = Verifiers(settings, plugins)
         self._has_judge = getattr(settings, "judge", None) is not None
         self._tokenizers = {model: Tokenizer.from_str(text) for model, text in tokenizers.items()}
 
+    @cached_property
+    def _tool(self) -> PythonTool:
+        return PythonTool(self._code)
+
     def prepare(self, needs: Sequence[tuple[str, str | None]]) -> str | None:
         """What this machine lacks for these task types and their needs, if anything."""
         try:
+            if self._dialects:
+                self._tool.prepare()
             for task_type, need in needs:
                 verifier = self._verifiers.for_family(task_type)
                 if need == NEED and not self._has_judge:
@@ -56,12 +74,31 @@ class Grader:
             text = decoded = response_text(
                 self._tokenizers[job.model], job.output, job.finish_reason
             )
+        response = Response(text, job.finish_reason, job.reasoning_open)
+        if job.left and (called := self._call(job, job.left, response)):
+            seconds = time.monotonic() - started
+            return VerifyResult(job.trace, decoded, called[0], None, seconds, None, True, called[1])
         verdict, version, referral = job.verdict, None, None
         if verdict is None:
-            response = Response(text, job.finish_reason, job.reasoning_open)
             verdict = self._verifiers.verify(job.task, response)
             version = self._verifiers.version(job.task.task_type)
             if self._has_judge:
                 referral = self._verifiers.referral(job.task, response, verdict)
         seconds = time.monotonic() - started
         return VerifyResult(job.trace, decoded, verdict, version, seconds, referral)
+
+    def _call(
+        self, job: VerifyJob, left: Allowance, turn: Response
+    ) -> tuple[Verdict, Answered | None] | None:
+        """None if the turn calls no tool."""
+        dialect, tokenizer = self._dialects[job.model], self._tokenizers.get(job.model)
+        try:
+            if not (calls := dialect.syntax.calls(turn)):
+                return None
+            if job.verdict:
+                return job.verdict, None
+            return REJECTED_UNGRADED, answer(calls, left, dialect, tokenizer, self._tool)
+        except BadCall as error:
+            return job.verdict or Verdict(0.0, "no_answer", str(error)), None
+        except InputError as error:
+            return Verdict(None, "error", f"its tool call could not be run: {error}"), None

@@ -62,7 +62,7 @@ def execute(config: Config, show: Show, load: EngineLoader | None = None) -> Sum
         listener = stack.enter_context(_listening(config))
         check_release(folder)
         records = AuditRecords(folder)
-        metadata = partial(records.for_outsiders, config.seed, models)
+        metadata = partial(records.for_outsiders, config, models)
         parts = PartWriter(folder, ledger, config.store, metadata)
         registry = Registry(folder)
         enforce_bans(registry, ledger)

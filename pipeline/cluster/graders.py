@@ -26,9 +26,12 @@ _SECONDS_TO_GROW, _SECONDS_TO_SHRINK = 3, 60
 class GraderPool:
     """Each actor holds one batch at most; the rest of the queue waits in the ledger."""
 
-    def __init__(self, settings: VerifySettings, models: Sequence[Model]) -> None:
+    def __init__(
+        self, settings: VerifySettings, models: Sequence[Model], tools: bool = False
+    ) -> None:
         self._settings, self._plugins = settings, plugins_for(settings)
         own = (model for model in models if not model.settings.endpoint)
+        self._dialects = {model.key: model.dialect for model in models if tools}
         self._tokenizers = ray.put({m.key: m.chat.as_json for m in own})
         self._idle = [self._start() for _ in range(settings.workers)]
         self._needs: Sequence[tuple[str, str | None]] = ()
@@ -128,4 +131,4 @@ class GraderPool:
 
     def _start(self) -> Any:
         actor = ray.remote(Grader).options(num_cpus=0, scheduling_strategy="SPREAD")
-        return actor.remote(self._settings, self._tokenizers, self._plugins)
+        return actor.remote(self._settings, self._tokenizers, self._plugins, self._dialects)

@@ -31,7 +31,8 @@ def drive(
     """Returns when every slot is filled or set aside, and every trace has its verdict."""
     with closing(WorkerPool(config, coordinator, load or load_configured_engine)) as workers:
         workers.require_room()
-        with closing(GraderPool(config.verify, list(coordinator.models.values()))) as graders:
+        models, tools = list(coordinator.models.values()), coordinator.ledger.tasks.allow_tools()
+        with closing(GraderPool(config.verify, models, tools)) as graders:
             # Workers take longer to load, and get no lease before the verifiers are known to work.
             workers.adjust()
             graders.prepare(coordinator.ledger.tasks.needs(), config.cluster.start_seconds)

@@ -20,10 +20,10 @@ from tracemill.tasks.errors import InputError
 
 
 def try_verifiers(
-    config: Config, models: Sequence[Model], needs: Sequence[tuple[str, str | None]]
+    config: Config, models: Sequence[Model], needs: Sequence[tuple[str, str | None]], tools: bool
 ) -> str | None:
     """What keeps the verifiers from working, if anything."""
-    with closing(GraderPool(config.verify, models)) as graders:
+    with closing(GraderPool(config.verify, models, tools)) as graders:
         try:
             graders.prepare(needs, config.cluster.start_seconds)
         except (InputError, RunFailed) as error:

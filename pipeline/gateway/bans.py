@@ -28,6 +28,8 @@ def enforce_bans(registry: Registry, ledger: Ledger) -> None:
         entry, traces = registry.of_worker(worker), ledger.written_by(worker)
         reason = f"its worker was removed for {entry and entry.banned}"
         with ledger.transaction():
+            built_on = ledger.doubt_turns(ledger.turns.written_by(worker), reason)
+            traces = list({trace["id"]: trace for trace in traces + built_on}.values())
             for trace in traces:
                 ledger.revoke(trace, reason)
                 slot = Slot.of_trace(trace["trace_id"])

@@ -28,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
     """A refusal leaves the run as it was. A run with no trace yet has nothing to contradict."""
-    started = ledger.has_traces() or ledger.contributions.has_leases()
+    started = ledger.has_traces() or ledger.contributions.has_leases() or ledger.turns.any_held()
     manifest = folder.manifest() if started else {}
     stored = manifest.get("pinned", {})
     pins.require_no_less(folder, manifest, config)
@@ -46,7 +46,8 @@ def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
             outcomes = _take_in(config, folder, ledger, report)
             ledger.notes.set("sources", sources)
         models = resolve_models(config, manifest)
-        pins.require_same(folder, stored, pins.model_pins(models))
+        model_pins = pins.model_pins(models, ledger.tasks.allow_tools())
+        pins.require_same(folder, stored, model_pins)
         folder.write_manifest(
             samples=config.fixed_samples,
             had_goal=bool(config.goal or manifest.get("had_goal")),
@@ -58,7 +59,7 @@ def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
                 }
                 for model in models
             },
-            pinned=_settings_pins(config, ledger) | pins.model_pins(models),
+            pinned=_settings_pins(config, ledger) | model_pins,
         )
         ledger.slots.prepare([model.key for model in models], config.fixed_samples)
     ledger.tasks.export(folder)
@@ -89,7 +90,8 @@ def resolve_models(config: Config, manifest: Mapping[str, Any]) -> list[Model]:
 
 
 def _settings_pins(config: Config, ledger: Ledger) -> pins.Pins:
-    return pins.settings_pins(config, {task_type for task_type, _ in ledger.tasks.needs()})
+    task_types = {task_type for task_type, _ in ledger.tasks.needs()}
+    return pins.settings_pins(config, task_types, ledger.tasks.allow_tools())
 
 
 def _take_in(config: Config, folder: RunFolder, ledger: Ledger, report: Report) -> Counter[str]:

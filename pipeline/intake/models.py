@@ -3,9 +3,9 @@
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any, cast
@@ -20,6 +20,8 @@ from tracemill.pipeline.checkpoints.contents import (
 from tracemill.pipeline.config import Config, ModelSettings, Sampling
 from tracemill.pipeline.intake.chat_format import SMALL_FILES, ChatFormat, chat_format
 from tracemill.pipeline.intake.footprint import Footprint, footprint
+from tracemill.pipeline.tools.dialect import Dialect
+from tracemill.pipeline.tools.probing import native_dialect, plain_dialect
 from tracemill.tasks.chat import Message, conversation
 from tracemill.tasks.errors import BadTask, InputError, first_line
 from tracemill.tasks.paths import user_path
@@ -59,6 +61,7 @@ class Model:
     chat: ChatFormat
     """An endpoint has none."""
     footprint: Footprint
+    plain_tools: bool = False
 
     @property
     def tokenizer(self) -> Any:
@@ -71,6 +74,27 @@ class Model:
             self.revision, settings.quantization, self.template, settings.template_args, size=12
         )
 
+    @cached_property
+    def dialect(self) -> Dialect:
+        """Raises InputError if the chat template allows no tool use."""
+
+        def render(messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]) -> str:
+            return self.chat.render(messages, {**variables, **self.settings.template_args})
+
+        tokenizer = self.chat.backend
+        stops = [token for token in map(tokenizer.id_to_token, self.stop_ids) if token]
+        try:
+            native = None if self.plain_tools else native_dialect(render, stops)
+            dialect = native or plain_dialect(render, stops)
+        except Exception as error:  # a template may raise anything
+            raise InputError(
+                f"The chat template of {self.label} allows no second turn: {first_line(error)}. "
+                "Use another model, or tasks without tools."
+            ) from None
+        added = tokenizer.get_added_tokens_decoder().values()
+        special = {token.content for token in added if token.special}
+        return replace(dialect, special_tokens=tuple(sorted(special.union(stops))))
+
     def sampling_after(self, prompt: Prompt, budget: int | None = None) -> Sampling | None:
         """The budget is cut to what the prompt leaves of the context. None if that is nothing."""
         room = min(self.context - len(prompt.input_ids), budget or self.context)
@@ -80,18 +104,21 @@ class Model:
             return self.sampling
         return self.sampling.model_copy(update={"max_tokens": room})
 
-    def prompt(self, user_message: str, history: Sequence[Message] = ()) -> Prompt:
+    def prompt(
+        self, user_message: str, history: Sequence[Message] = (), tools: bool = False
+    ) -> Prompt:
         """Raises BadTask if the chat template refuses the history."""
         messages = conversation(self.system, history, user_message)
         try:
-            return self.render(messages)
+            return self.render(messages, tools)
         except Exception as error:  # a template may raise anything
             if not history:
                 raise
             raise BadTask(f"the chat template refuses its messages: {first_line(error)}.") from None
 
-    def render(self, messages: Messages, **variables: Any) -> Prompt:
-        text = self.chat.render(messages, variables | self.settings.template_args)
+    def render(self, messages: Messages, tools: bool = False, **variables: Any) -> Prompt:
+        sent, offered = self.dialect.offer(messages) if tools else (messages, {})
+        text = self.chat.render(sent, variables | offered | self.settings.template_args)
         input_ids = self.chat.backend.encode(text, add_special_tokens=False).ids
         return Prompt(messages, input_ids, text.rstrip().endswith("<think>"))
 
@@ -103,7 +130,11 @@ class EndpointModel(Model):
     def key(self) -> str:
         return endpoint_key(self.label)
 
-    def render(self, messages: Messages, **variables: Any) -> Prompt:
+    @cached_property
+    def dialect(self) -> Dialect:
+        return Dialect()
+
+    def render(self, messages: Messages, tools: bool = False, **variables: Any) -> Prompt:
         return Prompt(messages, [], reasoning_open=False)
 
 
@@ -158,6 +189,7 @@ def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = 
         system=config.prompt.system,
         chat=chat,
         footprint=footprint(architecture, _weight_files_size(location, folder)),
+        plain_tools=config.tools.format == "plain",
     )
     try:
         model.prompt("What is 1 + 1?")

@@ -13,12 +13,14 @@ from tracemill.tasks.task import digest
 Pins = dict[str, Any]
 
 
-def settings_pins(config: Config, task_types: Iterable[str]) -> Pins:
+def settings_pins(config: Config, task_types: Iterable[str], tools: bool) -> Pins:
     pins: Pins = {
         "seed": config.seed,
         "prompt.system": config.prompt.system or None,
         "audit.proofs": config.audit.proofs,
     }
+    if tools:  # an audit runs the calls again, with what they could import
+        pins["verify.code.packages"] = sorted(config.verify.code.packages)
     for task_type in task_types:
         pins[f"prompt.instructions.{task_type}"] = config.prompt.instructions.get(task_type)
     for model in config.models:
@@ -28,11 +30,13 @@ def settings_pins(config: Config, task_types: Iterable[str]) -> Pins:
     return pins
 
 
-def model_pins(models: Iterable[Model]) -> Pins:
+def model_pins(models: Iterable[Model], tools: bool) -> Pins:
     pins: Pins = {}
     for model in models:
         pins[f"revision of {model.label}"] = model.revision
         pins[f"chat template of {model.label}"] = digest(model.template)
+        if tools:
+            pins[f"tools.format of {model.label}"] = "auto" if model.dialect.native else "plain"
     return pins
 
 

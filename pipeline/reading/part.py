@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tracemill.pipeline.store.schema import TRACE_SCHEMA
+from tracemill.pipeline.store.schema import TRACE_SCHEMA, conform
 from tracemill.tasks.errors import InputError, first_line
 
 Stamp = tuple[int, int, int]
@@ -81,16 +81,6 @@ def _tokens(segments: pa.ChunkedArray) -> pa.Array:
     tokens = pc.struct_field(pc.list_flatten(segments), "tokens").fill_null(0).to_numpy()
     owners = pc.list_parent_indices(segments).to_numpy()
     return pa.array(np.bincount(owners, tokens, len(segments)).astype(np.int32))
-
-
-def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """A column that an older file lacks is null."""
-    names = set(table.column_names)
-    columns = [
-        table[field.name] if field.name in names else pa.nulls(len(table), field.type)
-        for field in schema
-    ]
-    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def read_rows(

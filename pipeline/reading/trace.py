@@ -15,6 +15,7 @@ from tracemill.pipeline.reading.gold import (
 )
 from tracemill.pipeline.reading.margins import Margin, stored_margins
 from tracemill.pipeline.reading.selection import LIGHT_COLUMNS, Batch, Selection
+from tracemill.pipeline.tools.turns import first_turn
 from tracemill.pipeline.viewer.render import in_notebook
 from tracemill.pipeline.viewer.text import visible
 from tracemill.tasks.errors import InputError
@@ -49,6 +50,17 @@ class Trace(Mapping[str, Any]):
     def reasoning(self) -> str:
         text: str = (self["response"] or "").removesuffix(self.final or "")
         return text.strip().removeprefix("<think>").removesuffix("</think>").strip()
+
+    @property
+    def _tool_turns(self) -> list[dict[str, Any]]:
+        """Each turn before the response: what it says, and its programs with their results."""
+        turns, messages = dict[int, dict[str, Any]](), self["messages"]
+        for call in self["tool_calls"] or ():
+            at = call["message"]
+            said = messages[at]["content"][: call["start"]].strip()
+            calls = turns.setdefault(at, {"said": said, "calls": []})["calls"]
+            calls.append((call["code"], messages[at + 1 + len(calls)]["content"]))
+        return list(turns.values())
 
     @cached_property
     def task(self) -> Task | None:
@@ -85,7 +97,9 @@ class Trace(Mapping[str, Any]):
     def __str__(self) -> str:
         """For a terminal, on which the text cannot act."""
         verdicts = f"{self['status']}: {self['reason']}\n{self['audit']}: {self['audit_reason']}"
-        return visible("\n\n".join(map(str, [self["prompt"], self["response"], verdicts])))
+        earlier = self["messages"][first_turn(self) : -1] if self["tool_calls"] else []
+        turns = [*(message["content"] for message in earlier), self["response"]]
+        return visible("\n\n".join(map(str, [self["prompt"], *turns, verdicts])))
 
     def _repr_html_(self) -> str:
         return in_notebook("trace", self)

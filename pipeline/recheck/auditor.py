@@ -24,9 +24,17 @@ from tracemill.pipeline.proofs.calibration import (
 )
 from tracemill.pipeline.proofs.measure import measure
 from tracemill.pipeline.proofs.thresholds import Thresholds
-from tracemill.pipeline.recheck.claims import Claims, Segment, contradiction
+from tracemill.pipeline.recheck.claims import (
+    Claims,
+    Conversation,
+    Segment,
+    contradiction,
+    in_conversation,
+)
+from tracemill.pipeline.recheck.reruns import remark, reruns_with
 from tracemill.pipeline.recheck.source import ModelName, Part
 from tracemill.pipeline.scheduling.trust import Evidence, Trust
+from tracemill.pipeline.tools.dialect import Dialect
 from tracemill.tasks.errors import InputError, first_line
 from tracemill.tasks.paths import user_path
 
@@ -59,9 +67,20 @@ def endpoint_outcome(row: Mapping[str, Any], part: Part) -> Outcome:
         return Outcome(name, "failed", "its trace_id or its run is not that of an endpoint")
     if row["proof"] is not None or row.get("audit") not in (None, "unproven"):
         return Outcome(name, "failed", "it claims an audit, which an endpoint's trace cannot have")
-    if (row["messages"] or [])[-1:] != [{"role": "assistant", "content": row["response"]}]:
-        return Outcome(name, "failed", "its last message is not its response")
-    return Outcome(name, "unproven", "an endpoint makes no proofs")
+    try:
+        said = Conversation.model_validate(row)
+    except ValidationError as error:
+        return _malformed(name, error)
+    if found := in_conversation(said, Dialect() if said.tools else None, opened=False):
+        return Outcome(name, "failed", found)
+    forged, undecided = reruns_with(part.metadata.packages).check(said.as_row, Dialect())
+    if forged:
+        return Outcome(name, "failed", forged)
+    return Outcome(name, "unproven", f"an endpoint makes no proofs{remark(undecided)}")
+
+
+def _malformed(name: str | None, error: ValidationError) -> Outcome:
+    return Outcome(name, "failed", f"its {error.errors()[0]['loc'][0]} is missing or malformed")
 
 
 class Auditor:
@@ -72,7 +91,7 @@ class Auditor:
         self._model = self._resolve()
         self._calibration = self._choose_calibration()
         self._engine: Engine | None = None
-        self._covered = False
+        self._covered, self._undecided = False, dict[str, int]()
         self._trust, self._seen, self._drifting = Trust(), set[str](), set[str]()
 
     def outcomes(self) -> Iterator[Outcome]:
@@ -108,7 +127,8 @@ class Auditor:
             raise InputError(f"{self._parts[0].path}: its model's metadata {cause}.") from None
         if template_args := config.models[0].template_args:
             _log.warning("The prompts of %s were also given %s.", label, template_args)
-        model = resolve_model(config, config.models[0])
+        plain = self._parts[0].facts(label).tool_format == "plain"
+        model = replace(resolve_model(config, config.models[0]), plain_tools=plain)
         if model.revision == revision:
             return model
         # A folder does not know its commit. Other weights would fail every proof.
@@ -128,19 +148,32 @@ class Auditor:
         try:
             claims = Claims.model_validate(row)
         except ValidationError as error:
-            column = error.errors()[0]["loc"][0]
-            return Outcome(name, "failed", f"its {column} is missing or malformed")
+            return _malformed(name, error)
         facts = part.facts(self._name[0])
         if found := contradiction(claims, self._model, facts, part.metadata.seed):
             return Outcome(name, "failed", found)
         if claims.trace_id in self._seen:
             return Outcome(name, "failed", "it repeats an earlier row")
         self._seen.add(claims.trace_id)
+        if claims.tool_calls:
+            reruns = reruns_with(part.metadata.packages)
+            forged, self._undecided[claims.trace_id] = reruns.check(
+                claims.as_row, self._model.dialect
+            )
+            if forged:
+                return Outcome(name, "failed", forged)
         if claims.proof is not None:
             return claims
         if claims.audit not in (None, "unproven") or (facts.calibration and facts.calibration.fits):
             return Outcome(name, "failed", "it has no proof, although its run made proofs")
-        return Outcome(name, "unproven", "it has no proof; its text matches its token ids")
+        return Outcome(
+            name,
+            "unproven",
+            f"it has no proof; its text matches its token ids{self._remark(claims)}",
+        )
+
+    def _remark(self, row: Claims) -> str:
+        return remark(self._undecided.pop(row.trace_id, 0))
 
     def _audit(self, batch: list[Claims | Outcome], thresholds: Thresholds) -> Iterator[Outcome]:
         prefills = [
@@ -162,7 +195,8 @@ class Auditor:
                 continue
             findings = [self._judge(row, span, *next(results), thresholds) for span in row.spans()]
             worst = next((each for each in findings if not each.passed), findings[-1])
-            yield Outcome(row.trace_id, "passed" if worst.passed else "failed", worst.reason)
+            reason = worst.reason + self._remark(row)
+            yield Outcome(row.trace_id, "passed" if worst.passed else "failed", reason)
 
     def _judge(
         self, row: Claims, span: Segment, prefill: Prefill, again: Finished, thresholds: Thresholds

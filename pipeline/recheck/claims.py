@@ -1,6 +1,9 @@
 """Checks that a row's text, names and seed agree with its token ids. No engine is needed."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import cached_property
+from itertools import pairwise
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, model_validator
@@ -11,7 +14,11 @@ from tracemill.pipeline.grader import response_text
 from tracemill.pipeline.intake.models import Messages, Model
 from tracemill.pipeline.proofs.audit import defect
 from tracemill.pipeline.recheck.source import ModelFacts
+from tracemill.pipeline.recheck.tool_use import in_calls, turns_in
 from tracemill.pipeline.store.slot import Slot
+from tracemill.pipeline.tools.answering import bridge_ids
+from tracemill.pipeline.tools.dialect import Dialect
+from tracemill.pipeline.tools.turns import UNANSWERED, first_turn, turn_spans
 from tracemill.tasks.task import Task
 
 
@@ -23,22 +30,45 @@ class Segment(BaseModel):
     proof_bytes: int
 
 
-class Claims(BaseModel):
+class ToolCall(BaseModel):
+    message: Annotated[int, Field(ge=1)]
+    start: int
+    name: str
+    code: str
+
+
+class Conversation(BaseModel):
+    """What an endpoint's row has too."""
+
+    response: str
+    messages: Annotated[Messages, Field(min_length=2)]
+    finish_reason: str
+    tools: list[str] | None = None
+    tool_calls: list[ToolCall] | None = None
+
+    @cached_property
+    def as_row(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Conversation.model_fields))
+
+    @property
+    def first(self) -> int:
+        """The first message that the model wrote."""
+        return first_turn(self.as_row)
+
+
+class Claims(Conversation):
     """A row, of which nothing is believed yet."""
 
     trace_id: Annotated[str, Field(pattern=r"^[0-9a-f]+-[0-9a-f]+-[0-9]{1,9}-[0-9]{1,9}$")]
     problem_id: str
     source: str | None
     prompt: str
-    response: str
-    messages: Annotated[Messages, Field(min_length=2)]
     sample: int
     seed: Annotated[int, Field(ge=0, lt=2**63)]
     sampling: Sampling
     noise: str | None
     input_ids: Annotated[list[int], Field(min_length=1)]
     output_ids: list[int]
-    finish_reason: str
     proof: bytes | None
     segments: list[Segment] | None = None
     worker: str | None = None
@@ -62,66 +92,93 @@ class Claims(BaseModel):
 
 def contradiction(row: Claims, model: Model, facts: ModelFacts, run_seed: int | None) -> str | None:
     return (
-        _in_tokens(row, model)
-        or _in_segments(row)
+        _in_segments(row)
+        or _in_tokens(row, model)
         or _in_prompt(row, model)
         or _in_slot(row, model, run_seed)
         or _in_sampling(row, facts)
     )
 
 
-def _in_tokens(row: Claims, model: Model) -> str | None:
-    ids = row.output_ids
-    if found := defect(ids, row.sampling.max_tokens, model.stop_ids, model.vocabulary):
-        return found
-    if len(row.input_ids) + len(ids) > model.context:
-        return f"it is longer than the model's context of {model.context}"
-    if row.finish_reason != ("stop" if ids[-1] in model.stop_ids else "length"):
-        return "its finish_reason does not match its last token"
-    if row.response != response_text(model.chat.backend, ids, row.finish_reason):
-        return "its response does not match its output_ids"
+def in_conversation(row: Conversation, dialect: Dialect | None, opened: bool) -> str | None:
+    """There is no `dialect` unless the task allows a tool."""
     if row.messages[-1] != {"role": "assistant", "content": row.response}:
         return "its last message is not its response"
-    return None
+    turns = turns_in(row.messages[row.first :])
+    if turns is None or any(each.get("role") == "tool" for each in row.messages[: row.first]):
+        return "its tool_calls are not those in its messages"
+    if dialect:
+        return in_calls(row.as_row, row.first, turns, dialect, opened)
+    used = row.tool_calls or row.finish_reason == UNANSWERED
+    return "it calls a tool, and its task allows none" if used else None
 
 
 def _in_segments(row: Claims) -> str | None:
     tokens = size = 0
     for span in row.spans():
-        if (
-            not span.tokens
-            or span.proof_bytes < 0
-            or (span.start, span.proof_start) != (tokens, size)
-        ):
-            return "its segments do not follow each other"
-        tokens, size = tokens + span.tokens, size + span.proof_bytes
+        follows = span.start == tokens or (row.tool_calls and 0 < tokens < span.start)
+        if not (follows and span.tokens) or span.proof_bytes < 0 or span.proof_start != size:
+            return "its segments do not follow each other" if row.output_ids else "it has no tokens"
+        tokens, size = span.start + span.tokens, size + span.proof_bytes
     whole = (tokens, size) == (len(row.output_ids), len(row.proof or b""))
     return None if whole else "its segments do not cover its tokens and its proof"
 
 
+def _in_tokens(row: Claims, model: Model) -> str | None:
+    ids, tokenizer = row.output_ids, model.chat.backend
+    spans = turn_spans([vars(span) for span in row.spans()])
+    for start, end in spans:
+        budget = row.sampling.max_tokens - start
+        if found := defect(ids[start:end], budget, model.stop_ids, model.vocabulary):
+            return found
+    if len(row.input_ids) + len(ids) > model.context:
+        return f"it is longer than the model's context of {model.context}"
+    if row.finish_reason not in (
+        ("stop", UNANSWERED) if ids[-1] in model.stop_ids else ("length",)
+    ):
+        return "its finish_reason does not match its last token"
+    if row.response != response_text(tokenizer, ids[spans[-1][0] :], row.finish_reason):
+        return "its response does not match its output_ids"
+    if len(spans) == 1 and not row.tool_calls:
+        return None
+    turns = turns_in(row.messages[row.first :]) or []
+    if len(turns) != len(spans):
+        return "its messages and its segments have different turns"
+    for (text, results), ((start, end), (then, _)) in zip(turns, pairwise(spans), strict=False):
+        if text != response_text(tokenizer, ids[start:end], "stop"):
+            return "an earlier turn does not match its output_ids"
+        if ids[end:then] != bridge_ids(results, model.dialect, tokenizer):
+            return "a tool result does not match its output_ids"
+    return None
+
+
 def _in_prompt(row: Claims, model: Model) -> str | None:
-    *asked, _ = row.messages
+    asked, dialect = row.messages[: row.first], model.dialect if row.tools else None
     if not f"{asked[-1].get('content')}\n\n".startswith(f"{row.prompt}\n\n"):
         return "its prompt is not the one in its messages"
     # Some templates print the date, in the time zone of the run's head.
     for days in (0, -1, 1) if row.created_at and "strftime_now" in model.template else (0,):
         date = (row.created_at or datetime.now()) + timedelta(days=days)
         try:
-            prompt = model.render(asked, strftime_now=date.strftime)
+            prompt = model.render(asked, bool(row.tools), strftime_now=date.strftime)
         except Exception:  # a template may raise anything
             return "the chat template refuses its messages"
         if prompt.input_ids == row.input_ids:
-            agrees = row.reasoning_open in (None, prompt.reasoning_open)
-            return None if agrees else "its reasoning_open does not match the chat template"
+            first = prompt.reasoning_open
+            last = dialect.bridge.opens_reasoning if dialect and row.tool_calls else first
+            if row.reasoning_open not in (None, last):
+                return "its reasoning_open does not match the chat template"
+            return in_conversation(row, dialect, first)
     return "its messages do not match its input_ids"
 
 
 def _in_slot(row: Claims, model: Model, run_seed: int | None) -> str | None:
     slot = Slot.of_trace(row.trace_id)
+    task = Task(row.problem_id, "", row.prompt, {}, tools=row.tools or [])
     # A task that named no source has its file's name in that column.
     # The first message is the task's own, or the run's system prompt.
     keys = {
-        Task(row.problem_id, "", row.prompt, {}, source, history=row.messages[first:-2]).key
+        replace(task, source=source, history=row.messages[first : row.first - 1]).key
         for source in (row.source, None)
         for first in {0, int(row.messages[0].get("role") == "system")}
     }

@@ -24,7 +24,7 @@ _NEEDED = (
     *("model_revision", "sample", "seed", "sampling", "input_ids", "output_ids"),
     *("finish_reason", "proof"),
 )
-_OPTIONAL = ("worker", "created_at", "reasoning_open", "audit", "segments")
+_OPTIONAL = ("worker", "created_at", "reasoning_open", "audit", "segments", "tools", "tool_calls")
 
 ModelName = tuple[str, str]
 """A label and a revision."""
@@ -32,6 +32,7 @@ ModelName = tuple[str, str]
 
 class ModelFacts(BaseModel):
     template_args: dict[str, JsonValue] = {}
+    tool_format: str | None = None
     sampling: Sampling | None = None
     calibration: Calibration | None = None
 
@@ -41,6 +42,7 @@ class Metadata(BaseModel):
 
     format: int = FORMAT
     seed: int | None = None
+    packages: list[str] | None = None
     models: dict[str, ModelFacts] = {}
 
 
@@ -104,7 +106,8 @@ def asked_alike(name: ModelName, parts: Sequence[Part]) -> list[list[Part]]:
     """A release may join runs that gave one model's template other arguments."""
     groups: dict[str, list[Part]] = {}
     for part in (part for part in parts if name in part.longest):
-        groups.setdefault(digest(part.facts(name[0]).template_args), []).append(part)
+        facts = part.facts(name[0])
+        groups.setdefault(digest(facts.template_args, facts.tool_format), []).append(part)
     return list(groups.values())
 
 

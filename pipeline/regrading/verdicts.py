@@ -8,6 +8,7 @@ from typing import Any
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.judging.docket import judged_version
 from tracemill.pipeline.judging.rows import Graded, row_judge
+from tracemill.pipeline.tools.turns import UNANSWERED
 from tracemill.pipeline.verifying.pool import verifier_pool, verify_with_retries
 from tracemill.tasks.task import KEY_DIGITS, Task
 from tracemill.verifiers.registry import Verifiers
@@ -40,7 +41,12 @@ def grader(
             if judge_again(keys[at]) or not _judgement_stands(config, rows[at], new)
         }
         settled = dict(zip(due, judge(due.values()), strict=True))
-        return [_storable(settled[at].line) if at in due else None for at in range(len(rows))]
+        fresh = [_storable(settled[at].line) if at in due else None for at in range(len(rows))]
+        # A call that was never answered leaves no answer to grade.
+        return [
+            {name: row.get(name) for name in VERDICT} if row["finish_reason"] == UNANSWERED else new
+            for row, new in zip(rows, fresh, strict=True)
+        ]
 
     with verifier_pool(config.verify, workers, _verdict) as by_rule, row_judge(config) as judge:
         yield grade

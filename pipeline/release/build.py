@@ -47,13 +47,17 @@ def build(
     show = _progress("Traces", len(roster.ids))
     facts, contributors = write_traces(runs, roster, tasks, settings.sft, writers["traces"], show)
 
+    if student and facts.tools.any():
+        student.check_tools()
+
     sft, pairs, paired = choose(runs, facts, len(tasks), settings)
     pair_writer, wanted = PairWriter(pairs, facts, draft), sft.kept.copy()
     wanted[pairs] = True
     show = _progress("Conversations", len(roster.ids))
     for rows, chats in read_chats(runs, roster, facts, np.flatnonzero(wanted)):
         kept = sft.kept[rows]
-        writers["sft"].write(chats.filter(kept), tasks.held[facts.task[rows[kept]]])
+        examples = chats.drop_columns("answer").filter(kept)
+        writers["sft"].write(examples, tasks.held[facts.task[rows[kept]]])
         pair_writer.add(rows, chats)
         show(int(rows[-1]))
     same = pair_writer.write(writers["preference"], tasks.held[facts.task[pairs[0]]])
@@ -95,6 +99,7 @@ def build(
         renumbered=roster.renumbered,
         statuses=facts.status.counts(),
         audits=facts.audit.counts(),
+        with_tools=int(facts.tools.sum()),
         could_be_bad=could_be_bad(runs, contributors),
         models=model_tallies(runs, facts),
         families=family_tallies(facts),
@@ -115,8 +120,7 @@ def _max_length(
         sizes = tokens, facts.size[rows]
         longest = np.union1d(*(rows[np.argsort(by, kind="stable")[-_LONGEST:]] for by in sizes))
         batches = (chats for _, chats in read_chats(runs, roster, facts, longest))
-        conversations = (each for chats in batches for each in chats["messages"].to_pylist())
-        length = 1.02 * max(map(student.tokens, conversations))
+        length = 1.02 * max(student.tokens(row) for chats in batches for row in chats.to_pylist())
     return int(-(-length // _LENGTH_STEP) * _LENGTH_STEP)
 
 

@@ -26,9 +26,13 @@ _AUDITS = {
     "unproven": "without a proof, so they cannot be audited",
 }
 _FAULTS = {
-    "drops": ("would drop the reasoning", "the lines that cut a message at `</think>`"),
-    "doubles": ("would put empty reasoning before the real one", "the lines that add `</think>`"),
+    "drops": ("would drop the reasoning", "without the lines that cut a message at `</think>`"),
+    "doubles": (
+        "would put empty reasoning before the real one",
+        "without the lines that add `</think>`",
+    ),
 }
+_DROPS_TOOLS = "would drop the tool calls", "that writes `tools`, `tool_calls` and their results"
 _SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B")
 _TALLY = ["Tasks", "Traces", "Tokens", "Pass rate"]
 
@@ -109,13 +113,19 @@ def _training(report: Report) -> Iterator[str]:
         "TRL's trainers read these columns as they are, but cut at 1,024 tokens by default. "
         f"Use {', and '.join(lengths)}. {counted}"
     )
+    if report.with_tools:
+        yield (
+            f"{report.with_tools:,} traces could call a Python tool. `tools` holds its schema, "
+            "and their messages its `tool_calls` and results. Train with a chat template that "
+            "writes these, and with `assistant_only_loss` if the results are not to be learnt."
+        )
     if not student:
         yield (
             "Some chat templates, such as DeepSeek-R1's, silently drop the text before `</think>`. "
             "Check that yours keeps it: print `tokenizer.apply_chat_template(messages, "
             "tokenize=False)` for one row."
         )
-    elif student.template == "keeps":
+    elif student.sound:
         yield f"The chat template of {code(student.name)} keeps the reasoning."
     else:
         fault, cure = advice(report, student)
@@ -124,13 +134,15 @@ def _training(report: Report) -> Iterator[str]:
 
 def advice(report: Report, student: StudentCheck) -> tuple[str, str]:
     """What is wrong with the student's template, and the cure."""
-    fault, lines = _FAULTS[student.template]
+    faults = [_FAULTS[student.template]] if student.template in _FAULTS else []
+    faults += [_DROPS_TOOLS] * student.drops_tools
+    fault, change = (", and ".join(texts) for texts in zip(*faults, strict=True))
     if TEMPLATE in report.about:
         return fault, (
             f"Train with the release's `{TEMPLATE}`, which does not: set `tokenizer.chat_template` "
             "to that file's text, and give the tokenizer to the trainer as `processing_class`."
         )
-    return fault, f"Before you train, set `tokenizer.chat_template` to a copy without {lines}."
+    return fault, f"Before you train, set `tokenizer.chat_template` to a copy {change}."
 
 
 def _origins(report: Report) -> Iterator[str]:

@@ -12,6 +12,7 @@ from tracemill.pipeline.release.flaws import as_mask
 from tracemill.pipeline.release.roster import Roster
 from tracemill.pipeline.release.shards import MB, SubsetWriter
 from tracemill.pipeline.release.snapshot import Mask, Rows, Run, rows_at
+from tracemill.pipeline.release.tool_chats import COLUMNS, tool_chats
 from tracemill.pipeline.release.traces import Facts
 
 _TASK = ["problem_id", "task_type", "source"]
@@ -21,15 +22,20 @@ _BUCKET_BYTES = 64 * MB
 def read_chats(
     runs: Sequence[Run], roster: Roster, facts: Facts, rows: Rows
 ) -> Iterator[tuple[Rows, pa.Table]]:
-    """Rising `rows` in batches, with the columns of `sft`."""
-    columns = [*_TASK, "model", "score", "messages", "reasoning_open"]
+    """Rising `rows` in batches, with the columns of `sft` and the messages in each `answer`."""
+    tools = bool(facts.tools.any())
+    columns = [*_TASK, "model", "score", "messages", "reasoning_open", *COLUMNS * tools]
     for _, span, table in rows_at(runs, columns, roster.positions[rows]):
+        messages = _opened(table["messages"].combine_chunks(), table["reasoning_open"])
         chats = {
             "trace_id": roster.ids.take(rows[span]),
             **{name: table[name] for name in (*_TASK, "model", "score")},
             "tokens": facts.tokens[rows[span]].astype(np.int32),
-            "messages": _opened(table["messages"].combine_chunks(), table["reasoning_open"]),
+            "messages": messages,
+            "answer": np.ones(len(table), np.int32),
         }
+        if tools:
+            chats |= tool_chats(table.select(COLUMNS).append_column("messages", messages))
         yield rows[span], pa.table(chats)
 
 
@@ -85,8 +91,7 @@ class PairWriter:
             self._path(bucket).unlink()
             order = np.argsort(sides["place"])
             table = _side_by_side(sides.take(order[::2]), sides.take(order[1::2]))
-            texts = (pc.list_flatten(table[side]) for side in ("chosen", "rejected"))
-            differ = as_mask(pc.not_equal(*(pc.struct_field(each, "content") for each in texts)))
+            differ = as_mask(pc.not_equal(_text(table["chosen"]), _text(table["rejected"])))
             same += int((~differ).sum())
             writer.write(table.filter(differ), held[self._buckets == bucket][differ])
         return same
@@ -97,15 +102,28 @@ class PairWriter:
 
 def _side_by_side(chosen: pa.Table, rejected: pa.Table) -> pa.Table:
     columns = {name: chosen[name] for name in _TASK}
-    for name, side in (("chosen", chosen), ("rejected", rejected)):
-        messages = side["messages"].combine_chunks()
-        turns, ends = messages.flatten(), np.cumsum(messages.value_lengths())
-        if name == "chosen":
-            asked = turns.take(np.delete(np.arange(len(turns)), ends - 1))
-            offsets = np.append(0, ends) - np.arange(len(side) + 1)
-            columns["prompt"] = conversations(offsets, *asked.flatten())
-        columns[name] = conversations(np.arange(len(side) + 1), *turns.take(ends - 1).flatten())
+    columns["prompt"], columns["chosen"] = _prompt_and_answer(chosen)
+    _, columns["rejected"] = _prompt_and_answer(rejected)
+    columns |= {name: chosen[name] for name in chosen.column_names if name == "tools"}
     for name, side in (("chosen", chosen), ("rejected", rejected)):
         columns[f"{name}_id"] = side["trace_id"]
         columns |= {f"{name}_{column}": side[column] for column in ("model", "score")}
     return pa.table(columns)
+
+
+def _prompt_and_answer(chats: pa.Table) -> tuple[pa.ListArray, pa.ListArray]:
+    messages = chats["messages"].combine_chunks()
+    turns, lengths = messages.flatten(), np.asarray(messages.value_lengths())
+    answers = np.asarray(chats["answer"])
+    asked = np.arange(len(turns)) < np.repeat(np.cumsum(lengths) - answers, lengths)
+    prompt, answer = (
+        pa.ListArray.from_arrays(np.append(0, np.cumsum(sizes)).astype("i4"), turns.filter(kept))
+        for sizes, kept in ((lengths - answers, asked), (answers, ~asked))
+    )
+    return prompt, answer
+
+
+def _text(answers: pa.ChunkedArray) -> pa.Array:
+    if pa.types.is_struct(answers.type.value_type):
+        return pc.struct_field(pc.list_flatten(answers), "content")
+    return pc.binary_join(answers.cast(pa.list_(pa.string())), "")

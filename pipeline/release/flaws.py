@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from tracemill.pipeline.release.settings import Flaw
 from tracemill.pipeline.release.snapshot import Mask
+from tracemill.pipeline.release.tool_chats import all_turns
 from tracemill.verifiers.response import Response
 
 # Each script, with the languages whose name in a prompt may be asking for it. Greek is math.
@@ -47,7 +48,7 @@ def _unclosed_reasoning(traces: pa.Table) -> Mask:
 
 
 def _repetition(traces: pa.Table) -> Mask:
-    text = traces["response"].cast(pa.binary())
+    text = traces["written"].cast(pa.binary())
     found = as_mask(pc.greater(pc.binary_length(text), _SHORTEST_LOOP))
     found[found] = [_loops(each) for each in text.filter(found).to_pylist()]
     return found
@@ -69,13 +70,13 @@ def _loops(text: bytes) -> bool:
 
 def _mixed_languages(traces: pa.Table) -> Mask:
     """The response has letters of a script that its prompt neither uses nor asks for."""
-    found = ~as_mask(pc.string_is_ascii(traces["response"]))
+    found = ~as_mask(pc.string_is_ascii(traces["written"]))
     any_script = f"[{''.join(_SCRIPTS)}]"
-    found[found] = as_mask(pc.match_substring_regex(traces["response"].filter(found), any_script))
+    found[found] = as_mask(pc.match_substring_regex(traces["written"].filter(found), any_script))
     if found.any():
         suspects = traces.filter(found)
         foreign = [
-            as_mask(pc.match_substring_regex(suspects["response"], f"[{script}]"))
+            as_mask(pc.match_substring_regex(suspects["written"], f"[{script}]"))
             & ~as_mask(pc.match_substring_regex(suspects["prompt"], f"[{script}]|(?i:{names})"))
             for script, names in _SCRIPTS.items()
         ]
@@ -83,7 +84,15 @@ def _mixed_languages(traces: pa.Table) -> Mask:
     return found
 
 
-COLUMNS = ["prompt", "response", "reasoning_open", "finish_reason"]
+def to_inspect(traces: pa.Table, rows: Mask) -> pa.Table:
+    """`written` is all of the model's turns, and `response` the last."""
+    table = traces.select(["prompt", "response", "reasoning_open", "finish_reason"]).filter(rows)
+    if traces["tool_calls"].null_count == len(traces):
+        return table.append_column("written", table["response"])
+    turns = all_turns(traces.select(["messages", "tool_calls"]).filter(rows))
+    return table.append_column("written", turns)
+
+
 FLAWS: dict[Flaw, tuple[str, Callable[[pa.Table], Mask]]] = {
     "cut_off": ("cut off at the token budget", _cut_off),
     "unclosed_reasoning": ("unclosed reasoning", _unclosed_reasoning),

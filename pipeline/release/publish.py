@@ -86,7 +86,7 @@ def _finish(draft: Path, report: Report, repository: "Repository | None") -> Rel
 
 
 def _advise(report: Report) -> None:
-    if report.student and report.student.template != "keeps":
+    if report.student and not report.student.sound:
         fault, cure = advice(report, report.student)
         _log.warning("The chat template of %s %s. %s", report.student.name, fault, cure)
     for name, subset in report.subsets.items():

@@ -75,6 +75,12 @@ class StudentCheck(BaseModel):
     name: str
     template: Literal["keeps", "drops", "doubles"]
     """What its chat template does with reasoning. One that `doubles` puts an empty one first."""
+    drops_tools: bool = False
+    """The release has tool calls, and its chat template would not show them."""
+
+    @property
+    def sound(self) -> bool:
+        return self.template == "keeps" and not self.drops_tools
 
 
 class Report(BaseModel):
@@ -89,6 +95,8 @@ class Report(BaseModel):
     renumbered: int
     statuses: dict[str, int]
     audits: dict[str, int]
+    with_tools: int = 0
+    """The traces whose task allows a tool."""
     could_be_bad: int
     """Of the vouched traces."""
     models: list[ModelTally]

@@ -20,7 +20,14 @@ _BULKY = frozenset(
     {
         *("trace_id", "prompt", "response", "content", "input_ids", "output_ids", "proof", "seed"),
         *("verification_info", "ground_truth", "gold_standard_solution", "metadata", "problem_id"),
-        *("chosen_id", "rejected_id", "generation_seconds", "audit_seconds", "verify_seconds"),
+        *(
+            "code",
+            "chosen_id",
+            "rejected_id",
+            "generation_seconds",
+            "audit_seconds",
+            "verify_seconds",
+        ),
         *("chunk_mantissa", "trace_mantissa", "token_gap", "trace_gap"),
     }
 )
@@ -125,7 +132,7 @@ class _SplitWriter:
 
 
 def _small_leaves(field: pa.Field, path: str) -> Iterator[str]:
-    if field.name in _BULKY:
+    if field.name in _BULKY or field.type == pa.json_():
         return
     if pa.types.is_list(field.type):
         yield from _small_leaves(field.type.value_field, f"{path}.list.element")

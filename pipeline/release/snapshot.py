@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from tracemill.pipeline.gateway.registry import Registry
 from tracemill.pipeline.open_files import allow_open_files
-from tracemill.pipeline.release.held_file import HeldFile, column_of, gathered
+from tracemill.pipeline.release.held_file import HeldFile, gathered
 from tracemill.pipeline.store.folder import RunFolder, find_run
 from tracemill.pipeline.store.peeking import peek
 from tracemill.pipeline.store.schema import TRACE_SCHEMA
@@ -86,8 +86,15 @@ def _written_by(parts: list[HeldFile], banned: list[str]) -> list[str]:
     """A ban is saved before its traces are revoked, and the run may have stopped in between."""
     if not banned:
         return []
-    theirs = pc.is_in(column_of(parts, "worker"), pa.array(banned))
-    return list(column_of(parts, "trace_id").filter(theirs).to_pylist())
+    found, columns = [], ["trace_id", "worker", "segments", "tool_calls"]
+    for table in (table for part in parts for table in part.read(columns, TRACE_SCHEMA)):
+        segments = table["segments"].combine_chunks()
+        spans = pc.is_in(segments.flatten().field("worker"), pa.array(banned))
+        shared = table.take(segments.value_parent_indices().filter(spans))
+        own = table.filter(pc.is_in(table["worker"], pa.array(banned)))
+        turns = shared.filter(shared["tool_calls"].is_valid())
+        found += {*own["trace_id"].to_pylist(), *turns["trace_id"].to_pylist()}
+    return sorted(found)
 
 
 def _revoking(folder: RunFolder) -> list[str]:

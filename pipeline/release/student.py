@@ -1,17 +1,28 @@
-"""Checks that the model to be trained would see the reasoning, and counts in its tokens."""
+"""Checks that the model to be trained would see reasoning and tool calls; counts its tokens."""
 
+import json
 import os
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tracemill.pipeline.release.report import StudentCheck
+from tracemill.pipeline.tools.plain import PRELUDE
+from tracemill.pipeline.tools.trainer_format import calling, result_of
 from tracemill.tasks.errors import InputError, first_line
 from tracemill.tasks.paths import user_path
+from tracemill.verifiers.python_tool import SCHEMA
 
 _THOUGHT = "One and one make two."
 _PROBE = [
     {"role": "user", "content": "What is 1 + 1?"},
     {"role": "assistant", "content": f"<think>\n{_THOUGHT}\n</think>\n\nIt is 2."},
+]
+_CODE, _RESULT = "pow(3, 41)", "36472996377170786403"
+_TOOL_PROBE = [
+    _PROBE[0],
+    calling(_THOUGHT, [_CODE, _CODE], 0),
+    *map(result_of, [_RESULT] * 2, (0, 1)),
 ]
 # Templates find the reasoning by its tags. So these are disguised while the student's own template
 # runs, and all else that it does stays as it is, but for empty tags that it puts before them.
@@ -52,13 +63,30 @@ class Student:
             template="drops" if not thought else "doubles" if "</think>" in before else "keeps",
         )
         self.cure: str | None = None
-        """A chat template that keeps the reasoning, if its own does not and could be mended."""
+        """A chat template that keeps all, if its own does not and could be mended."""
         if self.check.template != "keeps":
             self.cure = self._if_sound(_BEFORE + own.removesuffix("\n") + _AFTER)
 
-    def tokens(self, messages: list[dict[str, str]]) -> int:
+    def check_tools(self) -> None:
+        if not self._shows_tools(self.cure):
+            self.check.drops_tools = True
+            mended = PRELUDE + (self.cure or self._tokenizer.get_chat_template())
+            reasons = self.cure or self.check.template == "keeps"
+            self.cure = mended if reasons and self._shows_tools(mended) else None
+
+    def _shows_tools(self, template: str | None) -> bool:
         try:
-            text = self._render(messages, self.cure)
+            text = self._render([*_TOOL_PROBE, _PROBE[1]], template, [SCHEMA])
+        except Exception:
+            return False
+        shown = SCHEMA["function"]["description"], _CODE, _RESULT
+        return all(each in text for each in shown) and text.count(_THOUGHT) == 2
+
+    def tokens(self, row: Mapping[str, Any]) -> int:
+        """Of a row of `sft`."""
+        messages = [json.loads(each) if isinstance(each, str) else each for each in row["messages"]]
+        try:
+            text = self._render(messages, self.cure, json.loads(row.get("tools") or "null"))
         except Exception as error:
             raise InputError(
                 f"The chat template of {self.check.name} refuses these conversations: "
@@ -79,10 +107,11 @@ class Student:
     def _answer(self, template: str | None = None) -> str:
         return self._render(_PROBE, template).rpartition(_PROBE[0]["content"])[2]
 
-    def _render(self, messages: list[dict[str, str]], template: str | None = None) -> str:
-        return str(
-            self._tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False)
-        )
+    def _render(
+        self, messages: Sequence[Mapping[str, Any]], template: str | None, tools: Any = None
+    ) -> str:
+        options = {"tools": tools, "chat_template": template, "tokenize": False}
+        return str(self._tokenizer.apply_chat_template(messages, **options))
 
 
 def _load(name: str) -> Any:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tracemill.pipeline.release.flaws import COLUMNS, FLAWS, as_mask
+from tracemill.pipeline.release.flaws import FLAWS, as_mask, to_inspect
 from tracemill.pipeline.release.report import Contributor
 from tracemill.pipeline.release.roster import Roster
 from tracemill.pipeline.release.scrub import Scrubber
@@ -65,6 +65,9 @@ class Facts:
     seed: NDArray[np.int64]
     tokens: Rows
     prompt_tokens: Rows
+    """All that the model did not write."""
+    tools: Mask
+    """Its task allows a tool."""
     size: Rows
     """Bytes in the conversation."""
     verified: Mask
@@ -123,13 +126,18 @@ def _note(table: pa.Table, spans: pa.Table, run: int, settings: SftSettings) -> 
         verified = as_mask(pc.equal(table["status"], "correct"))
     else:
         verified = as_mask(pc.greater_equal(table["score"], settings.min_score))
-    flaw, candidates = np.zeros(len(table), np.int8), table.select(COLUMNS).filter(verified)
+    flaw, candidates = np.zeros(len(table), np.int8), to_inspect(table, verified)
     for number, (name, (_, find)) in reversed(list(enumerate(FLAWS.items(), 1))):
         if name not in settings.allow and len(candidates):
             flaw[np.flatnonzero(verified)[find(candidates)]] = number
     size = _conversation_bytes(table["messages"])
     asked = size - np.asarray(pc.binary_length(table["response"]).fill_null(0))
-    counted = np.asarray(pc.list_value_length(table["input_ids"]).fill_null(0))
+    tokens = _sums(spans["row"], spans["tokens"], len(table))
+    given, written = (
+        np.asarray(pc.list_value_length(table[name]).fill_null(0))
+        for name in ("input_ids", "output_ids")
+    )
+    counted = given + np.maximum(0, written - tokens)
     return pa.table(
         {
             **{name: table[name].fill_null("").dictionary_encode() for name in _LABELS},
@@ -137,7 +145,8 @@ def _note(table: pa.Table, spans: pa.Table, run: int, settings: SftSettings) -> 
             "seed": table["seed"].fill_null(0),
             "planned": table["planned"].fill_null(False),
             "run": np.full(len(table), run, np.int32),
-            "tokens": _sums(spans["row"], spans["tokens"], len(table)),
+            "tokens": tokens,
+            "tools": as_mask(pc.greater(pc.list_value_length(table["tools"]), 0)),
             "prompt_tokens": np.where(counted, counted, asked / _BYTES_PER_TOKEN + 64).astype("i4"),
             "size": size,
             "verified": verified,

@@ -9,7 +9,7 @@ from tracemill.pipeline.engines.chat import Chat, Reply
 from tracemill.pipeline.engines.sampler import NOISE
 from tracemill.pipeline.intake.models import Model, Prompt
 from tracemill.pipeline.scheduling.protocol import Lease, Submission
-from tracemill.pipeline.store.continuation import Beginning
+from tracemill.pipeline.store.beginning import Beginning
 from tracemill.pipeline.store.contributions import KeptLease
 from tracemill.pipeline.store.ledger import Ledger, Payload
 from tracemill.pipeline.store.slot import Slot
@@ -51,7 +51,7 @@ class Assignment:
     def stored_as(self, sent: Submission | Reply, at: float) -> tuple[Payload, dict[str, Any]]:
         before, trial, task = self.beginning, self.holder.trial, self.stored.task
         assert trial is not None
-        start, sampling, own = len(before.output_ids), self.lease.sampling, dict[str, Any]()
+        start, sampling, own = before.spent, self.lease.sampling, dict[str, Any]()
         if isinstance(sent, Reply):
             payload, proof = Payload(None, None, None, before.trace), b""
             tokens, finish_reason, own["response"] = sent.tokens, sent.finish_reason, sent.text
@@ -76,6 +76,8 @@ class Assignment:
             "source": self.stored.source,
             "prompt": task.prompt,
             "messages": self.prompt.messages,
+            "tools": task.tools or None,
+            "tool_calls": before.tool_calls or None,
             "reasoning_open": self.prompt.reasoning_open,
             "model": self.model.label,
             "model_revision": self.model.revision,
@@ -92,6 +94,6 @@ class Assignment:
             "accelerator": trial.accelerator,
             "engine": trial.engine,
             "segments": [*before.segments, segment],
-            "created_at": int(at * 1000),
+            "created_at": before.created_at or int(at * 1000),
             "generation_seconds": before.seconds + sent.seconds,
         }

@@ -42,6 +42,9 @@ class AuditQueue:
     def __bool__(self) -> bool:
         return bool(self._first or self._second)
 
+    def __len__(self) -> int:
+        return sum(map(len, self._first.values())) + len(self._second)
+
     def waiting_from(self, author: str) -> int:
         return len(self._first.get(author, ()))
 

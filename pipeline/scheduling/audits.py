@@ -77,6 +77,10 @@ class Audits:
     def pardon(self, worker: str) -> None:
         self.trust.recall(worker, self._ledger.contributions.audits(worker, self._model.key))
 
+    @property
+    def waiting(self) -> int:
+        return len(self._queue) + sum(len(member.auditing) for member in self._members.values())
+
     def waiting_from(self, author: str) -> int:
         return self._queue.waiting_from(author)
 
@@ -119,7 +123,7 @@ class Audits:
 
     def review_setups(self) -> None:
         wanted = self._settings.rate or self._gateway or self.due or self.calibrator.active
-        if self._settings.proofs and wanted:
+        if self._settings.proofs and (wanted or self._ledger.tasks.allow_tools()):
             # A stranger's drift must never loosen the thresholds.
             self.calibrator.review([member for member in self.crew() if not member.contributor])
 
@@ -169,16 +173,17 @@ class Audits:
                 self.remove(author, f"{charge} ({defect})")
         elif not settings.proofs:
             self._pass_on(trace, audit="unproven", audit_reason="proofs are off")
-        elif not picked_for_audit(self._secret, slot.trace_id, self._chance(author, slot)):
+        elif not (assignment.stored.task.tools or self._picked(author, slot)):
             self._pass_on(trace, audit="vouched", audit_reason="not picked for an audit")
         else:
             self._queue.add(unaudited)
 
-    def _chance(self, author: str, slot: Slot) -> float:
+    def _picked(self, author: str, slot: Slot) -> bool:
         standing = self.trust[author]
         stranger = self._gateway if standing.contributor else None
         floor = stranger.audit_floor if stranger else self._settings.rate
-        return floor and (1 if slot.attempt else standing.chance(floor))
+        chance = floor and (1 if slot.attempt else standing.chance(floor))
+        return picked_for_audit(self._secret, slot.trace_id, chance)
 
     def receive(self, auditor: Member, result: AuditResult) -> None:
         if (unaudited := auditor.auditing.pop(result.job, None)) is None:
@@ -269,17 +274,23 @@ class Audits:
                 del member.auditing[job]
         own = (t for t in self._ledger.written_by(worker) if t["model"] == self._model.key)
         traces = {trace["id"]: trace for trace in own}
-        doubted = self.trust[worker].doubts({n: trace["audit"] for n, trace in traces.items()})
+        turns = [t for t in self._ledger.turns.written_by(worker) if t["model"] == self._model.key]
+        audits = {number: trace["audit"] for number, trace in traces.items()}
+        doubted = self.trust[worker].doubts(audits | {turn["id"]: "passed" for turn in turns})
+        built_on = self._ledger.doubt_turns([t for t in turns if t["id"] in doubted], reason)
+        revoked = {n: traces[n] for n in doubted & traces.keys()} | {t["id"]: t for t in built_on}
         crew = self.crew()
-        for trace in sorted(doubted):
-            self._revoke_trace(traces[trace], reason, crew)
-        return len(doubted)
+        for number in sorted(revoked):
+            self._revoke_trace(revoked[number], reason, crew, worker)
+        return len(revoked)
 
-    def _revoke_trace(self, trace: sqlite3.Row, reason: str, crew: Sequence[Member]) -> None:
+    def _revoke_trace(
+        self, trace: sqlite3.Row, reason: str, crew: Sequence[Member], author: str
+    ) -> None:
         self._ledger.revoke(trace, reason)
         if trace["stage"] == "audit":
             self._grading.add(trace["id"])
-        self._leases.again(Slot.of_trace(trace["trace_id"]), trace["worker"], reason, crew)
+        self._leases.again(Slot.of_trace(trace["trace_id"]), author, reason, crew)
 
     def _settle(self, unaudited: Unaudited, finding: Finding, **columns: Any) -> None:
         columns |= {"audit_reason": finding.reason}
@@ -293,7 +304,8 @@ class Audits:
         elif (trace := self._ledger.trace(unaudited.trace)) is None or trace["audit"] != "vouched":
             return
         elif not finding.passed:
-            self._revoke_trace(trace, f"it failed a later audit: {finding.reason}", self.crew())
+            reason = f"it failed a later audit: {finding.reason}"
+            self._revoke_trace(trace, reason, self.crew(), trace["worker"])
         elif unaudited.review:
             earlier = replace(
                 unaudited,

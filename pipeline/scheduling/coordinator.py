@@ -15,15 +15,17 @@ from tracemill.pipeline.scheduling.calibrating import Calibrator
 from tracemill.pipeline.scheduling.grading import GradingQueue
 from tracemill.pipeline.scheduling.leases import Leases
 from tracemill.pipeline.scheduling.member import Member, Roster
-from tracemill.pipeline.scheduling.meter import Meter
+from tracemill.pipeline.scheduling.meter import DISK, Meter
 from tracemill.pipeline.scheduling.protocol import Job, Report, Submission
 from tracemill.pipeline.scheduling.pursuit import Pursuit
 from tracemill.pipeline.scheduling.reviews import Reviews
+from tracemill.pipeline.scheduling.tool_turns import ToolTurns
 from tracemill.pipeline.store.audit_records import AuditRecords, known_fits
 from tracemill.pipeline.store.continuation import Beginnings
 from tracemill.pipeline.store.contributions import KeptLease, is_contributor
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.parts import MB
+from tracemill.pipeline.store.slot import Slot
 from tracemill.pipeline.store.stored_rows import StoredRows
 
 _log = logging.getLogger(__name__)
@@ -46,8 +48,10 @@ class Coordinator:
         self.models = {model.key: model for model in models}
         judge = config.verify.judge
         self.judging = Judging(judge, config, models) if judge else None
-        self.roster, self.grading = Roster(), GradingQueue(ledger, self.judging)
-        self.meter = Meter(config.stop, models, ledger, self.roster)
+        tools = ledger.tasks.allow_tools()
+        self._turns = ToolTurns(config.tools, ledger, self._go_on, self._again) if tools else None
+        self.roster, self.grading = Roster(), GradingQueue(ledger, self.judging, self._turns)
+        self.meter = Meter(config.stop, models, ledger, self.roster, self._between_turns)
         self.pursuit = Pursuit(config, models, ledger)
         self.removals: dict[str, str] = {}
         """For each model, why a worker of it was last removed."""
@@ -176,12 +180,28 @@ class Coordinator:
         found = (each.stragglers.crawling_since(moment) for each in self._leases.values())
         return [name for names in found for name in names if name in self.roster.by_name]
 
+    # Tool turns
+
+    def _go_on(self, slot: Slot) -> None:
+        self._leases[slot.model].go_on(slot)
+
+    def _again(self, slot: Slot, author: str, reason: str) -> None:
+        self._leases[slot.model].again(slot, author, reason, self.audits[slot.model].crew())
+
+    def _between_turns(self, model: str) -> int:
+        """The traces without a lease that may yet need one."""
+        if not self._turns or self.unstaffed(model):
+            return 0
+        return self._leases[model].begun + self._turns.undecided[model] + self.audits[model].waiting
+
     # What is left to do
 
     def has_work(self, model: str) -> bool:
         if self.audits[model].due:
             return True
-        if self.meter.reached:
+        if reached := self.meter.reached:
+            if reached != DISK and self._leases[model].begun:
+                return True
             members = self.roster.of(model).values()
             return any(not each.beaten for member in members for each in member.leases.values())
         return bool(self.ledger.counts[model]["open"] or self.pursuit.waiting(model))
@@ -189,6 +209,8 @@ class Coordinator:
     def unfinished(self, model: str) -> bool:
         """Whether it has work now, or the goal may yet give it some."""
         if self.judging and self.judging.model == model and self.judging.docket:
+            return True
+        if self._turns and self._turns.undecided[model]:
             return True
         return (self.pursuit.may_need(model) and not self.meter.reached) or self.has_work(model)
 
@@ -266,7 +288,8 @@ class Coordinator:
         return jobs
 
     def _may_lease(self, member: Member, audits: Audits) -> bool:
-        return not self._backlogged() and not audits.trust[member.name].accused
+        no_room = self._backlogged() or (self._turns and self.meter.reached == DISK)
+        return not no_room and not audits.trust[member.name].accused
 
     def _backlogged(self) -> bool:
         over = self.ledger.bytes_at.total() - self._config.store.backlog_mb * MB

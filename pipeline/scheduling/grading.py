@@ -4,21 +4,28 @@ from collections import Counter, deque
 from collections.abc import Iterable
 
 from tracemill.pipeline.judging.role import Judging
-from tracemill.pipeline.scheduling.protocol import VerifyJob, VerifyResult
+from tracemill.pipeline.scheduling.protocol import REJECTED_UNGRADED, VerifyJob, VerifyResult
+from tracemill.pipeline.scheduling.tool_turns import ToolTurns
 from tracemill.pipeline.store.ledger import REJECTED, Ledger
 from tracemill.pipeline.store.slot import Slot
+from tracemill.pipeline.tools.turns import UNANSWERED, turn_spans
 from tracemill.verifiers.verdict import Verdict
 
 _TRIES = 3
 
 
 class GradingQueue:
-    def __init__(self, ledger: Ledger, judging: Judging | None = None) -> None:
-        self._ledger, self._judging = ledger, judging
-        self._waiting = deque(trace["id"] for trace in ledger.waiting("verify"))
-        self._retries: deque[int] = deque()
+    """`turns` is there if any task allows a tool."""
+
+    def __init__(
+        self, ledger: Ledger, judging: Judging | None = None, turns: ToolTurns | None = None
+    ) -> None:
+        self._ledger, self._judging, self._turns = ledger, judging, turns
+        self._waiting, self._retries = deque[int](), deque[int]()
         self._faults: Counter[int] = Counter()
-        self.unfinished = len(self._waiting)
+        self.unfinished = 0
+        for trace in ledger.waiting("verify"):
+            self.add(trace["id"])
 
     @property
     def waiting(self) -> int:
@@ -27,6 +34,8 @@ class GradingQueue:
     def add(self, trace: int) -> None:
         self._waiting.append(trace)
         self.unfinished += 1
+        if self._turns:
+            self._turns.expect(trace)
 
     def take(self, limit: int) -> list[VerifyJob]:
         """A retry goes alone, so that a trace that kills its verifier takes no other with it."""
@@ -37,23 +46,39 @@ class GradingQueue:
     def submit(self, results: Iterable[VerifyResult]) -> None:
         with self._ledger.transaction():
             for result in results:
-                if result.referral and self._judging:
-                    self._judging.refer(result, self._store)
-                elif result.verdict.status == "error" and self._faults[result.trace] < _TRIES - 1:
+                failed = result.verdict.status == "error" and not result.referral
+                if failed and self._faults[result.trace] < _TRIES - 1:
                     self.lost([result.trace])
                 else:
-                    self._store(result)
+                    self._take(result)
+
+    def _take(self, result: VerifyResult) -> None:
+        if turns := self._turns:
+            turns.decided(result.trace)
+            if result.answered and turns.go_on(result.trace, result.response, result.answered):
+                self._finish(result.trace)
+                return
+        if result.referral and self._judging:
+            self._judging.refer(result, self._store)
+        else:
+            self._store(result)
 
     def _store(self, result: VerifyResult) -> None:
         """Called in a transaction."""
         verdict = {name: _storable(value) for name, value in vars(result.verdict).items()}
         columns = {
             **({} if result.response is None else {"response": result.response}),
+            **({"finish_reason": UNANSWERED} if result.ends_in_call else {}),
             "verifier_version": result.verifier_version,
             "verify_seconds": result.seconds,
         }
+        if self._turns:
+            self._turns.end(result.trace)
         self._ledger.advance(result.trace, "ready", verdict | columns)
-        self._faults.pop(result.trace, None)
+        self._finish(result.trace)
+
+    def _finish(self, trace: int) -> None:
+        self._faults.pop(trace, None)
         self.unfinished -= 1
 
     def lost(self, traces: Iterable[int]) -> None:
@@ -65,17 +90,20 @@ class GradingQueue:
         row = self._ledger.row(trace)
         slot, verdict = Slot.of_trace(row["trace_id"]), None
         if row["audit"] in REJECTED:
-            verdict = Verdict(None, "unverified", "the trace was rejected")
+            verdict = REJECTED_UNGRADED
         elif self._faults[trace] >= _TRIES:
             verdict = Verdict(None, "error", "its verifier died on every try")
+        task, ids = self._ledger.tasks.get(slot.task).task, row["output_ids"]
+        start, _ = turn_spans(row["segments"])[-1]
         return VerifyJob(
             trace=trace,
             model=slot.model,
-            task=self._ledger.tasks.get(slot.task).task,
-            output=row["response"] if row["output_ids"] is None else row["output_ids"].tolist(),
+            task=task,
+            output=row["response"] if ids is None else ids[start:].tolist(),
             finish_reason=row["finish_reason"],
             reasoning_open=row["reasoning_open"],
             verdict=verdict,
+            left=self._turns.allowance(row) if self._turns and task.tools else None,
         )
 
 

@@ -21,6 +21,7 @@ from tracemill.pipeline.store.contributions import KeptLease, is_contributor
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.slot import Slot
 from tracemill.pipeline.store.task_table import StoredTask
+from tracemill.pipeline.tools.plain import in_plain_text
 from tracemill.tasks.errors import BadTask
 
 _TRIES, _MOST_TRIES = 3, 8
@@ -44,14 +45,23 @@ class Leases:
         self._prompt = lru_cache(maxsize=256)(self._build_prompt)
         self.suspects, self.stragglers = Suspects(), Stragglers()
 
+    @property
+    def begun(self) -> int:
+        """The traces that wait for a lease of their next tool turn."""
+        return self._slots.begun + sum(map(self._slots.has_turns, self.suspects.waiting))
+
+    def go_on(self, slot: Slot) -> None:
+        self._slots.put_back(slot)
+
     def grant(self, member: Member, crew: Sequence[Member], most: float) -> list[Lease | Chat]:
+        """`most` does not hold back the next turns of traces that have begun."""
         # The last slots are shared out by capacity, or the first worker to ask would take them all.
         unfilled = self._ledger.counts[member.model]["open"] + self._pursuit.waiting(member.model)
         share = math.ceil(unfilled * member.capacity / sum(other.capacity for other in crew))
         names, granted = {other.name for other in crew if not other.contributor}, list[Assignment]()
         with self._ledger.transaction():
-            while member.has_room and len(member.leases) < share and len(granted) < most:
-                if (slot := self._next_slot(member, names)) is None:
+            while member.has_room and len(member.leases) < share:
+                if (slot := self._next_slot(member, names, len(granted) < most)) is None:
                     break
                 if assignment := self._assign(slot, member):
                     granted.append(self._hand(assignment))
@@ -115,7 +125,7 @@ class Leases:
     def hand_on(self) -> None:
         """With no worker left here, what a goal had opened can go to another model."""
         for slot in [*self.suspects.withdraw(), *self._slots.withdraw()]:
-            if not self._pursuit.give_back(slot):
+            if self._slots.has_turns(slot) or not self._pursuit.give_back(slot):
                 self._slots.put_back(slot)
 
     def again(self, slot: Slot, author: str, reason: str, crew: Sequence[Member]) -> None:
@@ -134,9 +144,12 @@ class Leases:
         self._ledger.slots.move(slot, "open", "aside", reason)
         self._pursuit.bar(slot)
 
-    def _next_slot(self, member: Member, names: set[str]) -> Slot | None:
-        slot = None if member.contributor else self.suspects.take(member)
+    def _next_slot(self, member: Member, names: set[str], may_begin: bool) -> Slot | None:
+        takes_suspects = not member.contributor and (may_begin or self.begun)
+        slot = self.suspects.take(member) if takes_suspects else None
         if slot or self.suspects.isolates(member):
+            return slot
+        if (slot := self._slots.take_begun(member.name, names)) or not may_begin:
             return slot
         return self._slots.take(member.name, names) or self._pursuit.open_slot(member.model)
 
@@ -150,27 +163,30 @@ class Leases:
         except BadTask as error:
             self.set_aside(slot, str(error))
             return None
-        sampling, done = model.sampling_after(prompt), beginning.output_ids
-        if sampling is None or sampling.max_tokens <= len(done):
+        prompt, spent = beginning.prompt or prompt, beginning.spent
+        if (sampling := model.sampling_after(prompt)) is None or sampling.max_tokens <= spent:
             self.set_aside(
                 slot,
-                f"its prompt has {len(prompt.input_ids) + len(done)} tokens, and the context is "
+                f"its prompt has {len(prompt.input_ids) + spent} tokens, and the context is "
                 f"{model.context}. Raise the model's context, or shorten the prompt.",
             )
             return None
-        if done:
-            sampling = sampling.model_copy(update={"max_tokens": sampling.max_tokens - len(done)})
+        if spent:
+            sampling = sampling.model_copy(update={"max_tokens": sampling.max_tokens - spent})
         name = secrets.token_hex(16) if member.contributor else next(self._job_ids)
         seed, since = slot.seed(self._config.seed), (member.steps, self._clock())
-        lease = (
-            Chat(name, prompt.messages, sampling, seed)
-            if model.settings.endpoint
-            else Lease(name, prompt.input_ids + done, sampling, seed)
-        )
+        lease: Lease | Chat
+        if model.settings.endpoint:
+            messages = in_plain_text(prompt.messages) if stored.task.tools else prompt.messages
+            lease = Chat(name, messages, sampling, seed)
+        else:
+            lease = Lease(name, prompt.input_ids + beginning.output_ids, sampling, seed)
         # A model's first sample of a task is drawn before any of its verdicts there is known.
         planned = slot.sample < max(1, self._config.fixed_samples)
         return Assignment(slot, model, stored, prompt, beginning, planned, lease, member, *since)
 
     def _build_prompt(self, task: str) -> tuple[StoredTask, Prompt]:
         stored = self._ledger.tasks.get(task)
-        return stored, self._model.prompt(stored.message, stored.task.history)
+        return stored, self._model.prompt(
+            stored.message, stored.task.history, bool(stored.task.tools)
+        )

@@ -5,7 +5,7 @@ ones and waste the rest.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 
 from tracemill.pipeline.config import StopSettings
@@ -32,8 +32,14 @@ class Usage:
 
 class Meter:
     def __init__(
-        self, caps: StopSettings, models: Sequence[Model], ledger: Ledger, roster: Roster
+        self,
+        caps: StopSettings,
+        models: Sequence[Model],
+        ledger: Ledger,
+        roster: Roster,
+        between_turns: Callable[[str], int] = lambda _: 0,
     ) -> None:
+        self._between_turns = between_turns
         self._caps, self._ledger, self._roster = caps, ledger, roster
         self._models = {model.key: model for model in models}
         self._writers = [model.key for model in models if model.settings.writes_data]
@@ -93,9 +99,7 @@ class Meter:
             left = caps.tokens - self._used("tokens") - self._tokens_leased()
             limits.append(left / model.sampling.max_tokens)
         if caps.cost and (price := _most_for_a_lease(model)):
-            out = sum(
-                _most_for_a_lease(m) * self._roster.leases(k) for k, m in self._models.items()
-            )
+            out = sum(_most_for_a_lease(m) * self._under_way(k) for k, m in self._models.items())
             limits.append((caps.cost - self.usage.cost - out) / price)
         if caps.correct and key in self._writers:
             limits.append(self._attempts_wanted(caps.correct))
@@ -120,7 +124,10 @@ class Meter:
         return float(getattr(self.usage, name))
 
     def _tokens_leased(self) -> int:
-        return sum(m.sampling.max_tokens * self._roster.leases(k) for k, m in self._models.items())
+        return sum(m.sampling.max_tokens * self._under_way(k) for k, m in self._models.items())
+
+    def _under_way(self, key: str) -> int:
+        return self._roster.leases(key) + self._between_turns(key)
 
 
 def _most_for_a_lease(model: Model) -> float:

@@ -12,6 +12,7 @@ from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.proofs.audit import Finding, defect, proof_defect
 from tracemill.pipeline.proofs.calibration import Setup
 from tracemill.pipeline.proofs.measure import Measures
+from tracemill.pipeline.tools.turns import Allowance, Answered
 from tracemill.tasks.task import Task
 from tracemill.verifiers.judge import Referral
 from tracemill.verifiers.verdict import Verdict
@@ -87,6 +88,9 @@ class Report:
     """The error is no crash: starting the worker again would not mend it."""
 
 
+REJECTED_UNGRADED = Verdict(None, "unverified", "the trace was rejected")
+
+
 @dataclass(frozen=True)
 class VerifyJob:
     """With a `verdict` already given, the trace is only decoded."""
@@ -95,10 +99,12 @@ class VerifyJob:
     model: str
     task: Task
     output: list[int] | str
-    """Token ids, or an endpoint's text."""
+    """The last turn: token ids, or an endpoint's text."""
     finish_reason: str
     reasoning_open: bool
     verdict: Verdict | None = None
+    left: Allowance | None = None
+    """Only if the task allows a tool."""
 
 
 @dataclass(frozen=True)
@@ -111,3 +117,6 @@ class VerifyResult:
     seconds: float
     referral: Referral | None = None
     """With one, the verdict stands only until a judge has been heard."""
+    ends_in_call: bool = False
+    answered: Answered | None = None
+    """With this, the trace goes on, and the verdict stands only if it cannot."""

@@ -24,7 +24,7 @@ class Pursuit:
         writers = [model.key for model in models if model.settings.writes_data]
         self._ranks = {key: rank for rank, key in enumerate(writers)}
         self._wanted = config.goal.correct if config.goal else 1
-        self.tasks = ledger.tasks.count()
+        self.tasks, self._tools = ledger.tasks.count(), ledger.tasks.allow_tools()
         tallies = self._tallies(bool(config.goal))
         self._correct = tallies.correct.copy()
         self.solved = int((self._correct >= self._wanted).sum())
@@ -103,4 +103,5 @@ class Pursuit:
         elif status == "unverified":
             self.router.abandon(task)
         else:
-            self.router.settle(task, rank, _VERDICTS[outcome], trace["tokens"])
+            tokens = trace["tokens"] + (self._tools and self._ledger.turns.tokens(trace["id"]))
+            self.router.settle(task, rank, _VERDICTS[outcome], tokens)

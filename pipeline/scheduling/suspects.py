@@ -16,7 +16,7 @@ _SHARE_OF_BATCH = 4
 class Suspects:
     def __init__(self) -> None:
         self._crashes: Counter[str] = Counter()
-        self._waiting: list[Slot] = []
+        self.waiting: list[Slot] = []
         self._draining: Member | None = None
         self.convicted: dict[str, str] = {}
         """By task, why it is set aside."""
@@ -27,7 +27,7 @@ class Suspects:
         for task in tasks:
             if alone and self._crashes[task] >= _ALONE:
                 self.convicted[task] = f"it crashed an engine {self._crashes[task]} times: {cause}."
-        self._waiting = sorted([*self._waiting, *slots], key=lambda slot: self._crashes[slot.task])
+        self.waiting = sorted([*self.waiting, *slots], key=lambda slot: self._crashes[slot.task])
 
     def clear(self, task: str) -> None:
         self._crashes.pop(task, None)
@@ -37,20 +37,20 @@ class Suspects:
             self._draining = None
 
     def withdraw(self) -> list[Slot]:
-        waiting, self._waiting = self._waiting, []
+        waiting, self.waiting = self.waiting, []
         return waiting
 
     def isolates(self, member: Member) -> bool:
         """Whether the worker must get nothing else for now."""
-        if self._draining is member and not self._waiting:
+        if self._draining is member and not self.waiting:
             self._draining = None
         return self._draining is member or max(self._held(member), default=0) >= _ALONE
 
     def take(self, member: Member) -> Slot | None:
-        if not self._waiting:
+        if not self.waiting:
             return None
-        crashes, held = self._crashes[self._waiting[0].task], self._held(member)
-        if self._waiting[0].task in self.convicted or not crashes:
+        crashes, held = self._crashes[self.waiting[0].task], self._held(member)
+        if self.waiting[0].task in self.convicted or not crashes:
             allowed = True
         elif crashes >= _ALONE:
             allowed, self._draining = not member.held, self._draining or member
@@ -61,7 +61,7 @@ class Suspects:
         if not allowed:
             return None
         self._draining = None
-        return self._waiting.pop(0)
+        return self.waiting.pop(0)
 
     def _held(self, member: Member) -> list[int]:
         if not self._crashes or member.contributor:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from tracemill.pipeline.config import Config
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.proofs.calibration import (
     Calibration,
@@ -33,10 +34,11 @@ class AuditRecords:
         earlier = path.read_text(encoding="utf-8") if path.exists() else ""
         self.folder.write_text(path, earlier + json.dumps(facts) + "\n")
 
-    def for_outsiders(self, seed: int, models: Sequence[Model]) -> dict[str, Any]:
+    def for_outsiders(self, config: Config, models: Sequence[Model]) -> dict[str, Any]:
         """What is needed, beside a part's rows, to audit it."""
         return {
-            "seed": seed,
+            "seed": config.seed,
+            "packages": list(config.verify.code.packages),
             "models": {
                 model.label: {
                     "key": model.key,
@@ -45,6 +47,7 @@ class AuditRecords:
                     "writes_data": model.settings.writes_data,
                     "template": model.template,
                     "template_args": model.settings.template_args,
+                    "tool_format": config.tools.format,
                     "sampling": model.sampling.model_dump(),
                     "calibration": self.calibration(model).model_dump(),
                 }

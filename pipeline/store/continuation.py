@@ -5,7 +5,6 @@ The new row goes into the old one's part, so one rename both removes and adds.
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -14,28 +13,19 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.store.beginning import NOTHING, Beginning
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.part_file import writing_part
+from tracemill.pipeline.store.schema import TRACE_SCHEMA, conform
 from tracemill.pipeline.store.slot import Slot
 
 _log = logging.getLogger(__name__)
-_KEPT = ["output_ids", "proof", "segments", "generation_seconds"]
+_KEPT = [
+    *("messages", "tool_calls", "reasoning_open", "input_ids", "output_ids", "proof", "segments"),
+    *("generation_seconds", "created_at"),
+]
 _PARTS_HELD = 4
-
-
-@dataclass(frozen=True)
-class Beginning:
-    """What a continued trace keeps. An endpoint's has no ids, and so keeps nothing."""
-
-    trace: int | None
-    output_ids: list[int]
-    proof: bytes
-    segments: list[dict[str, Any]]
-    seconds: float
-
-
-NOTHING = Beginning(None, [], b"", [], 0)
 
 
 def reopen_cut_off(ledger: Ledger, models: Sequence[Model]) -> int:
@@ -49,22 +39,28 @@ def reopen_cut_off(ledger: Ledger, models: Sequence[Model]) -> int:
 class Beginnings:
     def __init__(self, folder: RunFolder, ledger: Ledger) -> None:
         self._folder, self._ledger = folder, ledger
+        self._tools = ledger.tasks.allow_tools()
         self._cut_off = lru_cache(_PARTS_HELD)(self._read)
 
     def of(self, slot: Slot) -> Beginning:
+        if self._tools and (held := self._ledger.turns.beginning(slot)):
+            return held
         if not slot.attempt or (old := self._ledger.being_continued(slot)) is None:
             return NOTHING
         rows = self._cut_off(old["part"])
         at = pc.index(rows["trace_id"], old["trace_id"]).as_py()
-        ids, proof, segments, seconds = (rows[name][at].as_py() for name in _KEPT)
-        if ids is None:
-            return Beginning(old["id"], [], b"", [], 0)
-        return Beginning(old["id"], ids, proof or b"", segments, seconds)
+        row = {name: rows[name][at].as_py() for name in _KEPT}
+        if row["output_ids"] is None:  # an endpoint cannot go on from the middle of a turn
+            return Beginning(old["id"])
+        row |= {"messages": row["messages"][:-1], "created_at": rows["created_at"][at].value}
+        return Beginning.of(row, old["id"])
 
     def _read(self, part: str) -> pa.Table:
         cut_off = pc.field("finish_reason") == "length"
         path = self._folder.path / part
-        return pq.read_table(path, columns=["trace_id", *_KEPT], filters=cut_off)
+        return pq.read_table(
+            path, columns=["trace_id", *_KEPT], filters=cut_off, schema=TRACE_SCHEMA
+        )
 
 
 def replace_rows(
@@ -79,4 +75,4 @@ def replace_rows(
             places = [Slot.of_trace(each).place for each in group["trace_id"].to_pylist()]
             new = pa.Table.from_pylist([rows[place]() for place in places if place in rows], schema)
             kept = group.filter([place not in rows for place in places])
-            writer.write_table(pa.concat_tables([kept.cast(schema), new]))
+            writer.write_table(pa.concat_tables([conform(kept, schema), new]))

@@ -42,12 +42,17 @@ class Contributions:
             f"WHERE instr(worker, '@') AND audit IN {ACCEPTED} GROUP BY 1"
         ):
             self._traces[worker], self._tokens[worker] = traces, tokens
+        query = "SELECT worker, sum(tokens) FROM turns WHERE doubt IS NULL GROUP BY 1"
+        self._tokens.update(dict(map(tuple, self._db.execute(query))))
 
     def count(self, trace: sqlite3.Row, audit: str | None) -> None:
         """Takes in a trace's new audit."""
         change = (audit in ACCEPTED) - (trace["audit"] in ACCEPTED)
         self._traces[trace["worker"]] += change
         self._tokens[trace["worker"]] += change * trace["tokens"]
+
+    def count_as_turn(self, trace: sqlite3.Row) -> None:
+        self._traces[trace["worker"]] -= trace["audit"] in ACCEPTED
 
     def credit(self, worker: str) -> tuple[int, int]:
         return max(0, self._traces[worker]), max(0, self._tokens[worker])

@@ -52,6 +52,17 @@ CREATE TABLE IF NOT EXISTS payloads (
 CREATE TABLE IF NOT EXISTS columns (trace INTEGER NOT NULL, json TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS columns_by_trace ON columns (trace);
 
+-- Tool turns that were answered. id: the number it had as a trace. trace: the one that it ended in.
+-- doubt: why its worker was removed. A beginning is the text of a slot's turns that have not ended.
+CREATE TABLE IF NOT EXISTS turns (
+    id INTEGER PRIMARY KEY, task TEXT NOT NULL, model TEXT NOT NULL, sample INTEGER NOT NULL,
+    worker TEXT NOT NULL, tokens INTEGER NOT NULL, trace INTEGER, doubt TEXT);
+CREATE INDEX IF NOT EXISTS turns_by_trace ON turns (trace, task);
+CREATE INDEX IF NOT EXISTS turns_by_worker ON turns (worker);
+CREATE TABLE IF NOT EXISTS beginnings (
+    task TEXT, model TEXT, sample INTEGER, json TEXT NOT NULL, proof BLOB NOT NULL,
+    PRIMARY KEY (task, model, sample));
+
 -- state: begun, written, regrading, or stale (it still holds rows that have moved to rejected/)
 CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, state TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS speeds (model TEXT PRIMARY KEY, tokens INTEGER, seconds REAL);

@@ -14,11 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracemill.pipeline.store import fast_json
+from tracemill.pipeline.store.beginning import Beginning
 from tracemill.pipeline.store.contributions import OF_CONTRIBUTOR, Contributions, is_contributor
 from tracemill.pipeline.store.notes import Notes
 from tracemill.pipeline.store.slot import Slot
 from tracemill.pipeline.store.slot_table import SlotTable
 from tracemill.pipeline.store.task_table import TaskTable, numbers_in
+from tracemill.pipeline.store.turns import Turns
 
 REJECTED = ("failed", "revoked")
 """The audits whose traces go to `rejected/`."""
@@ -36,12 +38,15 @@ _CURRENT = "coalesce(audit, '') NOT IN ('failed', 'revoked') AND NOT continued"
 # SQLite uses the index of unstored traces only if a query repeats its condition.
 _AT_STAGE = "stage != 'stored' AND stage = ?"
 _ID_TYPE = np.dtype("<i4")
-_ADD_TRACE = """
+# A tool turn keeps the number that it had as a trace.
+_LAST_NUMBER = """
+max((SELECT coalesce(max(id), 0) FROM traces), (SELECT coalesce(max(id), 0) FROM turns))"""
+_ADD_TRACE = f"""
 INSERT INTO traces (
-    trace_id, task, model, worker, stage, audit, status, tokens, prompt_tokens, cut_at, continues,
-    bytes, part)
-SELECT :trace_id, rowid, :model, :worker, :stage, :audit, :status, :tokens, :prompt_tokens,
-    :cut_at, :continues, :bytes, :part FROM tasks WHERE key = :task
+    id, trace_id, task, model, worker, stage, audit, status, tokens, prompt_tokens, cut_at,
+    continues, bytes, part)
+SELECT {_LAST_NUMBER} + 1, :trace_id, rowid, :model, :worker, :stage, :audit, :status, :tokens,
+    :prompt_tokens, :cut_at, :continues, :bytes, :part FROM tasks WHERE key = :task
 """
 _UNSET = {"audit": None, "status": None, "continues": None, "bytes": 0, "part": None}
 
@@ -79,6 +84,7 @@ class Ledger:
         """Gets a trace as it was, and its new outcome and status."""
         self.tasks, self.notes = TaskTable(database), Notes(database)
         self.slots, self.contributions = SlotTable(database, self.counts), Contributions(database)
+        self.turns = Turns(database)
         self.recount()
 
     def transaction(self) -> sqlite3.Connection:
@@ -96,6 +102,8 @@ class Ledger:
         ):
             self.counts[model].update(generated=count, tokens=tokens, filled=current)
             self._count(model, audit, status, count)
+        for model, tokens in self.turns.tokens_by_model().items():
+            self.counts[model]["tokens"] += tokens
         self.contributions.recount()
         self._recount_bytes()
 
@@ -202,6 +210,18 @@ class Ledger:
         stage = {"audit": "verify", "stored": "revoking"}.get(trace["stage"], trace["stage"])
         self.advance(trace["id"], stage, {"audit": "revoked", "audit_reason": reason})
 
+    def hold_as_turn(self, trace: sqlite3.Row, beginning: Beginning) -> None:
+        """It is no trace any more, and its slot is open for the next turn. Its tokens count."""
+        slot = Slot.of_trace(trace["trace_id"])
+        self.turns.hold(slot, trace, beginning)
+        for table, key in (("traces", "id"), ("payloads", "trace"), ("columns", "trace")):
+            self._db.execute(f"DELETE FROM {table} WHERE {key} = ?", (trace["id"],))
+        self.slots.move(slot, "filled", "open")
+        self.bytes_at[trace["stage"]] -= trace["bytes"]
+        self.counts[slot.model]["generated"] -= 1
+        self._count(slot.model, trace["audit"], None, -1)
+        self.contributions.count_as_turn(trace)
+
     def regraded(self, statuses: Mapping[str, str]) -> None:
         """Takes new statuses by `trace_id`. A part is marked `regrading` until this is done."""
         query = "SELECT id, model, audit, status FROM traces WHERE trace_id = ?"
@@ -217,13 +237,19 @@ class Ledger:
         return int(self._db.execute(query, ("audit", model)).fetchone()[0])
 
     def last_trace(self) -> int:
-        return int(self._db.execute("SELECT coalesce(max(id), 0) FROM traces").fetchone()[0])
+        return int(self._db.execute(f"SELECT {_LAST_NUMBER}").fetchone()[0])
 
     def written_by(self, worker: str) -> list[sqlite3.Row]:
         """The worker's traces that have not been rejected."""
         whose = OF_CONTRIBUTOR if "@" in worker else "worker = ?"
         query = f"SELECT * FROM traces WHERE {whose} AND {_CURRENT}"
         return self._db.execute(query, (worker,)).fetchall()
+
+    def doubt_turns(self, turns: Iterable[sqlite3.Row], reason: str) -> list[sqlite3.Row]:
+        """Gives the finished traces that hold them, and have not been rejected."""
+        query = f"SELECT * FROM traces WHERE id = ? AND {_CURRENT}"
+        numbers = sorted(self.turns.doubt(turns, reason))
+        return [row for number in numbers for row in self._db.execute(query, (number,))]
 
     def is_revoked(self, trace_id: str) -> bool:
         query = "SELECT 1 FROM traces WHERE trace_id = ? AND audit = 'revoked'"
@@ -297,6 +323,7 @@ class Ledger:
             "UPDATE traces SET tokens = tokens + ?, continues = NULL WHERE id = ?",
             (old["tokens"], trace["id"]),
         )
+        self.turns.hand_over(old["id"], trace["id"])
         self.counts[old["model"]]["generated"] -= 1
         self._count(old["model"], old["audit"], old["status"], -1)
 
@@ -340,4 +367,10 @@ class Ledger:
                 continue
             slot = Slot.of_trace(row["trace_id"])
             self.slots.restore(slot, row["audit"] in REJECTED)
-            self._insert(slot, row, stage="stored", part=name)
+            *earlier, last = row["segments"]
+            tokens = last["tokens"] + (
+                0 if row["used_tools"] else sum(e["tokens"] for e in earlier)
+            )
+            trace = self._insert(slot, row, stage="stored", part=name, tokens=tokens)
+            if row["used_tools"] and row["audit"] not in REJECTED:
+                self.turns.restore(slot, trace, earlier)

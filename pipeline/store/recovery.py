@@ -70,8 +70,11 @@ def _rebuild(folder: RunFolder, ledger: Ledger, names: Sequence[str]) -> None:
 
 def _outlines(path: Path) -> Iterator[dict[str, Any]]:
     wanted = ["trace_id", "worker", "audit", "status", "finish_reason", "sampling", "segments"]
-    for batch in pq.ParquetFile(path).iter_batches(1024, columns=[*wanted, "input_ids"]):
+    for batch in pq.ParquetFile(path).iter_batches(
+        1024, columns=[*wanted, "input_ids", "tool_calls"]
+    ):
         prompts = pc.list_value_length(batch["input_ids"]).fill_null(0).to_pylist()
-        for row, prompt_tokens in zip(batch.select(wanted).to_pylist(), prompts, strict=True):
-            tokens = sum(segment["tokens"] for segment in row["segments"])
-            yield row | outline(row, prompt_tokens) | {"tokens": tokens}
+        for row, prompt_tokens in zip(
+            batch.drop_columns("input_ids").to_pylist(), prompts, strict=True
+        ):
+            yield row | outline(row, prompt_tokens) | {"used_tools": bool(row.get("tool_calls"))}

@@ -5,6 +5,7 @@ import pyarrow as pa
 _TEXT, _IDS = pa.string(), pa.list_(pa.int32())
 
 _MESSAGE = pa.struct({"role": _TEXT, "content": _TEXT})
+_CALL = pa.struct({"message": pa.int32(), "start": pa.int32(), "name": _TEXT, "code": _TEXT})
 _SAMPLING = pa.struct(
     {
         "temperature": pa.float64(),
@@ -39,6 +40,8 @@ TRACE_SCHEMA = pa.schema(
         "prompt": _TEXT,
         "response": _TEXT,
         "messages": pa.list_(_MESSAGE),
+        "tools": pa.list_(_TEXT),
+        "tool_calls": pa.list_(_CALL),
         "reasoning_open": pa.bool_(),
         "model": _TEXT,
         "model_revision": _TEXT,
@@ -69,3 +72,13 @@ TRACE_SCHEMA = pa.schema(
         "verify_seconds": pa.float64(),
     }
 )
+
+
+def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """A column that an older file lacks is null."""
+    names = set(table.column_names)
+    columns = [
+        table[field.name] if field.name in names else pa.nulls(len(table), field.type)
+        for field in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)

@@ -40,7 +40,8 @@ class SlotTable:
                 "DELETE FROM slots INDEXED BY open_slots "
                 "WHERE state = 'open' AND model = ? AND sample >= ? AND attempt = 0 "
                 "AND NOT EXISTS (SELECT 1 FROM leases WHERE leases.task = slots.task "
-                "AND leases.model = slots.model AND leases.sample = slots.sample)",
+                "AND leases.model = slots.model AND leases.sample = slots.sample) "
+                "AND (task, model, sample) NOT IN (SELECT task, model, sample FROM beginnings)",
                 (model, samples),
             )
             opened = added.rowcount + reopened.rowcount - dropped.rowcount

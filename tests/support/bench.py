@@ -34,8 +34,9 @@ from tracemill.verifiers.settings import VerifierSettings
 
 
 @cache
-def _grader(keys, chat):
-    return Grader(VerifierSettings(), dict.fromkeys(keys, chat.as_json))
+def _grader(keys, chat, dialect):
+    dialects = dict.fromkeys(keys, dialect)
+    return Grader(VerifierSettings(), dict.fromkeys(keys, chat.as_json), None, dialects)
 
 
 SETUP = Setup(engine="scripted", dtype="float32", accelerator="CPU")
@@ -45,11 +46,12 @@ class Bench(ExitStack):
     """`weights` and `drifts` say, by worker, what its engine computes.
 
     With `solves`, a function of the worker and the task, answers are right or wrong as it says.
+    With `script`, a function of the lease, they are the token ids that it gives.
     """
 
-    def __init__(self, config, calibrated=True, digits=None, solves=None):
+    def __init__(self, config, calibrated=True, digits=None, solves=None, script=None):
         super().__init__()
-        self.solves = solves
+        self.solves, self.script = solves, script
         self.config, self.now, self.names, self.digits = config, 0.0, [], digits
         self.weights, self.drifts = defaultdict(int), defaultdict(float)
         with ExitStack() as stack:
@@ -62,7 +64,7 @@ class Bench(ExitStack):
                 fit = PairFit(author=SETUP, auditor=SETUP, traces=1, tokens=1, thresholds=BF16)
                 for model in self.models:
                     self.records.save(Calibration(model="test", key=model.key, fits=[fit]))
-            metadata = partial(self.records.for_outsiders, config.seed, self.models)
+            metadata = partial(self.records.for_outsiders, config, self.models)
             self.parts = PartWriter(self.folder, self.ledger, config.store, metadata)
             self.before_the_coordinator()
             self.parts.flush()
@@ -99,7 +101,7 @@ class Bench(ExitStack):
                 again = Finished(job.id, ids, peaks, certain_shortlist(ids))
                 report.audits.append(AuditResult(job.id, measure(job.prefill, job.proof, again), 1))
             else:
-                ids = scripted_output(job, self.digits)
+                ids = self.script(job) if self.script else scripted_output(job, self.digits)
                 if self.solves:
                     ids = [DIGITS[1 if self.solves(name, self.task_of(name, job)) else 2], ids[-1]]
                 peaks = scripted_peaks(job.input_ids, ids, self.weights[name])
@@ -115,7 +117,8 @@ class Bench(ExitStack):
 
     def grade(self, jobs=None):
         jobs = self.coordinator.grading.take(100) if jobs is None else jobs
-        grader = _grader(tuple(self.coordinator.models), self.models[0].chat)
+        dialect = self.models[0].dialect if self.ledger.tasks.allow_tools() else None
+        grader = _grader(tuple(self.coordinator.models), self.models[0].chat, dialect)
         self.coordinator.grading.submit(grader.grade(jobs))
 
     def finish(self):

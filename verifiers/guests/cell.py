@@ -16,7 +16,8 @@ def _unfenced(source: str) -> str:
     return source
 
 
-def _parse(source: str) -> ast.Module:
+def parse_cell(source: str) -> ast.Module:
+    source = _unfenced(source)
     try:
         return ast.parse(source, _FILE)
     except IndentationError:
@@ -24,7 +25,7 @@ def _parse(source: str) -> ast.Module:
 
 
 def main() -> None:
-    tree = _parse(_unfenced(sys.stdin.read()))
+    tree = parse_cell(sys.stdin.read())
     last = tree.body[-1] if tree.body else None
     if "numpy" in sys.modules:  # an audit runs the call again
         sys.modules["numpy"].random.seed(0)

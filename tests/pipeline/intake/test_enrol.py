@@ -159,7 +159,7 @@ def test_chat_prompts_are_sent_whole_and_outlast_the_ledger(tmp_path):
 def test_a_chat_that_the_template_refuses_is_set_aside(tmp_path, monkeypatch):
     render = models.Model.render
 
-    def fussy(model, messages):
+    def fussy(model, messages, tools=False):
         if messages[0]["content"] == "Own.":
             raise ValueError("no such system message")
         return render(model, messages)

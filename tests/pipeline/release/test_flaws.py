@@ -8,7 +8,7 @@ from tracemill.pipeline.release.flaws import FLAWS
 
 def flaws(response, prompt="What is 1 + 1?", opened=False):
     row = {"prompt": prompt, "response": response, "reasoning_open": opened}
-    table = pa.Table.from_pylist([row | {"finish_reason": "stop"}])
+    table = pa.Table.from_pylist([row | {"finish_reason": "stop", "written": response}])
     return [name for name, (_, find) in FLAWS.items() if find(table)[0]]
 
 

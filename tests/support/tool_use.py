@@ -1,0 +1,60 @@
+"""A scripted model that multiplies with the Python tool, and tasks for it."""
+
+import re
+
+from tests.support.doubles import ScriptedEngine, certain_shortlist, scripted_peaks
+from tests.support.models import resolved
+from tests.support.runs import small_config, write_rows
+from tracemill.pipeline.engines.base import Finished, Generate
+
+
+def products(count):
+    return [
+        {
+            "id": f"t{n}",
+            "question": f"What is {n + 3} * 1009?",
+            "answer": str((n + 3) * 1009),
+            "tools": "python",
+        }
+        for n in range(count)
+    ]
+
+
+def tool_config(folder, tasks=2, **overrides):
+    source = write_rows(folder / "products.jsonl", products(tasks))
+    settings = {"tasks__source": str(source), "sampling__max_tokens": 200, "samples": 1}
+    return small_config(folder, **settings | overrides)
+
+
+def next_turn(prompt, calls=1):
+    """It calls the tool so many times, and then repeats the last result."""
+    results = re.findall(r"<output>\n(.*?)\n</output>", prompt, re.DOTALL)
+    if len(results) >= calls:
+        return f"It is \\boxed{{{results[-1]}}}."
+    product = re.findall(r"What is (.*?)\?", prompt)
+    return f"Try {len(results) + 1}.\n<python>\nprint({product[-1] if product else 1})\n</python>"
+
+
+def in_tokens(write, **more):
+    """Turns a function from prompt to turn into one from lease to token ids."""
+
+    def script(lease):
+        tokenizer = resolved().chat.backend
+        text = write(tokenizer.decode(lease.input_ids, skip_special_tokens=False), **more)
+        ids = tokenizer.encode(f"{text}<|im_end|>", add_special_tokens=False).ids
+        return ids[: lease.sampling.max_tokens]
+
+    return script
+
+
+class ToolUser(ScriptedEngine):
+    """The class is its own loader."""
+
+    def __init__(self, spec):
+        super().__init__()
+
+    def step(self):
+        request = self.queue.pop(0)
+        ids = in_tokens(next_turn)(request) if isinstance(request, Generate) else request.output_ids
+        peaks = scripted_peaks(request.input_ids, ids)
+        return [Finished(request.id, ids, peaks, certain_shortlist(ids))]
