@@ -163,7 +163,7 @@ def test_prime_rl_code_has_one_json_argument_on_each_line():
 def test_a_function_may_take_and_return_huge_integers():
     task = prime_task(inputs=["9" * 5000], outputs=["1" + "0" * 5000], fn_name="f")
     assert grade(task, "def f(n): return n + 1").score == 1
-    assert grade(task, "def f(n): return n + 2").reason.endswith(f"expected 1{'0' * 59}...")
+    assert grade(task, "def f(n): return n + 2").reason.endswith(f"expected 1{'0' * 56}...")
 
 
 def test_a_checker_gets_huge_integers_as_integers():
