@@ -9,6 +9,8 @@ from tracemill.tasks.fields import Row, first_filled, is_blank, optional_text, s
 
 _WORKED_ANSWER = re.compile(r"(?:^|\s)####[ \t]*(\S[^\n]*)\s*\Z")
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*(?:\{|(?<=\s)([^\s${}]+))")
+# What a lone formula lacks: lines, sentences, a second formula, words and CJK text.
+_PROSE = re.compile(r"\n|\.\s|\$[^$]+\$[^$]+\$|(?<![\\{])\b[^\W\d_]{3}|[^\x00-\u2e7f]")
 _BRACE = re.compile(r"\\.|[{}]")
 
 # SYNTHETIC-2's RL release may leave out the task type.
@@ -109,15 +111,16 @@ def _family_of_gold(gold: object, prompt: str) -> str:
 
 
 def _answer_in_solution(row: Row) -> object:
-    """MATH and Minerva box it. Some sheets call their column of answers "solution"."""
+    """MATH and Minerva box it. Some sheets call a bare answer or formula "solution"."""
     solution = first_filled(row, *columns.SOLUTIONS)
     if isinstance(solution, str):
         if boxes := closing_boxes(solution):
             return ", ".join(dict.fromkeys(boxes))
         if _WORKED_ANSWER.search(solution):
             return solution
-    is_short = isinstance(solution, str | int | float) and len(str(solution).split()) <= 3
-    return solution if is_short and not row.keys() & set(columns.ANSWERS) else None
+    text = str(solution).strip() if isinstance(solution, str | int | float) else None
+    is_bare = text is not None and (len(text.split()) <= 3 or not _PROSE.search(text))
+    return solution if is_bare and not row.keys() & set(columns.ANSWERS) else None
 
 
 def closing_boxes(solution: str) -> list[str]:

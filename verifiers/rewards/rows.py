@@ -12,6 +12,7 @@ from tracemill.tasks.fields import Row, is_blank
 from tracemill.tasks.layouts import task_from_row
 from tracemill.tasks.task import Task
 from tracemill.verifiers.answers import Hedged
+from tracemill.verifiers.families import FAMILIES
 from tracemill.verifiers.json_answer import last_json, strict_json
 from tracemill.verifiers.response import NoAnswer, Response
 
@@ -45,7 +46,6 @@ def from_verl(row: Row) -> Row:
 
 
 def task_to_grade(row: Row) -> Task | BadTask:
-    """Gives a bad row's fault, and raises InputError if no row with these columns could do."""
     row = with_plain_names(from_verl(row))
     for name in ("verification_info", "metadata"):
         # `datasets` gives each row's mapping the keys of all the others, with nulls.
@@ -56,13 +56,20 @@ def task_to_grade(row: Row) -> Task | BadTask:
     try:
         return task_from_row(row, needs_prompt=False)
     except BadTask as fault:
-        if _CHECKS.isdisjoint(row):
-            raise InputError(
-                f"the data set has nothing to check an answer with. Its columns: {', '.join(row)}. "
-                'Add "answer", or "task_type" and "verification_info", and keep them in the '
-                "trainer (remove_unused_columns=False)."
-            ) from None
         return fault
+
+
+def require_a_check(task: Task | BadTask, row: Row) -> None:
+    """For a row that could not be graded. Raises InputError if none with its columns could be."""
+    # A user's own verifier may need no column.
+    if isinstance(task, Task) and (task.verification_info or task.task_type not in FAMILIES):
+        return
+    if _CHECKS.isdisjoint(with_plain_names(from_verl(row))):
+        raise InputError(
+            f"the data set has nothing to check an answer with. Its columns: {', '.join(row)}. "
+            'Add "answer", or "task_type" and "verification_info", and keep them in the '
+            "trainer (remove_unused_columns=False)."
+        )
 
 
 def unpadded(task: Task | BadTask, row: Row, response: Response) -> Task | BadTask:

@@ -13,7 +13,7 @@ from tracemill.verifiers.judge import Judge
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.rewards.completions import opens_reasoning, response_of
 from tracemill.verifiers.rewards.grader import Grader, tell_fault
-from tracemill.verifiers.rewards.rows import plain, task_to_grade, unpadded
+from tracemill.verifiers.rewards.rows import plain, require_a_check, task_to_grade, unpadded
 from tracemill.verifiers.rewards.trainer import Trainer
 
 _EXTRAS = ("trainer_state", "log_extra", "environments")
@@ -56,7 +56,9 @@ def reward(
             response = response_of(completion, optional_text(finish_reason), is_open)
         pairs.append((unpadded(task, row, response), _as_program(task, row, response)))
     verdicts = grader.grade_all(pairs)
-    for (task, _), verdict in zip(pairs, verdicts, strict=True):
+    for row, (task, _), verdict in zip(rows, pairs, verdicts, strict=True):
+        if verdict.status == "error":
+            require_a_check(task, row)
         tell_fault(task, verdict)
     if log_metric and verdicts:
         for status in ("correct", "no_answer", "error"):

@@ -21,6 +21,7 @@ from tracemill.tasks.sources import read_rows
 from tracemill.verifiers.sandbox import pool
 
 RIGHT, WRONG = "\\boxed{4}", "\\boxed{5}"
+MATRIX = r"\begin{pmatrix} 1 & 2 \\ 3 & 4 \end{pmatrix}"
 MATH = {"task_type": "verifiable_math", "verification_info": '{"ground_truth": "4"}'}
 CODE = {
     "task_type": "code_asserts",
@@ -60,6 +61,7 @@ def test_it_is_called_by_name_or_position_with_or_without_prompts():
     assert tracemill.reward(None, tuple(both), **MATH) == [1, 0]
     assert tracemill.reward(np.array(both), answer=np.array([4, 4])) == [1, 0]
     assert tracemill.reward([], [], answer=[]) == []
+    assert tracemill.reward.__name__ == "reward"
 
 
 @pytest.mark.parametrize(
@@ -68,6 +70,9 @@ def test_it_is_called_by_name_or_position_with_or_without_prompts():
         ({"question": "2 + 2?", "answer": "2 + 2 is 4.\n#### 4"}, RIGHT, WRONG),
         ({"prompt": [{"role": "user", "content": "2 + 2?"}], "Answer": 4}, RIGHT, WRONG),
         ({"problem": "2 + 2?", "solution": f"So {RIGHT}."}, RIGHT, WRONG),
+        ({"solution": "$2 \\pi i + 3$"}, "\\boxed{3 + 2\\pi i}", WRONG),
+        ({"solution": "x^2 + 2x + 1"}, "\\boxed{x^2+2x+1}", WRONG),
+        ({"solution": MATRIX}, f"\\boxed{{{MATRIX}}}", WRONG),
         ({"reward_model": {"ground_truth": "4"}, "extra_info": {"index": 0}}, RIGHT, WRONG),
         ({"question": "?", "choices": ["x", "y"], "answer": "B"}, "Answer: B", "Answer: A"),
         ({"instruction_id_list": ["punctuation:no_comma"], "kwargs": [{}]}, "a b", "a, b"),
@@ -171,6 +176,11 @@ def test_what_cannot_be_known_is_none_and_a_fault_is_told_once(caplog):
     assert 'Did you mean "verifiable_math"' in caplog.text
 
 
+@pytest.mark.parametrize("worked", ["We add 2 and 2.", "$x = 2$, so $y = 4$", "x = 2\ny = x + 2"])
+def test_a_worked_solution_without_a_box_is_no_gold_answer(worked):
+    assert rewards({"solution": worked}, [RIGHT]) == [None]
+
+
 def test_a_sandbox_that_cannot_start_is_no_zero():
     assert rewards(CODE, [program(4)], settings={"code": {"packages": ["absent"]}}) == [None]
 
@@ -179,6 +189,7 @@ def test_a_sandbox_that_cannot_start_is_no_zero():
     ("arguments", "message"),
     [
         ({"prompts": ["?"], "label": [4]}, 'Its columns: label, prompt. Add "answer"'),
+        ({"task_type": ["verifiable_code"]}, "nothing to check an answer with"),
         ({"answer": [4, 4]}, '"answer" does not match the 1 completions'),
         ({"task_type": "own", "settings": {"custom": {"own": "absent.py:check"}}}, "absent.py"),
         ({"answer": [4], "completions": RIGHT}, "completions is no list"),
