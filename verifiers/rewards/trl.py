@@ -40,7 +40,9 @@ def reward(
     if not isinstance(completions := plain(completions), list):
         raise InputError("completions is no list. Pass one text or list of messages for each row.")
     # A list under one of these names is a column of the data set.
-    grader = Grader(*(None if isinstance(each, list) else each for each in (settings, judge)))
+    grader = Grader(
+        None if isinstance(settings, list) else settings, None if isinstance(judge, list) else judge
+    )
     columns |= {"prompt": columns.get("prompt") if prompts is None else prompts}
     rows = _rows(columns | {"completion_ids": completion_ids}, len(completions))
     trainer = Trainer.behind(log_metric)
