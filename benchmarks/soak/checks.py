@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from benchmarks.soak import script
-from benchmarks.soak.record import slot_of
+from benchmarks.soak.record import marks_of, slot_of, turns_of
 
 CHEAT = "eve"
 _SHOWN = 3
@@ -47,16 +47,17 @@ def _places(record, ending):
     yield "Slots with several traces", _doubled(held)
     yield "Slots that had several traces for a time", record.seen_doubled
     yield "Trace ids that are stored twice", _doubled(row["trace_id"] for row in rows)
-    yield "Texts that are stored twice", _doubled(mark for row in rows for mark in _marks(row))
-
-
-def _marks(row):
-    return script.marks_in(row["response"] or "")
+    # The turns before a rejected one stay in use, so its row shares them with the next.
+    marks = [mark for row in ending.traces for mark in marks_of(row)]
+    yield (
+        "Texts that are stored twice",
+        _doubled(marks + [marks_of(r)[-1] for r in ending.rejected]),
+    )
 
 
 def _losses(record, ending):
     rows = ending.traces + ending.rejected
-    stored = {(row["trace_id"], mark) for row in rows for mark in _marks(row)}
+    stored = {(row["trace_id"], mark) for row in rows for mark in marks_of(row)}
     lost = record.acknowledged.keys() - {mark for _, mark in stored}
     yield "Acknowledged traces that are lost", [f"{m} by {record.acknowledged[m]}" for m in lost]
     yield "Rows that were in traces/ and are lost", [name for name, _ in record.seen - stored]
@@ -68,18 +69,25 @@ def _losses(record, ending):
     yield "Rejected rows without a cause", list(causeless)
 
 
+def _is_as_written(row):
+    problem_id, marks = row["problem_id"], enumerate(marks_of(row))
+    written = [script.turn(problem_id, row["seed"], mark, number) for number, mark in marks]
+    if row["finish_reason"] == "length":
+        written[-1] = written[-1][: len(row["response"])]
+    results = tuple(each["content"] for each in row["messages"] if each["role"] == "tool")
+    return turns_of(row) == written and results == script.case_of(problem_id).results
+
+
 def _verdicts(record, ending):
     altered, misgraded = [], []
     for row in ending.traces:
         name = f"{row['trace_id']} ({row['problem_id']})"
-        written = script.response(row["problem_id"], row["seed"], "".join(_marks(row)))
-        cut = len(row["response"]) if row["finish_reason"] == "length" else None
-        if row["response"] != written[:cut]:
+        if row["status"] != "error" and not _is_as_written(row):
             altered.append(name)
         meant = script.meant_status(row["problem_id"], row["seed"])
         if row["status"] not in (meant, "error"):
             misgraded.append(f"{name} is {row['status']} and not {meant}: {row['reason']}")
-    yield "Responses that are not what was written", altered
+    yield "Traces that are not what was written, or printed", altered
     yield "Verdicts that the script did not mean", misgraded
     errors = [f"{r['problem_id']}: {r['reason']}" for r in ending.traces if r["status"] == "error"]
     # A trace is tried three times, so kills alone can make very few.
@@ -90,15 +98,19 @@ def _is_cheat(worker):
     return worker.startswith(f"{CHEAT}@")
 
 
+def _has_cheat(row):
+    return any(_is_cheat(segment["worker"]) for segment in row["segments"])
+
+
 def _trust(record, ending):
     yield "Honest workers that were removed", [w for w in ending.removed if not _is_cheat(w)]
-    honest = (row for row in ending.rejected if not _is_cheat(row["worker"]))
+    honest = (row for row in ending.rejected if not _has_cheat(row))
     yield "Honest traces that were rejected", [(r["worker"], r["audit_reason"]) for r in honest]
     yield "Cheats that were not banned", [] if any(map(_is_cheat, ending.removed)) else [CHEAT]
     tainted = (
         row["trace_id"]
         for row in ending.traces
-        if _is_cheat(row["worker"]) or any(m.startswith(script.CHEATED) for m in _marks(row))
+        if _has_cheat(row) or any(m.startswith(script.CHEATED) for m in marks_of(row))
     )
     yield "Traces of the cheat that remain", list(tainted)
     unsound = (row for row in ending.traces if row["audit"] not in ("passed", "vouched"))
@@ -107,6 +119,8 @@ def _trust(record, ending):
 
 def counts_of(traces, rejected, slots):
     statuses, rows = Counter(row["status"] for row in traces), traces + rejected
+    turns = (zip(marks_of(row), row["segments"], strict=False) for row in rows)
+    tokens = {mark: segment["tokens"] for mark, segment in itertools.chain.from_iterable(turns)}
     return {
         "slots": slots,
         "filled": len(traces),
@@ -116,7 +130,7 @@ def counts_of(traces, rejected, slots):
         "rejected": len(rejected),
         "correct": statuses["correct"],
         "statuses": dict(statuses),
-        "tokens": sum(segment["tokens"] for row in rows for segment in row["segments"]),
+        "tokens": sum(tokens.values()),
     }
 
 

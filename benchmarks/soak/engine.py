@@ -60,7 +60,7 @@ class StandInEngine(ScriptedEngine):
         cheats = self.honest_left < 0
         digits = "".join(secrets.choice("0123456789") for _ in range(script.MARK_DIGITS - 1))
         mark = (script.CHEATED if cheats else script.HONEST) + digits
-        problem_id = script.problem_in(self.tokenizer.decode(request.input_ids))
-        text = script.response(problem_id, request.seed, mark)
+        prompt = self.tokenizer.decode(request.input_ids)
+        text = script.turn(script.problem_in(prompt), request.seed, mark, prompt.count("</output>"))
         ids = [*self.tokenizer.encode(text).ids, self.stop_id][: request.sampling.max_tokens]
         return Finished(request.id, ids, scripted_peaks(request.input_ids, ids, int(cheats)))

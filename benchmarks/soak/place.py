@@ -19,7 +19,7 @@ TRACES_A_SECOND = 5
 _MODELS, _SAMPLES = [SMALL, LARGE], 2
 _COLUMNS = [
     *("trace_id", "problem_id", "model", "sample", "seed", "response", "finish_reason"),
-    *("worker", "segments", "audit", "audit_reason", "status", "reason"),
+    *("messages", "worker", "segments", "audit", "audit_reason", "status", "reason"),
 ]
 
 

@@ -17,7 +17,7 @@ class Record:
     acknowledged: dict[str, str] = field(default_factory=dict)
     """By mark, who acknowledged the trace."""
     seen: set[tuple[str, str]] = field(default_factory=set)
-    """The id and the mark of each row that was ever in traces/."""
+    """The id and each mark of each row that was ever in traces/."""
     seen_doubled: set[tuple[str, str, int]] = field(default_factory=set)
 
 
@@ -57,12 +57,22 @@ class Recorder:
         self.record.seen_doubled |= {slot for slot, count in held.items() if count > 1}
 
     def _slots_in(self, path):
-        columns = ["trace_id", "response", "problem_id", "model", "sample"]
+        columns = ["trace_id", "response", "messages", "problem_id", "model", "sample"]
         with path.open("rb") as file:
             rows = pq.read_table(file, columns=columns).to_pylist()
         for row in rows:
-            self.record.seen |= {(row["trace_id"], mark) for mark in marks_in(row["response"])}
+            self.record.seen |= {(row["trace_id"], mark) for mark in marks_of(row)}
         return list(map(slot_of, rows))
+
+
+def turns_of(row):
+    earlier = (each["content"] for each in row["messages"][:-1] if each["role"] == "assistant")
+    return [*earlier, row["response"]]
+
+
+def marks_of(row):
+    """One for each turn."""
+    return ["".join(marks_in(turn)) for turn in turns_of(row)]
 
 
 def slot_of(row):

@@ -3,7 +3,7 @@
 import json
 import random
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tracemill.verifiers.families import JUDGED
 
@@ -33,11 +33,12 @@ PROGRAMS = {
 
 @dataclass(frozen=True)
 class Case:
-    """`columns` are the task's, but for its id and prompt."""
+    """`columns` are the task's, but for its id and prompt. A tool prints each of `results`."""
 
     columns: dict
     right: str
     wrong: str
+    results: tuple[str, ...] = ()
 
 
 def _case(task_type, info, form, right, wrong, **columns):
@@ -80,6 +81,12 @@ def _in_tags(task_type, tag, right, wrong):
     return _gold(task_type, f"<{tag}>\n@\n</{tag}>", right, wrong)
 
 
+def _with_tool(calls, n):
+    info, results = {"ground_truth": str(n)}, tuple(f"{n}.{call}" for call in range(calls))
+    case = _case("verifiable_math", info, r"It is $\boxed{@}$.", n, n + 1, tools="python")
+    return replace(case, results=results)
+
+
 _KINDS = {
     "math": lambda n: _gold("verifiable_math", r"It is $\boxed{@}$.", rf"\frac{{{n}}}{{7}}", n + 1),
     **{name: lambda n, name=name: _program("verifiable_code", name, n) for name in PROGRAMS},
@@ -114,6 +121,7 @@ _KINDS = {
     "reverse": lambda n: _in_tags("reverse_text", "answer", f"Room {n}"[::-1], "Hall"),
     "unchecked": lambda n: _case("no_verification", {}, "It is @.", n, n + 1),
     "null_reward": lambda n: _case("null_reward", {}, "It is @.", n, n + 1),
+    **{f"tool{calls}": lambda n, calls=calls: _with_tool(calls, n) for calls in (1, 2, 3)},
     "custom": lambda n: _case(CUSTOM, {"word": f"w{n}"}, "@", f"w{n}", "other"),
 }
 KINDS = tuple(_KINDS)
@@ -142,8 +150,16 @@ def _intent(seed):
     return random.Random(seed).choices(list(_INTENTS), list(_INTENTS.values()))[0]
 
 
+def turn(problem_id, seed, mark, number):
+    """`number` counts the turns before it."""
+    if not (results := case_of(problem_id).results[number:]):
+        return response(problem_id, seed, mark)
+    program = f"import time\ntime.sleep(0.1)\nprint({results[0]!r})"
+    return f"<think>Draft {mark}.</think>\n<python>\n{program}\n</python>"
+
+
 def response(problem_id, seed, mark):
-    """An endless one is longer than any budget of the soak's."""
+    """The last turn. An endless one is longer than any budget of the soak's."""
     intent, case = _intent(seed), case_of(problem_id)
     thoughts = 100 if intent == "endless" else 5 + seed % 40
     answer = case.right if intent == "right" else case.wrong

@@ -183,6 +183,7 @@ def _print_figures(going, record, ending):
     counts = {
         "accepted": len(ending.traces),
         "  from contributors": sum("@" in row["worker"] for row in ending.traces),
+        "  with tool turns": sum(len(row["segments"]) > 1 for row in ending.traces),
         "  audited": sum(row["audit"] == "passed" for row in ending.traces),
         **{f"  {status}": statuses[status] for status in sorted({*statuses, "error"})},
         "rejected": len(ending.rejected),

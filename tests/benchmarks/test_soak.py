@@ -8,24 +8,30 @@ from benchmarks.soak import script
 from benchmarks.soak.checks import CHEAT, Ending, counts_of, faults_of
 from benchmarks.soak.memory import Memory
 from benchmarks.soak.place import missing_kinds
-from benchmarks.soak.record import Record
+from benchmarks.soak.record import Record, marks_of
 from tracemill import verify
 from tracemill.verifiers.families import FAMILIES
 
-PROBLEMS, MODELS = ["math-1", "cpp-2", "unchecked-3"], ["small", "large"]
+PROBLEMS, MODELS = ["math-1", "cpp-2", "tool1-3"], ["small", "large"]
 
 
 def row(problem_id, model, seed, mark, attempt=0, **changes):
+    results, messages = script.case_of(problem_id).results, [{"role": "user", "content": "So?"}]
+    for number, result in enumerate(results):
+        call = script.turn(problem_id, seed, f"{mark[0]}{number + 1}{mark[2:]}", number)
+        messages += [{"role": "assistant", "content": call}, {"role": "tool", "content": result}]
+    response, worker = script.response(problem_id, seed, mark), changes.get("worker", f"{model}#0")
     return {
         "trace_id": f"{problem_id}-{model}-0-{attempt}",
         "problem_id": problem_id,
         "model": model,
         "sample": 0,
         "seed": seed,
-        "response": script.response(problem_id, seed, mark),
+        "response": response,
+        "messages": [*messages, {"role": "assistant", "content": response}],
         "finish_reason": "stop",
-        "worker": f"{model}#0",
-        "segments": [{"tokens": 10}],
+        "worker": worker,
+        "segments": [{"tokens": 10, "worker": worker} for _ in range(len(results) + 1)],
         "audit": "passed",
         "audit_reason": "it agrees",
         "status": script.meant_status(problem_id, seed),
@@ -42,9 +48,10 @@ def sound_run():
     traces = [row(*place, seed=n, mark=mark(n), attempt=1) for n, place in places]
     cheat, cheated = f"{CHEAT}@ab", mark(0, script.CHEATED)
     rejected = [row("math-1", "small", 0, cheated, worker=cheat, audit="revoked")]
-    seen = {(r["trace_id"], *script.marks_in(r["response"])) for r in traces + rejected}
+    seen = {(r["trace_id"], each) for r in traces + rejected for each in marks_of(r)}
     record = Record(PROBLEMS, MODELS, 1, {each: "the gateway" for _, each in seen}, seen)
-    summary = counts_of(traces, rejected, 6) | {"tasks": 3, "solved": 2}
+    solved = {r["problem_id"] for r in traces if r["status"] == "correct"}
+    summary = counts_of(traces, rejected, 6) | {"tasks": 3, "solved": len(solved)}
     summary["models"] = {
         model: counts_of(*([r for r in rs if r["model"] == model] for rs in (traces, rejected)), 3)
         for model in MODELS
@@ -61,7 +68,7 @@ def written_again(ending):
 
 
 HARMS = [
-    (lambda e: e.problems.pop(), "Tasks that are missing: 1, such as unchecked-3."),
+    (lambda e: e.problems.pop(), "Tasks that are missing: 1, such as tool1-3."),
     (lambda e: e.traces.pop(), "Slots without a trace: 1"),
     (lambda e: e.rejected.pop(), "Acknowledged traces that are lost: 1"),
     (written_again, "Acknowledged traces that are lost: 1"),
@@ -71,12 +78,15 @@ HARMS = [
     (lambda e: e.traces.append(row("cpp-2", "small", 2, mark(99))), "Slots with several traces: 1"),
     (lambda e: e.traces[2].update(status="timeout"), "Verdicts that the script did not mean: 1"),
     (lambda e: e.traces[2].update(status="error"), "Too many verdicts of error: 1"),
-    (lambda e: e.traces[2].update(response="Hm."), "Responses that are not what was written: 1"),
+    (lambda e: e.traces[2].update(response="Hm."), "not what was written, or printed: 1"),
+    (lambda e: e.traces[4]["messages"][2].update(content="[stopped]"), "or printed: 1"),
+    (lambda e: e.traces[4]["messages"].pop(1), "Acknowledged traces that are lost: 1"),
+    (lambda e: e.traces[4]["segments"][0].update(worker="eve@ab"), "the cheat that remain: 1"),
     (lambda e: e.rejected[0].update(audit_reason=None), "Rejected rows without a cause: 1"),
     (lambda e: e.removed.append("ada@cd"), "Honest workers that were removed: 1"),
     (lambda e: e.removed.clear(), "Cheats that were not banned: 1"),
     (lambda e: e.traces.append(e.rejected.pop()), "Traces of the cheat that remain: 1"),
-    (lambda e: e.summaries["status"]["models"]["large"].update(tokens=1), "large is 1 and not 30"),
+    (lambda e: e.summaries["status"]["models"]["large"].update(tokens=1), "large is 1 and not 40"),
 ]
 
 
