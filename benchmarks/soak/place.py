@@ -2,6 +2,9 @@
 
 import json
 import math
+import random
+import socket
+from contextlib import suppress
 from importlib.util import find_spec
 
 import pyarrow.parquet as pq
@@ -33,6 +36,14 @@ def missing_kinds():
         except InputError:
             missing.append(name)
     return missing
+
+
+def lasting_port():
+    """Below those that Linux hands out, so that Ray cannot take it while the run is down."""
+    while True:
+        port = random.randrange(20_000, 30_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 class Place:

@@ -16,10 +16,10 @@ from benchmarks.soak.checks import CHEAT, faults_of
 from benchmarks.soak.engine import gate_of
 from benchmarks.soak.fleet import Fleet
 from benchmarks.soak.memory import Memory
-from benchmarks.soak.place import Place, missing_kinds
+from benchmarks.soak.place import Place, lasting_port, missing_kinds
 from benchmarks.soak.record import Recorder
 from benchmarks.soak.script import CHEATED
-from tests.support.endpoint import scripted_endpoint, unused_port
+from tests.support.endpoint import scripted_endpoint
 from tests.support.judged import judging
 from tests.support.runs import ROOT, tracemill
 from tracemill.pipeline.cli.output import print_table
@@ -105,7 +105,7 @@ class Soak:
 
 def soak(folder, seconds, seed):
     """Prints its table, and gives the faults."""
-    place, port = Place(folder), unused_port()
+    place, port = Place(folder), lasting_port()
     processes.adopt_orphans()
     # The soak's own temporary folders stay where they were: Ray's sockets need short paths.
     tempfile.gettempdir()
