@@ -22,6 +22,8 @@ from tracemill.tasks.paths import user_path
 class Run(Traces):
     """A run's accepted traces, and what else its folder holds."""
 
+    path: Path
+
     def __init__(self, catalog: Catalog) -> None:
         super().__init__(Selection(catalog))
         self._catalog, self.path = catalog, catalog.folder.path

@@ -120,6 +120,12 @@ def find_trace(catalog: Catalog, trace_id: str) -> tuple[Trace, int]:
 class Samples:
     """The accepted traces of one task. `shown` are the first of them, by model and sample."""
 
+    key: str
+    count: int
+    correct: int
+    pass_rate: float | None
+    shown: list[Trace]
+
     def __init__(self, catalog: Catalog, key: str) -> None:
         scan = Selection(catalog).where(task=key).now()
         outline = scan.snapshot.outline.take(scan.candidates)

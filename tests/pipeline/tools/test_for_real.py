@@ -6,16 +6,19 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.bench import Bench
+from tests.support.bench import SETUP, Bench
 from tests.support.driven import saved
 from tests.support.endpoint import answer, scripted_endpoint
 from tests.support.models import SMALL, engine_spec, resolved
 from tests.support.runs import stored_rows, tracemill, write_rows
 from tests.support.students import KEEPS, write_student
+from tests.support.thresholds import FP32
 from tests.support.tool_use import next_turn, products, tool_config
 from tracemill.pipeline.engines.load import load_engine
+from tracemill.pipeline.proofs.calibration import Calibration, PairFit
+from tracemill.pipeline.proofs.measure import measure
 from tracemill.pipeline.proofs.toploc import build_proof
-from tracemill.pipeline.scheduling.protocol import Report, Submission
+from tracemill.pipeline.scheduling.protocol import AuditJob, AuditResult, Report, Submission
 from tracemill.verifiers.python_tool import PythonTool
 
 pytestmark = pytest.mark.slow
@@ -92,43 +95,63 @@ def test_a_real_models_tool_use_is_generated_audited_released_and_trained_on(tmp
     assert math.isfinite(trainer.train().training_loss)
 
 
-@pytest.mark.parametrize("forger", ["worker", "owner"])
-def test_a_real_trace_with_a_forged_result_fails_its_audit(tmp_path, monkeypatch, forger):
-    """The worker writes on as if the result were another. The owner's is so in the row too."""
-    config, engine = shown_how(tmp_path, 3), load_engine(engine_spec(SMALL))
-    tokenizer = resolved().chat.backend
-    if forger == "owner":
-        monkeypatch.setattr(PythonTool, "run", lambda *_: "9999")
+class RealBench(Bench):
+    """The worker `forger` writes on as if each result had been 9999."""
 
-    def as_seen(lease):
+    def __init__(self, config):
+        super().__init__(config)
+        self.engine = load_engine(engine_spec(SMALL))
+
+    def before_the_coordinator(self):
+        fit = PairFit(author=SETUP, auditor=SETUP, traces=1, tokens=1, thresholds=FP32)
+        self.records.save(Calibration(model="test", key=self.key, fits=[fit]))
+
+    def answer(self, name, jobs, steps=0):
+        report = Report(steps)
+        for job in jobs:
+            if isinstance(job, AuditJob):
+                (again,) = self.engine.complete([job.prefill])
+                report.audits.append(AuditResult(job.id, measure(job.prefill, job.proof, again), 1))
+                continue
+            (done,) = self.engine.complete([self.forged(job) if name == "forger" else job])
+            report.submissions.append(
+                Submission(job.id, done.output_ids, build_proof(done.peaks), 1)
+            )
+        self.coordinator.receive(name, report)
+
+    def forged(self, lease):
+        tokenizer = resolved().chat.backend
         text = tokenizer.decode(lease.input_ids, skip_special_tokens=False)
-        for task in products(3) if forger == "worker" else ():
-            text = text.replace(f"<output>\n{task['answer']}", "<output>\n9999")
+        text = text.replace("<output>\n3027", "<output>\n9999")
         return replace(lease, input_ids=tokenizer.encode(text, add_special_tokens=False).ids)
 
-    # The run audits nothing itself, so that `tracemill audit` has it all to find.
-    monkeypatch.setattr("tracemill.pipeline.scheduling.audits.Audits.admit", _waved_through)
-    with Bench(config, calibrated=False) as bench:
-        bench.join("a", audits=True)
-        while leases := bench.coordinator._leases[bench.key].grant(*_crew(bench), math.inf):
-            done = engine.complete(list(map(as_seen, leases)))
-            sent = [Submission(t.id, t.output_ids, build_proof(t.peaks), 1) for t in done]
-            bench.coordinator.receive("a", Report(submissions=sent))
+
+def test_a_worker_that_goes_on_from_a_forged_result_is_rejected(tmp_path):
+    config = shown_how(tmp_path, 1)
+    with RealBench(config) as bench:
+        bench.join("owner")
+        bench.join("forger", audits=False)
+        for _ in range(2):
+            bench.work("forger")
+            bench.work("owner")
             bench.grade()
-        bench.parts.flush()
+        bench.leave("forger")
+        bench.finish()
+    (row,), (rejected,) = (stored_rows(config.out, each) for each in ("traces", "rejected"))
+    print(rejected["response"], rejected["audit_reason"])
+    assert (rejected["audit"], "9999" in rejected["response"]) == ("failed", True)
+    assert (row["audit"], row["status"], row["worker"]) == ("passed", "correct", "owner")
+
+
+def test_an_outsider_finds_a_result_that_the_runs_owner_forged(tmp_path, monkeypatch):
+    config = shown_how(tmp_path, 1)
+    monkeypatch.setattr(PythonTool, "run", lambda *_: "9999")
+    with RealBench(config) as bench:
+        bench.finish()
+    assert [row["audit"] for row in stored_rows(config.out)] == ["passed"]
     result = tracemill("audit", config.out, "--engine", "transformers")
-    lines = {line["trace_id"]: line for line in map(json.loads, result.stdout.splitlines())}
-    forged = [lines[row["trace_id"]] for row in stored_rows(config.out) if row["tool_calls"]]
-    print(*forged, sep="\n")
-    assert (result.returncode, {line["audit"] for line in forged}) == (1, {"failed"})
-    cause = "when it is run again" if forger == "owner" else "mantissa error"
-    assert all(cause in line["audit_reason"] for line in forged)
-
-
-def _waved_through(audits, trace, *_):
-    audits._pass_on(trace, audit="vouched")
-
-
-def _crew(bench):
-    member = bench.coordinator.roster.by_name["a"]
-    return member, [member]
+    reason = json.loads(result.stdout)["audit_reason"]
+    assert (result.returncode, reason) == (
+        1,
+        "its tool call 1 gives another result when it is run again",
+    )
