@@ -12,7 +12,7 @@ from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.intake.enrol import at_pinned_revision, enrol
 from tracemill.pipeline.intake.tasks import require_sources
 from tracemill.pipeline.proofs.calibration import Calibration
-from tracemill.pipeline.scheduling.coordinator import CalibrationCoordinator
+from tracemill.pipeline.scheduling.calibration_coordinator import CalibrationCoordinator
 from tracemill.pipeline.store.audit_records import AuditRecords
 from tracemill.pipeline.store.folder import open_folder
 from tracemill.pipeline.store.opening import disk_faults, open_store

@@ -3,13 +3,12 @@
 import itertools
 import logging
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.engines.chat import Reply
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.judging.role import Judging
-from tracemill.pipeline.proofs.calibration import Calibration
 from tracemill.pipeline.scheduling.audits import Audits
 from tracemill.pipeline.scheduling.calibrating import Calibrator
 from tracemill.pipeline.scheduling.grading import GradingQueue
@@ -334,34 +333,3 @@ class Coordinator:
             trace = self.ledger.add_trace(assignment.slot, payload, columns)
             member.traces, member.tokens = member.traces + 1, member.tokens + tokens
             self.audits[member.model].admit(trace, assignment, sent)
-
-
-class CalibrationCoordinator(Coordinator):
-    """Measures every pair of setups afresh, and leases nothing."""
-
-    @cached_property
-    def _measured(self) -> set[str]:
-        return set()
-
-    def _calibrator(self, model: Model) -> Calibrator:
-        empty, messages = Calibration(model=model.label, key=model.key), self.ledger.tasks.spread
-        return Calibrator(
-            model, self._config.audit, empty, [], messages, self._records.save, self._job_ids
-        )
-
-    def unfinished(self, model: str) -> bool:
-        return self.has_work(model)
-
-    def calibration(self, model: str) -> Calibration:
-        return self.audits[model].calibrator.calibration
-
-    def has_work(self, model: str) -> bool:
-        members = self.roster.of(model).values()
-        if model not in self._measured and any(member.audits for member in members):
-            ready = all(member.trial for member in members)
-            if ready and not self.audits[model].calibrator.active:
-                self._measured.add(model)
-        return model not in self._measured
-
-    def _run_jobs_for(self, member: Member, audits: Audits) -> list[Job]:
-        return []
