@@ -132,10 +132,10 @@ def _weights(folder: Path, present: set[str]) -> set[str]:
         if _WHOLE in present - shards:  # the engines disagree on which of the two counts
             raise InputError(f"{folder} has both {_WHOLE} and shards. Remove the older weights.")
         return shards
-    if _WHOLE in present:
-        return {_WHOLE}
     found = {name for name in present if name.endswith(".safetensors")}
     if weights := {name for name in found if not name.startswith(_NOT_WEIGHTS)}:
+        for name in sorted(weights - {_WHOLE}) if _WHOLE in weights else ():  # vLLM loads both
+            raise InputError(f"{folder} has both {_WHOLE} and {name}. Move the one that is spare.")
         return weights
     raise InputError(f"{folder} has no .safetensors weights. Save the model in that format.")
 

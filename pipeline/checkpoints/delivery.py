@@ -25,8 +25,8 @@ _CHUNK_BYTES, _CHUNKS_AHEAD, _NODES_AT_ONCE = 8 * 2**20, 4, 4
 _sending = threading.BoundedSemaphore(_NODES_AT_ONCE)
 _POLL_SECONDS, _STOP_SECONDS = 0.05, 2
 
-Outcome = str | InputError
-"""The folder that each of the nodes can load, or why there is none."""
+Outcome = str | InputError | ConnectionError
+"""The folder that each of the nodes can load, or why there is none. Only bad input is final."""
 
 
 class _Stopped(Exception):
@@ -71,7 +71,7 @@ class Delivery:
             return error
         except Exception as error:  # or the worker would wait for ever
             cause = first_line(error)
-            return InputError(f"{self._source.name} did not reach its node: {cause}. Run again.")
+            return ConnectionError(f"{self._source.name} did not reach its node: {cause}")
 
     def _deliver(self) -> str:
         if all(self._result(copy.sees_source.remote()) for copy in self._copies):

@@ -101,7 +101,7 @@ def start_worker(placement: Placement, load: EngineLoader) -> Started:
 def _load_once_delivered(
     checkpoint: SimpleQueue[Outcome], load: EngineLoader, spec: WorkerSpec
 ) -> Engine:
-    if isinstance(folder := checkpoint.get(), InputError):
+    if isinstance(folder := checkpoint.get(), Exception):
         raise folder
     engine = load(replace(spec, engine=replace(spec.engine, name=folder)))
     # A trainer may have saved over it, and the traces would then name the wrong weights.

@@ -42,6 +42,8 @@ def engine_args(spec: EngineSpec) -> dict[str, Any]:
         "pipeline_parallel_size": spec.stages,
         # The model's own defaults, such as a repetition penalty, would change the draws.
         "generation_config": "vllm",
+        # Or it would prefer a `consolidated` file, which no other engine reads and no hash covers.
+        "load_format": "safetensors",
         "skip_tokenizer_init": True,
         "disable_log_stats": True,
         "use_tqdm_on_load": False,
@@ -49,7 +51,7 @@ def engine_args(spec: EngineSpec) -> dict[str, Any]:
     if spec.nodes > 1:
         args["distributed_executor_backend"] = "ray"  # in the actor's placement group
         if not Path(spec.name).is_absolute():  # each node has a cache of its own
-            args |= {"model": spec.name, "revision": spec.revision, "load_format": "safetensors"}
+            args |= {"model": spec.name, "revision": spec.revision}
     elif spec.stages * spec.shards > 1:
         args["distributed_executor_backend"] = "mp"  # the actor already holds the GPUs
     if not spec.gpus:

@@ -61,3 +61,10 @@ def test_a_folder_that_is_no_whole_model_is_refused(saved, name, content, messag
         (saved / name).write_text(content)
     with pytest.raises(InputError, match=message):
         model_files(saved)
+
+
+def test_weights_that_only_one_engine_would_load_are_refused(saved):
+    (saved / "model.safetensors.index.json").unlink()
+    (saved / "model-1.safetensors").rename(saved / "model.safetensors")
+    with pytest.raises(InputError, match=r"both model\.safetensors and model-2\.safetensors"):
+        model_files(saved)

@@ -43,7 +43,9 @@ def begin():
 
 with FileLock(f"{assets}/tracemill/checkpoints/{revision_of(files)[7:]}.lock"):
     begin().stop()
-assert ended.empty() and "delivery" not in [each.name for each in threading.enumerate()]
+    assert ended.empty() and "delivery" not in [each.name for each in threading.enumerate()]
+    ray.kill(begin()._copies[0])
+    assert type(ended.get()) is ConnectionError, "a death must not be final"
 whole = (source / "model-2.safetensors").read_bytes()
 (source / "model-2.safetensors").write_bytes(whole[::-1])
 begin()
