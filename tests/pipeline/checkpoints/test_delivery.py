@@ -12,12 +12,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support.cluster import ray_cluster, ray_node, wait_until
-from tests.support.doubles import Gated
+from tests.support.doubles import Gated, ScriptedEngine
 from tests.support.driven import start
 from tests.support.runs import ROOT, small_config, stored_rows, tracemill
 from tests.support.students import write_tiny_smollm
 from tracemill.pipeline.checkpoints.contents import holds, model_files, revision_of
+from tracemill.pipeline.cluster.actors import WorkerActor
+from tracemill.pipeline.engines.base import EngineSpec
 from tracemill.pipeline.status import read_status
+from tracemill.pipeline.worker import WorkerSpec
 from tracemill.tasks.errors import InputError
 
 # Under /proc/self, the folder exists for the driver alone.
@@ -37,9 +40,9 @@ delivery._CHUNK_BYTES = 2**17
 source = Path(f"/proc/self/fd/{os.dup2(os.open(folder, os.O_RDONLY), 900)}")
 files, ended = model_files(source), SimpleQueue()
 
-def begin():
+def begin(nodes=1):
     node = ray.get_runtime_context().get_node_id()
-    return delivery.Delivery(str(source), files, [node], ended.put)
+    return delivery.Delivery(str(source), files, [node] * nodes, ended.put)
 
 with FileLock(f"{assets}/tracemill/checkpoints/{revision_of(files)[7:]}.lock"):
     begin().stop()
@@ -51,7 +54,7 @@ whole = (source / "model-2.safetensors").read_bytes()
 begin()
 refusal = str(ended.get())
 (source / "model-2.safetensors").write_bytes(whole)
-begin(), begin()
+begin(), begin(nodes=2)
 print(json.dumps([refusal, str(ended.get()), str(ended.get())]))
 """
 
@@ -68,6 +71,21 @@ def test_a_changed_file_is_refused_and_two_workers_share_one_sound_copy(saved, c
     assert first == second and Path(first).parent == cache
     assert holds(Path(first), revision_of(model_files(saved)))
     assert done.stderr.count("Sending") == 2
+
+
+def test_weights_saved_over_a_folder_as_it_loads_are_never_used(saved, monkeypatch):
+    monkeypatch.setattr(sys, "setswitchinterval", lambda seconds: None)
+    files = tuple(model_files(saved))
+    engine = EngineSpec("auto", str(saved), revision_of(files), (), 64, 1, files=files)
+
+    def load(spec):
+        (saved / "model-2.safetensors").write_bytes(b"the next round")
+        return ScriptedEngine()
+
+    actor = WorkerActor(WorkerSpec("a", "key", engine, True, None), load)
+    actor.locate(str(saved))
+    report = actor.report(60)
+    assert report.final and "changed while it was loaded" in report.error
 
 
 def python_without(hidden, script):
