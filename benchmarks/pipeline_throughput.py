@@ -26,7 +26,7 @@ from tracemill.pipeline.cluster.connect import connect
 from tracemill.pipeline.cluster.nodes import Nodes
 from tracemill.pipeline.config_file import load_config
 from tracemill.pipeline.engines.base import Generate
-from tracemill.pipeline.intake.models import resolve_model
+from tracemill.pipeline.intake.resolving import resolve_model
 from tracemill.pipeline.run import execute
 from tracemill.pipeline.scheduling.placement import place
 from tracemill.pipeline.worker import load_configured_engine, run_trial

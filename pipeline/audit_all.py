@@ -8,7 +8,7 @@ from tracemill.pipeline.cluster.connect import connect
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.config_file import load_config
 from tracemill.pipeline.gateway.registry import Registry
-from tracemill.pipeline.intake.enrol import resolve_models
+from tracemill.pipeline.intake.resolving import resolve_models
 from tracemill.pipeline.progress import pacer
 from tracemill.pipeline.scheduling.audits import Audits
 from tracemill.pipeline.scheduling.coordinator import Coordinator

@@ -9,7 +9,8 @@ from tracemill.pipeline.cluster.connect import connect
 from tracemill.pipeline.config import Config, StopSettings
 from tracemill.pipeline.config_file import out_of
 from tracemill.pipeline.errors import RunFailed
-from tracemill.pipeline.intake.enrol import at_pinned_revision, enrol
+from tracemill.pipeline.intake.enrol import enrol
+from tracemill.pipeline.intake.resolving import at_pinned_revision
 from tracemill.pipeline.intake.tasks import require_sources
 from tracemill.pipeline.proofs.calibration import Calibration
 from tracemill.pipeline.scheduling.calibration_coordinator import CalibrationCoordinator

@@ -17,8 +17,8 @@ from tracemill.pipeline.config import Config
 from tracemill.pipeline.engines.chat import Chat, Refusal
 from tracemill.pipeline.engines.load import INSTALL_VLLM, VLLM_VERSIONS
 from tracemill.pipeline.errors import RunFailed
-from tracemill.pipeline.intake.enrol import resolve_models
 from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.intake.resolving import resolve_models
 from tracemill.pipeline.intake.tasks import admit_tasks
 from tracemill.pipeline.scheduling.placement import place
 from tracemill.pipeline.scheduling.protocol import Trial

@@ -10,7 +10,8 @@ from importlib.util import find_spec
 from tracemill.pipeline.config import Config, EngineName, ModelSettings, WorkerGroup
 from tracemill.pipeline.gateway.messages import OfferedModel
 from tracemill.pipeline.gateway.settings import MOST_LEASES
-from tracemill.pipeline.intake.models import Model, resolve_model
+from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.intake.resolving import resolve_model
 from tracemill.pipeline.scheduling.sizing import (
     GB,
     Node,

@@ -3,22 +3,21 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import yaml
 
-from tracemill.pipeline.config import Config, ModelSettings
+from tracemill.pipeline.config import Config
 from tracemill.pipeline.intake import pins
 from tracemill.pipeline.intake.cleaning import Report
-from tracemill.pipeline.intake.models import Model, model_label, resolve_model
+from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.intake.resolving import resolve_models
 from tracemill.pipeline.intake.tasks import clean_tasks, fingerprint
 from tracemill.pipeline.regrading.corrections import given_corrections, with_gold_of
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.task_table import StoredTask
-from tracemill.tasks.errors import InputError
 from tracemill.tasks.findings import Finding
 from tracemill.tasks.instructions import user_message
 from tracemill.verifiers.registry import Verifiers
@@ -65,27 +64,6 @@ def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
     ledger.tasks.export(folder)
     folder.write_text("config.yaml", _resolved(config, models))
     _tell(outcomes, ledger.tasks.count(), started)
-    return models
-
-
-def at_pinned_revision(settings: ModelSettings, manifest: Mapping[str, Any]) -> ModelSettings:
-    """A branch that has moved since the run began still means the commit it had then."""
-    was = manifest.get("models", {}).get(model_label(settings))
-    pinned = was and was["asked"] == settings.revision
-    return settings.model_copy(update={"revision": was["revision"]}) if pinned else settings
-
-
-def resolve_models(config: Config, manifest: Mapping[str, Any]) -> list[Model]:
-    models: list[Model] = []
-    for settings in config.models:
-        model = resolve_model(config, settings, at_pinned_revision(settings, manifest).revision)
-        for other in models:
-            if model.key == other.key or model.label == other.label:
-                raise InputError(
-                    f"{other.settings.name} and {settings.name} have the same weights or name, "
-                    "so their traces could not be told apart. Remove or rename one."
-                )
-        models.append(model)
     return models
 
 

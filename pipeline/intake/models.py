@@ -1,36 +1,26 @@
-"""Pins each model to one revision, and builds prompts with its chat template."""
+"""A run's model, and the prompts that its chat template builds."""
 
-import json
-import os
-import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path, PureWindowsPath
-from typing import Any, cast
+from pathlib import PureWindowsPath
+from typing import Any
 
 from tracemill.pipeline.checkpoints.contents import (
-    PREFIX,
     File,
     local_folder,
-    model_files,
-    revision_of,
 )
-from tracemill.pipeline.config import Config, ModelSettings, Sampling
-from tracemill.pipeline.intake.chat_format import SMALL_FILES, ChatFormat, chat_format
-from tracemill.pipeline.intake.footprint import Footprint, footprint
+from tracemill.pipeline.config import ModelSettings, Sampling
+from tracemill.pipeline.intake.chat_format import ChatFormat
+from tracemill.pipeline.intake.footprint import Footprint
 from tracemill.pipeline.tools.dialect import Dialect
 from tracemill.pipeline.tools.probing import native_dialect, plain_dialect
 from tracemill.tasks.chat import Message, conversation
 from tracemill.tasks.errors import BadTask, InputError, first_line
-from tracemill.tasks.paths import user_path
 from tracemill.tasks.task import digest
 
 ENDPOINT = "endpoint"
 """Stands for the revision, engine and accelerator, which an endpoint does not tell."""
-
-_PROMPT_ALLOWANCE = 4096
 
 Messages = list[dict[str, str]]
 
@@ -151,139 +141,3 @@ def model_label(settings: ModelSettings) -> str:
     folder = local_folder(settings.name)
     name = folder.name if folder else settings.name
     return f"{name}:{settings.quantization}" if settings.quantization else name
-
-
-def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = None) -> Model:
-    """Fetches only the model's small files. `pinned` is the revision that the run already has."""
-    if settings.endpoint:
-        return _at_endpoint(config, settings)
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    wanted, files = pinned or settings.revision, list[File]()
-    if (folder := local_folder(settings.name)) or wanted.startswith(PREFIX):
-        folder = folder or user_path(settings.name).resolve()
-        files = model_files(folder)
-        location, revision = str(folder), revision_of(files)
-        if wanted.startswith(PREFIX) and revision != wanted:
-            raise InputError(
-                f"{folder} has changed: its files hash to {revision}, not {wanted}. Put the old "
-                "ones back, or run the new ones with another --out and no revision."
-            )
-    else:
-        folder = _fetch(settings.name, wanted)
-        location, revision = settings.name, folder.name
-    architecture = _json(folder / "config.json")
-    architecture |= architecture.get("text_config") or {}
-    chat = _chat_format(settings, folder)
-    sampling = config.sampling_for(settings)
-    model = Model(
-        settings=settings,
-        label=model_label(settings),
-        location=location,
-        revision=revision,
-        files=tuple(files),
-        template=chat.template,
-        stop_ids=_stop_ids(chat.end_id, architecture, _json(folder / "generation_config.json")),
-        vocabulary=architecture.get("vocab_size") or chat.backend.get_vocab_size(),
-        context=settings.context or _default_context(architecture, sampling),
-        sampling=sampling,
-        system=config.prompt.system,
-        chat=chat,
-        footprint=footprint(architecture, _weight_files_size(location, folder)),
-        plain_tools=config.tools.format == "plain",
-    )
-    try:
-        model.prompt("What is 1 + 1?")
-    except Exception as error:  # a template may raise anything
-        raise InputError(
-            f"The chat template of {settings.name} failed: {first_line(error)}. "
-            "Check prompt.system and the model's template_args."
-        ) from None
-    return model
-
-
-def _at_endpoint(config: Config, settings: ModelSettings) -> Model:
-    return EndpointModel(
-        settings=settings,
-        label=model_label(settings),
-        location=settings.name,
-        revision=ENDPOINT,
-        template="",
-        stop_ids=(),
-        vocabulary=0,
-        context=sys.maxsize,
-        sampling=config.sampling_for(settings),
-        system=config.prompt.system,
-        chat=cast(ChatFormat, None),
-        footprint=Footprint(),
-    )
-
-
-def _fetch(name: str, revision: str) -> Path:
-    """The snapshot's folder, which is named for its commit."""
-    from huggingface_hub import hf_hub_download, snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    disable_progress_bars()
-    try:
-        # A mirror's listing may name a commit that is ahead of its files.
-        commit = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
-        return Path(
-            snapshot_download(
-                name, revision=commit, allow_patterns=SMALL_FILES, ignore_patterns=["*/*"]
-            )
-        )
-    except Exception as error:  # the Hub client and its HTTP library share no base class
-        if (folder := user_path(name)).is_dir():
-            model_files(folder)  # which says what it lacks
-        raise InputError(
-            f'The model "{name}" at revision "{revision}" could not be fetched: '
-            f"{first_line(error)}. Check the name, the network, and HF_TOKEN if it is gated."
-        ) from None
-
-
-def _weight_files_size(location: str, folder: Path) -> int:
-    """The index's own total is the last resort, since some quantised checkpoints overstate it."""
-    index = _json(folder / "model.safetensors.index.json")
-    names = set((index.get("weight_map") or {}).values()) or {"model.safetensors"}
-    if all((folder / name).is_file() for name in names):
-        return sum((folder / name).stat().st_size for name in names)
-    if index and location != str(folder):
-        from huggingface_hub import model_info
-
-        with suppress(Exception):  # the Hub may be out of reach, with the small files cached
-            info = model_info(location, revision=folder.name, files_metadata=True, timeout=30)
-            return sum(file.size or 0 for file in info.siblings or () if file.rfilename in names)
-    return int((index.get("metadata") or {}).get("total_size") or 0)
-
-
-def _chat_format(settings: ModelSettings, folder: Path) -> ChatFormat:
-    try:
-        chat = chat_format(folder)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"The tokenizer of {settings.name} did not load: {first_line(error)}. "
-            "Use a model that has a tokenizer.json."
-        ) from None
-    if not chat.template:
-        raise InputError(f"{settings.name} has no chat template. Use its instruct or chat version.")
-    return chat
-
-
-def _json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{path} is damaged: {first_line(error)}. Copy it again.") from None
-
-
-def _stop_ids(end_id: int | None, *configs: dict[str, Any]) -> tuple[int, ...]:
-    found: set[Any] = {end_id}
-    for config in configs:
-        ids = config.get("eos_token_id")
-        found.update(ids if isinstance(ids, list) else [ids])
-    return tuple(sorted(found - {None}))
-
-
-def _default_context(architecture: dict[str, Any], sampling: Sampling) -> int:
-    wanted = sampling.max_tokens + _PROMPT_ALLOWANCE
-    return min(wanted, architecture.get("max_position_embeddings") or wanted)

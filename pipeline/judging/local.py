@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tracemill.pipeline.config import Config, ModelSettings
 from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
 from tracemill.pipeline.engines.load import load_engine
-from tracemill.pipeline.intake.models import resolve_model
+from tracemill.pipeline.intake.resolving import resolve_model
 from tracemill.pipeline.judging.wording import Question, Wording
 from tracemill.pipeline.scheduling.sizing import Shape
 from tracemill.pipeline.scheduling.worker_specs import engine_spec

@@ -14,7 +14,8 @@ from tracemill.pipeline.config import Config, EngineName
 from tracemill.pipeline.engines.base import Engine, EngineSpec, Finished, Prefill
 from tracemill.pipeline.engines.load import load_engine
 from tracemill.pipeline.errors import RunFailed
-from tracemill.pipeline.intake.models import Model, endpoint_key, resolve_model
+from tracemill.pipeline.intake.models import Model, endpoint_key
+from tracemill.pipeline.intake.resolving import resolve_model
 from tracemill.pipeline.proofs.audit import Finding, judge
 from tracemill.pipeline.proofs.calibration import (
     Calibration,

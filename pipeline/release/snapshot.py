@@ -86,7 +86,7 @@ def _written_by(parts: list[HeldFile], banned: list[str]) -> list[str]:
     """A ban is saved before its traces are revoked, and the run may have stopped in between."""
     if not banned:
         return []
-    found, columns = [], ["trace_id", "worker", "segments", "tool_calls"]
+    found, columns = list[str](), ["trace_id", "worker", "segments", "tool_calls"]
     for table in (table for part in parts for table in part.read(columns, TRACE_SCHEMA)):
         segments = table["segments"].combine_chunks()
         spans = pc.is_in(segments.flatten().field("worker"), pa.array(banned))

@@ -5,7 +5,7 @@ from functools import cache
 from tests.support.thresholds import FP32
 from tracemill.pipeline.config_file import load_config
 from tracemill.pipeline.engines.base import EngineSpec
-from tracemill.pipeline.intake.models import resolve_model
+from tracemill.pipeline.intake.resolving import resolve_model
 from tracemill.pipeline.proofs.audit import judge
 from tracemill.pipeline.proofs.measure import measure
 from tracemill.pipeline.proofs.toploc import build_proof

@@ -14,7 +14,7 @@ from tests.support.runs import (
     write_tasks,
 )
 from tracemill.pipeline.config_file import load_config
-from tracemill.pipeline.intake import cleaning, models
+from tracemill.pipeline.intake import cleaning, models, resolving
 from tracemill.pipeline.recheck import claims
 from tracemill.pipeline.regrading.corrections import Corrections
 from tracemill.tasks.errors import InputError
@@ -76,8 +76,8 @@ def test_a_run_without_traces_has_nothing_to_contradict(tmp_path):
 
 
 def test_a_resume_asks_for_the_commit_that_the_run_began_with(tmp_path, monkeypatch):
-    asked, fetch = [], models._fetch
-    monkeypatch.setattr(models, "_fetch", lambda name, at: asked.append(at) or fetch(name, at))
+    asked, fetch = [], resolving._fetch
+    monkeypatch.setattr(resolving, "_fetch", lambda name, at: asked.append(at) or fetch(name, at))
     finish(small_config(tmp_path))
     summary = finish(small_config(tmp_path))
     assert asked == ["main", stored_rows(summary.folder)[0]["model_revision"]]

@@ -14,7 +14,8 @@ from tracemill.pipeline.calibrate import calibrate
 from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.config import ModelSettings
 from tracemill.pipeline.gateway.offers import offerable
-from tracemill.pipeline.intake.models import model_label, resolve_model
+from tracemill.pipeline.intake.models import model_label
+from tracemill.pipeline.intake.resolving import resolve_model
 from tracemill.pipeline.scheduling.protocol import Report, Submission
 from tracemill.tasks.errors import InputError
 
@@ -145,7 +146,8 @@ def test_prompts_are_those_of_transformers_and_need_no_torch(tmp_path):
 import json, sys
 from tracemill.pipeline.config_file import load_config
 from tracemill.pipeline.config import ModelSettings
-from tracemill.pipeline.intake.models import model_label, resolve_model
+from tracemill.pipeline.intake.models import model_label
+from tracemill.pipeline.intake.resolving import resolve_model
 config = load_config({{"tasks": {{"source": "-"}}, "models": [{{"name": "{SMALL}"}}]}})
 prompt = resolve_model(config, config.models[0]).prompt("Is 2² < 5?")
 print(json.dumps([prompt.input_ids, "torch" in sys.modules]))
