@@ -35,7 +35,7 @@ def restore(folder: RunFolder, remote: Remote) -> Record:
                 f"{remote.name} holds other files and no {MARKER}. "
                 "Give store.mirror a new or empty place."
             )
-        return Record(record.owner)
+        return Record()  # a new owner, since emptying the place may leave the old one's hidden mark
     copies, local = remote.copies(), local_files(folder)
     parts, has_ledger = set(filter(is_part, local)), folder.ledger.exists()
     fresh = not parts and not has_ledger

@@ -276,3 +276,17 @@ def test_a_part_that_was_sent_just_before_a_crash_may_be_deleted(tmp_path, monke
     with mirroring(folder.path, str(drive)):
         pass
     assert not (drive / FIRST).exists()
+
+
+def test_a_mirror_that_was_emptied_but_for_its_hidden_files_is_filled_again(tmp_path):
+    drive = tmp_path / "drive"
+    with mirroring(tmp_path / "run", str(drive)) as folder:
+        write_part(folder.path / FIRST, [trace(1)])
+    shutil.rmtree(drive / "traces")
+    for path in drive.glob("[!.]*"):
+        path.unlink()
+    assert list(drive.glob(".mark-*"))
+    for _ in range(2):
+        with mirroring(folder.path, str(drive)):
+            pass
+        assert stored_rows(drive) == stored_rows(folder.path)
