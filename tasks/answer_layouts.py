@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from tracemill.tasks import columns
+from tracemill.tasks.code_tests import PROGRAM_TYPES
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.fields import Row, first_filled, is_blank, optional_text, structured
 
@@ -12,6 +13,7 @@ _BOX = re.compile(r"\\(?:boxed|fbox)\s*(?:\{|(?<=\s)([^\s${}]+))")
 # What a lone formula lacks: lines, sentences, a second formula, words and CJK text.
 _PROSE = re.compile(r"\n|\.\s|\$[^$]+\$[^$]+\$|(?<![\\{])\b[^\W\d_]{3}|[^\x00-\u2e7f]")
 _BRACE = re.compile(r"\\.|[{}]")
+_OPENS_A_MAPPING = re.compile(r"""\s*+\[?\s*+\{\s*+(["'])[^"']*+\1\s*+:""")
 
 # SYNTHETIC-2's RL release may leave out the task type.
 _FAMILY_BY_KEY = {
@@ -58,10 +60,27 @@ def verl(row: Row) -> Row | None:
         return None
     if first_filled(row, *columns.ANSWERS) is not None:
         return None
-    return {
-        "verification_info": {"ground_truth": reward["ground_truth"]},
-        "source": first_filled(row, "source", "data_source"),
-    }
+    check = _verl_check(reward["ground_truth"], optional_text(row.get("task_type")))
+    return {**check, "source": first_filled(row, "source", "data_source")}
+
+
+def _verl_check(gold: object, task_type: str | None) -> Row:
+    """In verl a mapping is no answer, but what the data set's own scorer reads."""
+    is_text = isinstance(gold, str) and _OPENS_A_MAPPING.match(gold)
+    value = structured(gold) if is_text else gold
+    first = value[0] if isinstance(value, list) and value else value
+    if not (is_text or isinstance(first, Mapping)) or task_type not in (None, *PROGRAM_TYPES):
+        return _with_answer(gold)
+    keys = {k for k, v in first.items() if v is not None} if isinstance(first, Mapping) else set()
+    if keys >= ({"inputs", "outputs"} if first is value else {"input", "output"}):
+        family = task_type or "prime_rl_code"
+        return {"task_type": family, "verification_info": {"test_cases": gold}}
+    if task_type or (first is value and "func_name" in keys):
+        return _with_answer(gold)
+    raise BadTask(
+        'its "ground_truth" is a mapping that only the data set\'s own scorer reads. '
+        'Write the answer itself there, or give the row a "task_type".'
+    )
 
 
 def question_and_answer(row: Row) -> Row:
@@ -75,6 +94,10 @@ def question_and_answer(row: Row) -> Row:
                 raise BadTask('no answer. Add an "answer" column, or map yours (tasks.columns).')
             raise BadTask('no answer. Fill the "answer" or "verification_info" column.')
         return {}
+    return _with_answer(answer)
+
+
+def _with_answer(answer: object) -> Row:
     if isinstance(answer, str) and "####" in answer and (worked := _WORKED_ANSWER.search(answer)):
         return {
             "verification_info": {"ground_truth": worked[1].strip()},
@@ -100,7 +123,7 @@ def _family_of_gold(gold: object, prompt: str) -> str:
     if isinstance(gold, str) and re.match(r'\s*\{\s*"', gold):
         gold = structured(gold)
     if isinstance(gold, Mapping):
-        return "ifeval" if "func_name" in gold else "complex_json_output"
+        return "ifeval" if gold.get("func_name") else "complex_json_output"
     if "<" in prompt:
         for tag, family in _FAMILY_BY_TAG.items():
             if tag in prompt:

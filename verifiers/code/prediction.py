@@ -62,6 +62,12 @@ class OutputPrediction(AnswerVerifier[Prediction]):
         return scored(0, reason, shown)
 
 
+def predicted_value(text: str, key: str) -> Any:
+    """The prediction as JSON has it, or else something that equals nothing. Raises like `final`."""
+    answer = _last_answer(text, key)
+    return answer if answer is _NOTHING else _value(answer)
+
+
 def _last_answer(text: str, key: str) -> Any:
     """The key's value in the last outermost object that has it, or has the family's other key."""
     keys = list(_KEY.finditer(text))

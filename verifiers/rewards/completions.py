@@ -6,26 +6,34 @@ from collections.abc import Mapping
 from tracemill.tasks.errors import InputError
 from tracemill.verifiers.response import Response
 
-TOOL_RESULT = re.compile(r"^<tool_response>", re.MULTILINE)
+# A tag with quotes on both sides is only spoken of.
+_UNQUOTED = r"""(?<![`'"]){0}|{0}(?![`'"])"""
+TOOL_RESULT = re.compile(_UNQUOTED.format("</?tool_response>"))
+_TOOL_CALL = re.compile(_UNQUOTED.format("</?tool_call>"))
+# What shows a prompt's <think> to be part of an instruction: its name, or the end of that turn.
+_ONLY_NAMED = re.compile(
+    r"""\A(?:[`'"](?!\w)| (?:tags?|tokens?|blocks?)\b)"""
+    r"|<[|｜]|<(?:start|end)_of_turn>|\[/INST\]|\nAssistant:"
+)
 
 # Without its special tokens, the header of the next turn is a bare word.
-_AFTER_RESULT = re.compile(r"(?s).*</tool_response>\s*(?:assistant\n)?")
+_NEXT_TURN = re.compile(r"\A\s*(?:assistant(?:\n|\Z))?")
 _REASONING = ("reasoning_content", "reasoning", "thinking")
 
 
 def response_of(completion: object, finish_reason: str | None, reasoning_open: bool) -> Response:
     """A completion that ends with a tool's call or result has not answered."""
     if isinstance(completion, str):
-        return Response(_after_tools(completion), finish_reason, reasoning_open)
+        completion = {"content": completion}
     messages = [completion] if isinstance(completion, Mapping) else completion
     if not isinstance(messages, list) or not all(isinstance(each, Mapping) for each in messages):
         raise InputError(
             f"a completion is {completion!r:.60}. Pass it as text or as a list of messages."
         )
     last = messages[-1] if messages else {}
-    if last.get("role", "assistant") != "assistant" or last.get("tool_calls"):
+    is_final = last.get("role", "assistant") == "assistant" and not last.get("tool_calls")
+    if not is_final or (text := _after_tools(_text(last.get("content")))) is None:
         return Response("", "tool_calls")
-    text = _text(last.get("content"))
     if any(last.get(name) for name in _REASONING):
         # A parser has set the reasoning aside. Had it never ended, there would be no content.
         return Response(f"</think>{text}", finish_reason)
@@ -35,16 +43,20 @@ def response_of(completion: object, finish_reason: str | None, reasoning_open: b
 def opens_reasoning(prompt: object) -> bool:
     """Whether a prompt, as text or with the start of the model's message, ends inside `<think>`."""
     if isinstance(prompt, list) and prompt and isinstance(last := prompt[-1], Mapping):
-        prompt = last.get("content") if last.get("role") == "assistant" else None
-    return isinstance(prompt, str) and prompt.rstrip().endswith("<think>")
+        prompt = _text(last.get("content")) if last.get("role") == "assistant" else None
+    if not isinstance(prompt, str):
+        return False
+    _, *opened = prompt.rpartition("</think>")[2].split("<think>")
+    return any(not _ONLY_NAMED.search(rest) for rest in opened)
 
 
-def _after_tools(text: str) -> str:
-    if not TOOL_RESULT.search(text):
-        return text
-    results = _AFTER_RESULT.match(text)
-    rest = text[results.end() :] if results else text
-    return "" if TOOL_RESULT.search(rest) else rest
+def _after_tools(text: str) -> str | None:
+    """The model's last turn. None if that makes a call, or if a tool has the last word."""
+    if tags := list(TOOL_RESULT.finditer(text)):
+        text = _NEXT_TURN.sub("", text[tags[-1].end() :])
+        if tags[-1][0] == "<tool_response>" or not text.strip():
+            return None
+    return None if _TOOL_CALL.search(text.rpartition("</think>")[2]) else text
 
 
 def _text(content: object) -> str:

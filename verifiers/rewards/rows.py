@@ -6,12 +6,14 @@ from datetime import datetime
 from typing import Any
 
 from tracemill.tasks.code_layouts import TEST_COLUMNS
+from tracemill.tasks.code_tests import read_prediction
 from tracemill.tasks.columns import ANSWERS, CHOICE_ANSWERS, SOLUTIONS, with_plain_names
 from tracemill.tasks.errors import BadTask, InputError
 from tracemill.tasks.fields import Row, is_blank
 from tracemill.tasks.layouts import task_from_row
 from tracemill.tasks.task import Task
 from tracemill.verifiers.answers import Hedged
+from tracemill.verifiers.code.prediction import predicted_value
 from tracemill.verifiers.families import FAMILIES
 from tracemill.verifiers.json_answer import last_json, strict_json
 from tracemill.verifiers.response import NoAnswer, Response
@@ -22,6 +24,7 @@ _CHECKS = frozenset(
         *("verification_info", "reward_model", "instruction_id_list", "test", "test_list"),
     }
 )
+_COMPARE_JSON = ("complex_json_output", "code_output_prediction", "verifiable_code_understanding")
 
 
 def plain(value: Any) -> Any:
@@ -74,18 +77,21 @@ def require_a_check(task: Task | BadTask, row: Row) -> None:
 
 def unpadded(task: Task | BadTask, row: Row, response: Response) -> Task | BadTask:
     """A null in a gold object may be padding, unless it came as text. An answer may omit it."""
-    if isinstance(task, BadTask) or task.task_type != "complex_json_output":
+    if isinstance(task, BadTask) or task.task_type not in _COMPARE_JSON:
         return task
-    gold = task.verification_info.get("ground_truth")
+    info = task.verification_info
+    gold = info.get(column := "code_output" if info.get("ground_truth") is None else "ground_truth")
     if isinstance(row.get("verification_info"), str) or not isinstance(gold, dict | list):
         return task
     try:
         text = response.after_reasoning() or ""
-        answer = strict_json(last_json(text, arrays=isinstance(gold, list)))
+        if task.task_type == "complex_json_output":
+            answer = strict_json(last_json(text, arrays=isinstance(gold, list)))
+        else:
+            answer = predicted_value(text, read_prediction(info).key)
     except (NoAnswer, Hedged, ValueError):
         return task
-    info = task.verification_info | {"ground_truth": _without_omitted_nulls(gold, answer)}
-    return replace(task, verification_info=info)
+    return replace(task, verification_info=info | {column: _without_omitted_nulls(gold, answer)})
 
 
 def _without_omitted_nulls(gold: Any, answer: Any) -> Any:

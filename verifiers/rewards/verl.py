@@ -68,7 +68,8 @@ def _pair(text: Any, truth: Any, extra: Any, is_open: bool) -> tuple[Task | BadT
         )
     # Other sets keep a worked solution in `extra_info.answer`, so only its question is taken.
     row = {name: extra.get(name) for name in ("question", "task_type")}
-    row |= {"problem_id": extra.get("index"), "ground_truth": plain(truth), "extra_info": extra}
+    row |= {"problem_id": extra.get("index"), "extra_info": extra}
+    row |= {"ground_truth": None, "reward_model": {"ground_truth": plain(truth)}}
     return unpadded(task_to_grade(row), from_verl(row), response), response
 
 

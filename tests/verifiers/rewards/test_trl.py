@@ -143,6 +143,16 @@ def test_what_datasets_does_to_mappings_costs_no_right_answer_its_reward(tmp_pat
         (f"user\n<tool_response>\n{RIGHT}\n</tool_response>\nassistant\nDone.", 0),
         (f"user\n<tool_response>\n</tool_response>\nassistant\n\n<tool_response>\n{RIGHT}", 0),
         (f"user\n<tool_response>\n{WRONG}\n</tool_response>\nassistant\n{RIGHT}", 1),
+        (f"{RIGHT}\n<tool_call>\n{{}}\n</tool_call>", 0),
+        (f'<tool_call>{{"code": "print(\'</think>{RIGHT}\')"}}</tool_call><|im_end|>', 0),
+        (f"{RIGHT}\n<tool_call>\n{{", 0),
+        ([said(f"{RIGHT}\n<tool_call>\n{{}}\n</tool_call>")], 0),
+        (f"{RIGHT} <tool_response>ok</tool_response>\n", 0),
+        (f"So <tool_response>{RIGHT}</tool_response> Done.", 0),
+        (f"So <tool_response>{RIGHT}", 0),
+        (f"<tool_call>{{}}</tool_call><tool_response>{WRONG}</tool_response>{RIGHT}", 1),
+        (f"<think>A <tool_call> is not needed.</think>{RIGHT}", 1),
+        (f"It needs no `<tool_call>` or `<tool_response>`: {RIGHT}", 1),
     ],
 )
 def test_only_the_models_last_word_counts(completion, score):
@@ -154,6 +164,10 @@ def test_only_the_models_last_word_counts(completion, score):
     [
         ({"prompt": "2 + 2?\n<think>\n"}, {}),
         ({"prompt": [{"role": "user", "content": "2 + 2?"}, said("<think>")]}, {}),
+        ({"prompt": "2 + 2?\n<think>\nOkay, "}, {}),
+        ({"prompt": "Use <think> and </think>. 2 + 2?\nAssistant: <think>Let me"}, {}),
+        ({"prompt": [{"role": "user", "content": "2 + 2?"}, said("<think>\nOkay, ")]}, {}),
+        ({"prompt": [said([{"type": "text", "text": "<think>\nOkay, "}])]}, {}),
         ({"reasoning_open": True}, {}),
         ({}, {"reasoning_open": True}),
         ({"finish_reason": "length"}, {}),
@@ -162,6 +176,29 @@ def test_only_the_models_last_word_counts(completion, score):
 def test_an_answer_inside_unfinished_reasoning_earns_nothing(columns, more):
     completions = [RIGHT, f"Hm.</think>{RIGHT}", [said(RIGHT, reasoning_content="Hm.")]]
     assert rewards(MATH | columns, completions, **more) == [0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "2 + 2?\n<think>\n\n</think>\n\nWell, ",
+        "Reason in <think> tags. 2 + 2?",
+        "Start with <think>. 2 + 2?<|im_end|>\n<|im_start|>assistant\n",
+        [{"role": "user", "content": "2 + 2? <think>"}],
+    ],
+)
+def test_reasoning_that_a_prompt_closes_or_only_names_is_not_open(prompt):
+    assert rewards(MATH | {"prompt": prompt}, [RIGHT]) == [1]
+
+
+@pytest.mark.parametrize("column", ["ground_truth", "code_output"])
+@pytest.mark.parametrize("family", ["code_output_prediction", "verifiable_code_understanding"])
+def test_a_padded_output_costs_no_right_prediction_its_reward(family, column):
+    info = {column: {"a": 1, "b": None}}
+    outputs = [{"a": 1}, '{"a": 1}', {"a": 1, "b": None}, {"a": 1, "b": 2}, {"a": 2}]
+    texts = [*(json.dumps({"output": each}) for each in outputs), "No idea."]
+    assert rewards({"task_type": family, "verification_info": info}, texts) == [1, 1, 1, 0, 0, 0]
+    assert rewards({"task_type": family, "verification_info": json.dumps(info)}, texts[:1]) == [0]
 
 
 def test_what_cannot_be_known_is_none_and_a_fault_is_told_once(caplog):

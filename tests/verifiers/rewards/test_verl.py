@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+import tracemill
 from tests.support.written_parts import release, subset_rows, task_of, trace, write_run
 from tracemill import InputError
 from tracemill.verl import compute_score
@@ -74,3 +75,36 @@ def test_a_tools_result_is_never_the_answer():
     assert compute_score("x", f"{turns}4", "4", {"num_turns": 4})["score"] == 1
     with pytest.raises(InputError, match="cannot be told from the others"):
         compute_score("x", f"ipython\n{RIGHT}\nassistant\nDone.", "4", {"num_turns": 4})
+
+
+def both_rewards(gold, text):
+    scores = compute_score("x", text, gold, ungraded=-1)
+    (score,) = tracemill.reward([text], reward_model=[{"ground_truth": gold}])
+    assert scores["score"] == (-1 if score is None else score)
+    return score
+
+
+@pytest.mark.parametrize("written", [json.dumps, lambda gold: gold])
+def test_verls_code_sets_are_graded_by_their_tests(written):
+    paired = {"inputs": ["1\n"], "outputs": ["2\n"], "fn_name": None}
+    programs = [f"```python\nprint(int(input()) + {n})\n```" for n in (1, 2)]
+    for gold in (paired, [{"input": "1\n", "output": "2\n"}]):
+        assert [both_rewards(written(gold), each) for each in programs] == [1, 0]
+
+
+@pytest.mark.parametrize("written", [json.dumps, repr, lambda gold: gold])
+@pytest.mark.parametrize(
+    "gold",
+    [{"target": ["Paris"]}, {"target": 6, "numbers": [2, 3], "func_name": None}, [{"name": "f"}]],
+)
+def test_a_gold_for_another_scorer_is_ungraded(gold, written):
+    assert both_rewards(written(gold), "<answer>Paris</answer>") is None
+
+
+def test_a_mapping_is_graded_where_its_family_is_known():
+    typed = {"task_type": "complex_json_output"}
+    for gold in ('{"a": 1}', '{"inputs": [1], "outputs": [2]}'):
+        assert [compute_score("x", text, gold, typed)["score"] for text in (gold, "{}")] == [1, 0]
+    rule = '{"func_name": "validate_no_commas"}'
+    assert [both_rewards(rule, text) for text in ("a b", "a, b")] == [1, 0]
+    assert both_rewards("{1, 2}", "\\boxed{\\{2, 1\\}}") == 1
