@@ -26,7 +26,7 @@ _TESTS_WORTH_OF_TIME = 2
 
 
 class AssertTests(ProgramVerifier):
-    version = "code-asserts-3"
+    version = "code-asserts-4"
 
     def check(self, task: Task) -> None:
         suite = read_asserts(task.verification_info)

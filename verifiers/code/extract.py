@@ -1,10 +1,13 @@
 """Finds the program in a response."""
 
+import ast
 import re
 from collections.abc import Iterator, Sequence
+from textwrap import dedent
 from typing import NamedTuple
 
 from tracemill.tasks.code_tests import LANGUAGE_NAMES, language_key
+from tracemill.tasks.python_names import UNPARSABLE, parse
 from tracemill.verifiers.code.languages import Language
 from tracemill.verifiers.code.long_strings import open_after
 
@@ -15,6 +18,8 @@ _OPENING = re.compile(
 )
 _QUOTED = re.compile(r"[ \t]*+(?:>[ \t]?)+")
 _CLOSING_TAG = re.compile(r"</\w+>\Z")
+_CALL_OR_STATEMENT = re.compile(r"[\w)\]>!] ?\(|;")
+_MAX_PARSED, _MAX_PASSED_OVER = 20_000, 20
 
 
 class Block(NamedTuple):
@@ -34,9 +39,8 @@ def find_program(
     blocks = [
         block for block in _blocks(text) if block.code.strip() or (cut_off and not block.closed)
     ]
-    candidates = [block for block in blocks if language_key(block.label) == language.key] or [
-        block for block in blocks if not block.label and re.search(language.sign, block.code)
-    ]
+    labelled = [block for block in blocks if language_key(block.label) == language.key]
+    candidates = labelled or _unlabelled_programs(blocks, language)
     if not candidates or (cut_off and not candidates[-1].closed):
         return None
     if defines:
@@ -48,9 +52,30 @@ def find_program(
             or candidates
         )
     else:
-        programs = [block for block in candidates if re.search(language.sign, block.code)]
-        candidates = programs or candidates
+        latest = reversed(candidates[-_MAX_PASSED_OVER:])
+        return next((each for each in latest if _is_code(each.code, language)), candidates[-1]).code
     return candidates[-1].code
+
+
+def _unlabelled_programs(blocks: list[Block], language: Language) -> list[Block]:
+    """Those with the language's sign, and any later Python that replaces them without one."""
+    blocks = [block for block in blocks if not block.label]
+    signed = [at for at, block in enumerate(blocks) if re.search(language.sign, block.code)]
+    later = blocks[signed[-1] + 1 :] if signed and language.key == "python" else []
+    replacing = [block for block in later[-_MAX_PASSED_OVER:] if _is_code(block.code, language)]
+    return [blocks[at] for at in signed] + replacing
+
+
+def _is_code(source: str, language: Language) -> bool:
+    """False of a sample input or output. A broken program is code, lest a draft pass for it."""
+    if re.search(language.sign, source):
+        return True
+    if language.key != "python" or len(source) > _MAX_PARSED:
+        return _CALL_OR_STATEMENT.search(source) is not None
+    try:
+        return any(isinstance(node, ast.Call) for node in ast.walk(parse(dedent(source))))
+    except UNPARSABLE:
+        return False
 
 
 def starts_indented(source: str) -> bool:

@@ -31,7 +31,7 @@ class Failure(NamedTuple):
 class ShareOfTests(ProgramVerifier):
     """The score is the share of tests passed."""
 
-    version = "code-io-3"
+    version = "code-io-4"
     all_or_nothing: ClassVar[bool] = False
 
     def check(self, task: Task) -> None:

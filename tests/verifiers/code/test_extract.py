@@ -103,3 +103,22 @@ def test_the_label_may_stand_below_the_fence():
 def test_a_sample_output_that_is_labelled_as_code_is_passed_over():
     draft, program, sample = (f"```python\n{code}\n```\n" for code in ("print(1)", "print (2)", 2))
     assert find_program(draft + program + sample, PYTHON) == "print (2)\n"
+
+
+@pytest.mark.parametrize(
+    ("label", "draft", "later", "is_taken"),
+    [
+        ("python", "print(2)", 'open(1,"w").write("3")', True),
+        ("", "print(2)", 'open(1,"w").write("3")', True),
+        ("python", "print(2)", "print(3", True),
+        ("javascript", "console.log(2)", 'process.stdout.write("3")', True),
+        ("cpp", "int main() {}", "int solve() { return 3; }", True),
+        ("rust", "fn main() {}", 'println!("3")', True),
+        ("python", "print(2)", "(1, 2)\n[3]", False),
+        ("", "print(2)", "Case (1): 2 3", False),
+        ("cpp", "int main() {}", "3\n1 2", False),
+    ],
+)
+def test_later_code_replaces_a_draft_and_a_sample_does_not(label, draft, later, is_taken):
+    text = f"```{label}\n{draft}\n```\nNo, better:\n```{label}\n{later}\n```"
+    assert find_program(text, LANGUAGES[label or "python"]) == f"{later if is_taken else draft}\n"
