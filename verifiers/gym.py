@@ -57,7 +57,7 @@ class Gym(AnswerVerifier[Puzzle]):
             require_library()
         except InputError as error:
             raise BadTask(str(error)) from None
-        self.version = f"gym-3+{version('reasoning-gym')}"
+        self.version = f"gym-4+{version('reasoning-gym')}"
 
     def gold(self, task: Task) -> Puzzle:
         info = task.verification_info
@@ -126,7 +126,8 @@ def _otherwise_stated(text: str, one_line: bool) -> Candidate | None:
         boxed = [Candidate(b.start, b.end, b.content or "") for b in last_boxes(text, Budget())]
     found = final(text, max(stated, boxed, key=lambda each: each[-1].end if each else 0))
     before = text[: found.start][-100:] if found else ""
-    return None if is_unclaimed(before) else found
+    marker = _LOOSE_MARKER.match(text, found.start) if found else None
+    return None if is_unclaimed(before, marker[0] if marker else "") else found
 
 
 def _marked(text: str, pattern: re.Pattern[str], one_line: bool) -> Iterator[Candidate]:

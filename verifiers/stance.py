@@ -22,6 +22,8 @@ LEADS_TO_ANSWER = (
     r"[*_]{0,2}(?:,? (?:therefore|thus|then|indeed|simply),?)?"
 )
 """A pattern for what stands between the word "answer" and the answer."""
+_DASH_OR_ARROW = re.compile(r"[-–—>→⇒][*_]*\Z")
+_TITLE_WORDS = frozenset({"so", "thus", "therefore", "hence", "the", "my", "final", "correct"})
 
 _DENIES = re.compile(
     r"(?:\b(?:not|never|cannot|nor|anything but|rather than|instead of"
@@ -84,6 +86,9 @@ def is_only_mentioned(before: str, announcement: str) -> bool:
     """True of "suppose the answer is", and of "if order mattered, the answer would be"."""
     if _ONLY_MENTIONS.search(before[-45:]):
         return True
+    if _DASH_OR_ARROW.search(announcement):  # after a title only: not "double the answer -> 14"
+        clause = re.split(r"[.!?:\n]", before[-45:])[-1]
+        return not _TITLE_WORDS.issuperset(re.findall(r"[^\W_]+", clause.lower()))
     return "would" in announcement and _COUNTERFACTUAL.search(before) is not None
 
 

@@ -50,6 +50,7 @@ def test_every_data_set_does():
         ("It takes \\boxed{6} steps.", "correct"),
         ("\\boxed{6} is too few. The final answer is 7.", "incorrect"),
         ("\\boxed{7} or \\boxed{6}", "incorrect"),
+        ("Twice the final answer -> 6", "no_answer"),
         ("It is not \\boxed{6}.", "no_answer"),
         ("I don't think the final answer is 6.", "no_answer"),
         ('{"steps": 6}', "no_answer"),

@@ -15,6 +15,10 @@ _ASIDE = re.compile(
     r"|(?:\\?[ ~]|\\[,;]|\\quad){0,4}\\text\{ ?\(([^()]{1,80})\) ?\}"
 )
 _THAT_IS = re.compile(r"\A(?:or|i\.e\.,?|that is,?|=) ")
+_DECIMAL = re.compile(r"-?\d*\.\d+")
+_PERCENTAGE = re.compile(r"[\d.]+\\?%")
+_AMOUNT = r"\\?[$€£]?(\d{1,9}(?:\.\d{1,9})?)"
+_RATE = re.compile(rf"{_AMOUNT}((?: [a-z]+){{1,2}}) (?:at|of) {_AMOUNT}((?: [a-z]+){{0,3}})")
 
 
 def split_aside(text: str) -> tuple[str, str, str] | None:
@@ -34,13 +38,13 @@ def without_aside(text: str, budget: Budget) -> str:
 
 def adds_nothing(value: str, aside: str, budget: Budget) -> bool:
     """Whether the aside spells the value another way, or tells in words how it came about."""
-    if aside == value:  # 2 (2) is a product
-        return False
     try:
         stated, remark = read(value, budget), read(_THAT_IS.sub("", aside), budget)
         if is_prose(remark):
-            return _constant(stated) is not None and _is_working(aside)
-        return restates(stated, remark, budget)
+            return _is_working(stated, aside, budget)
+        has_unit = isinstance(stated, Quantity) and isinstance(remark, Quantity)
+        is_factor = not has_unit and _may_multiply(value, aside)
+        return not is_factor and restates(stated, remark, budget)
     except OutOfSteps:
         raise
     except (Unreadable, TooLarge):
@@ -60,9 +64,24 @@ def _constant(node: Node) -> Expr | Quantity | None:
     return None
 
 
-def _is_working(aside: str) -> bool:
-    """As in "9 eggs at $2 each". One number alone would be a second answer."""
-    words = re.findall(r"(?<![\\a-zA-Z])[a-zA-Z]{2,}", aside)
-    if not words or DOUBT.search(aside) or any(map(changes_the_value, words)):
+def _may_multiply(value: str, aside: str) -> bool:
+    """As in `3 (1+2)`. Words make no factor, nor does the decimal or percentage of a fraction."""
+    if _THAT_IS.match(aside) or _in_words(value) != _in_words(aside):
         return False
-    return len(re.findall(r"\d[\d.,]*", aside)) > 1
+    if _PERCENTAGE.fullmatch(aside):
+        return value.isdigit()
+    return not _DECIMAL.fullmatch(aside) or value.replace(".", "").lstrip("-").isdigit()
+
+
+def _in_words(text: str) -> bool:
+    words = re.split("[ -]", text.lower())
+    return all(word.isascii() and word.isalpha() and word not in ("pi", "e", "i") for word in words)
+
+
+def _is_working(stated: Node, aside: str, budget: Budget) -> bool:
+    """As in "9 eggs at $2 each", if that makes the value. Other numbers may be second answers."""
+    if not (rate := _RATE.fullmatch(aside)) or DOUBT.search(aside):
+        return False
+    if any(map(changes_the_value, (rate[2] + rate[4]).split())):
+        return False
+    return restates(stated, read(f"{rate[1]} * {rate[3]}", budget), budget)

@@ -52,7 +52,11 @@ _OPERATES = re.compile(
     re.IGNORECASE,
 )
 _NEGATIVE = re.compile(r"\b(?:negative|minus) \Z")
-_BELOW_ZERO = re.compile(r" ?(?:[a-zA-Z]+ ){0,2}below zero\b")
+_BELOW_ZERO = re.compile(
+    r" ?(?:(?:degrees?|units?|celsius|centigrade|fahrenheit|[CF]|met(?:er|re)s?|feet|steps?"
+    r"|dollars?) ){0,2}below zero\b",
+    re.IGNORECASE,
+)
 _CLAUSE = re.compile(
     r",? (?:because|since|which|as|so|when|after|given)\b|[;,] (?!and |or )(?=[a-z]{2,} )"
 )

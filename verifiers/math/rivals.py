@@ -13,7 +13,8 @@ _ASIDE = r"\([a-z][^()]{0,40}\)"
 _OR = (
     r"(?>(?:[\s$,;.(*]|\\[)\]]|\\text\{|</\w+>)*)"
     r"(?:[Oo]r|[Mm]aybe|[Pp]erhaps|[Pp]ossibly|[Aa]lternatively)\b(?:, if [^,.]{1,40},)?"
-    r"(?>(?:[\s,}*]|\b(?:maybe|perhaps|possibly|it|the answer|is|might|could|be|else|even)\b)*)"
+    r"(?>(?:[\s,}*]|\b(?:maybe|perhaps|possibly|it|the answer|is"
+    r"|might|could|be|else|even|rather)\b)*)"
 )
 _OR_AFTER = re.compile(rf"(?>(?:[\s$*]|\\[)\]])*)(?:{_ASIDE}(?=,? or ))?{_OR}")
 _OR_AFTER_WORDS = re.compile(rf"(?>(?:[ $*]|\\\))*)([a-z]+(?: [a-z]+)??)\b{_OR}")

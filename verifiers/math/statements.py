@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from tracemill.verifiers.math.prose import sentences
-from tracemill.verifiers.stance import LEADS_TO_ANSWER, is_only_mentioned
+from tracemill.verifiers.stance import DOUBT, LEADS_TO_ANSWER, is_only_mentioned
 
 _MAX_STATEMENTS = 8
 _MAX_LENGTH = 2_000
@@ -14,9 +14,12 @@ _SEARCHED = 8_000_000
 _ANNOUNCEMENT = re.compile(
     rf"(?:answers?|(?<=correct )(?:option|choice)){LEADS_TO_ANSWER}", re.IGNORECASE
 )
-# Without a verb or a colon, only a title announces anything.
-_AS_A_TITLE = re.compile(r"answer[*_ ]*[-–—]*[*_]*", re.IGNORECASE)
-_JSON_VALUE = re.compile(r""" ?("[^"\n]*"|\[[^\[\]\n]*\]|[-+.\deE]+)\s*[,}]""")
+# With nothing between it and the next line, only a title announces anything.
+_AS_A_TITLE = re.compile(r"answer(?: here)?[*_]*", re.IGNORECASE)
+# A comma ends the value only before the next key.
+_JSON_VALUE = re.compile(
+    r""" ?("[^"\n]*"|\[[^\[\]\n]*\]|[-+.\deE]+(?:,\d{3})*)\s*(?:,?\s*\}|,\s*"[^"\n]*"\s*:)"""
+)
 _TAGGED = re.compile(
     r"<(answer|final_answer)>([^<]*+(?>(?:<(?!/?(?:answer|final_))[^<]*+)*))</\1>", re.I
 )
@@ -74,7 +77,10 @@ def _announced(text: str, at: int, pattern: re.Pattern[str]) -> Statement | None
         return None
     rest = text[match.end() : match.end() + _MAX_LENGTH]
     if '"' in match[0] and (value := _JSON_VALUE.match(rest)):
-        return Statement(at, value[1].strip('"'), closed=True)
+        after = rest[value.end(1) :].partition("}")[2].lstrip(" ,(")
+        # A second statement is weighed as a rival, which needs this one's value.
+        is_doubted = DOUBT.match(after) and not _ANNOUNCEMENT.search(after)
+        return Statement(at, "") if is_doubted else Statement(at, value[1].strip('"'), closed=True)
     if _AS_A_TITLE.fullmatch(match[0]):
         title = text[max(at - 20, 0) : at].rpartition("\n")[2]
         if re.findall(r"[^\W_]+", title.lower()) not in ([], ["final"]):

@@ -34,7 +34,7 @@ _TIGHT_COMMA = re.compile(r"\d,\d{3}")
 
 
 class MathVerifier(Verifier):
-    version = "math-2"
+    version = "math-3"
 
     def check(self, task: Task) -> None:
         read_golds(task)

@@ -49,7 +49,8 @@ _CHANGES_IT_TOO = re.compile(
 )
 
 _RANKED_NUMBER = re.compile(
-    r"(?:st|nd|rd|th) (?:\w+ ){0,2}?(?:prime|fibonacci|catalan|triangular|perfect|square|cube|root"
+    r"(?:st|nd|rd|th) (?:(?!(?:on|in|at|of) )\w+ ){0,2}?"
+    r"(?:prime|fibonacci|catalan|triangular|perfect|square|cube|root"
     r"|power|multiple|divisor|factor|odd|even|composite)\b",
     re.IGNORECASE,
 )
