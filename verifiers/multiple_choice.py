@@ -26,24 +26,44 @@ from tracemill.verifiers.verdict import Verdict
 _MAX_ANNOUNCEMENTS = 50
 _REACH = 600
 _ANNOUNCEMENT = re.compile(
-    r"\b(?:answer(?: choice)?|(?:correct|right|best|closest|selected|final|my|most \w{1,12})"
-    rf" (?:option|choice)|correct (?:letter|statement|one)){LEADS_TO_ANSWER}"
-    r"|\banswer(?:['’]s| (?:seems|appears) to be)|\bans[.:]|答案[是为]?[:：]?|\n####(?= \w\s*\Z)"
+    r"\b(?:answer|(?:correct|right|best|my(?: final)?"
+    r"|most (?:likely|appropriate|accurate|suitable)) (?:answer )?(?:option|choice))"
+    rf"{LEADS_TO_ANSWER}|\banswer['’]s|\bans[.:]|\n####(?= \w\s*\Z)"
+    r"|(?<!错误)(?<!错误的)答案(?:[是为][:：]?|[:：])"
     r"|\bI(?:['’]ll| will| would)? (?:choose|pick|select|go with)\b|(?=\\boxed\b|<answer>)"
     r"|(?=\b(?:option |choice )?(?-i:[A-Z])[)*]*+ "
     r"is (?:the )?(?:correct|right|best answer|answer)\b)",
     re.IGNORECASE,
 )
+# These also lead to an option that is only discussed.
+_SUGGESTION = re.compile(
+    r"\b(?:answer choice|(?:closest|selected) (?:option|choice)|correct (?:letter|statement|one))"
+    rf"{LEADS_TO_ANSWER}|\banswer (?:seems|appears) to be",
+    re.IGNORECASE,
+)
+_RULES_OUT = r"eliminat\w+|rul\w+ out|discard\w*|exclud\w+|reject\w*|dismiss\w*|avoid\w*"
+_OF_ANOTHER = re.compile(
+    r"\b(?:second|third|next|(?:an)?other|alternative|common|popular|unlikely|mistaken|misleading"
+    rf"|(?:{_RULES_OUT}) the)[ -](?:best |most likely )?\Z",
+    re.IGNORECASE,
+)
+_GOES_THROUGH = re.compile(r"\b(?:first|last|commonly|often) \Z", re.IGNORECASE)
 _BULLET = re.compile(r"\A[-•] (?=\(?[A-Z]\b)")
+_LONE_LETTER = re.compile(r"\W*+[A-Z]\W*+")
 _EXPLANATION = re.compile(r"\n[\W_]{0,9}(?:explanation|reasoning|why not)\b", re.IGNORECASE)
 _CONCLUDES = re.compile(
-    r"\A(?:so|thus|therefore|hence),? |\b(?:is|are|it['’]s|be|matches|corresponds to):? ", re.I
+    r"\A(?:so|thus|therefore|hence),? "
+    r"|\b(?:is|are|it['’]s|(?:must|should|will|has to) be|matches|corresponds to):? ",
+    re.IGNORECASE,
 )
 _NOT_ITS_OWN = re.compile(
     r"\b(?:if|whether|unless|although|though|but|however|while|suppose|assume|worst|least|would"
-    r"|(?<!I )(?:think|believe|say)s?|common|tempting|distractor|trap|next|first|other)\b|\?",
+    r"|(?<!I )(?:think|believe|say)s?|common|tempting|distractor|trap|next|first|other"
+    r"|another|last|initially|commonly|often|unlikely|implausible|false|mistake|error|misconception"
+    rf"|weakest|guess|none|nothing|cannot|{_RULES_OUT})\b|\?",
     re.IGNORECASE,
 )
+_ABOUT_THE_OPTIONS = re.compile(r"\b(?:options?|choices?|candidates?|one|possibility)\b", re.I)
 _SECOND_THOUGHT = re.compile(
     r"\b(?i:no|wait|actually|but),? (?:it(?: is|['’]s)|make that) \(?[A-Z]\b"
     r"|\b(?i:no|wait|actually), \(?[A-Z]\)?[.!]?\s*\Z"
@@ -54,7 +74,7 @@ _SENTENCE_END = re.compile(r"[.!?]\**+ (?=[A-Z])")
 
 
 class MultipleChoice(AnswerVerifier[Options]):
-    version = "multiple-choice-3"
+    version = "multiple-choice-4"
 
     def gold(self, task: Task) -> Options:
         choices = task.verification_info.get("choices") or []
@@ -69,7 +89,8 @@ class MultipleChoice(AnswerVerifier[Options]):
         raise BadTask(f'"ground_truth" is no option. Write a letter from A to {letters[-1]}.')
 
     def grade(self, gold: Options, text: str) -> Verdict:
-        readings = (final(text, find(text, gold), _ASIDE) for find in (_announced, _bare, _closing))
+        finders = (_announced, _bare, _suggested, _closing)
+        readings = (final(text, find(text, gold), _ASIDE) for find in finders)
         if (found := next(filter(None, readings), None)) is None:
             raise NoAnswer("the response names no option as its answer")
         sentence, after = text[found.start : found.end], text[found.end : found.end + _REACH]
@@ -82,11 +103,13 @@ class MultipleChoice(AnswerVerifier[Options]):
         return scored(is_right, reason if is_right else f"{reason}, not {gold.right}", found.text)
 
 
-def _announced(text: str, options: Options) -> Iterator[Candidate]:
+def _announced(
+    text: str, options: Options, pattern: re.Pattern[str] = _ANNOUNCEMENT
+) -> Iterator[Candidate]:
     """A candidate's text is the letters that it names. It ends with its sentence."""
-    for match in deque(_ANNOUNCEMENT.finditer(text), _MAX_ANNOUNCEMENTS):
+    for match in deque(pattern.finditer(text), _MAX_ANNOUNCEMENTS):
         before = text[max(0, match.start() - 100) : match.start()]
-        if is_unclaimed(before, match[0]):
+        if is_unclaimed(before, match[0]) or _OF_ANOTHER.search(before):
             continue
         end = match.end()
         lines = text[end : end + _REACH].split("\n")
@@ -102,6 +125,22 @@ def _announced(text: str, options: Options) -> Iterator[Candidate]:
                     )
                 break
             end += len(line) + 1
+
+
+def _suggested(text: str, options: Options) -> Iterator[Candidate]:
+    """A weaker announcement counts only where nothing around it turns from it."""
+    for found in _announced(text, options, _SUGGESTION):
+        lead = re.split(r"[.!?]\s|\n", text[max(0, found.start - 100) : found.start])[-1]
+        rest = without_markup(text[found.start : found.end + _REACH])
+        is_alone = named_in(rest, found.text, options) <= {found.text}
+        if is_alone and not _is_reserved(f"{lead} {rest}"):
+            yield found
+
+
+def _is_reserved(words: str) -> bool:
+    return any(each.search(words.lower()) for each in (DOUBT, DISMISSAL)) or bool(
+        _NOT_ITS_OWN.search(words)
+    )
 
 
 def _words(line: str) -> str:
@@ -121,7 +160,7 @@ def _bare(text: str, options: Options) -> Iterator[Candidate]:
     answer = _EXPLANATION.split(text, maxsplit=1)[0].strip()
     lines = [line for line in text.split("\n") if line.strip()]
     if "\n" not in answer and named_first(without_markup(answer[:_REACH]), options, alone=True):
-        lines = [answer]
+        lines = [answer, *filter(_LONE_LETTER.fullmatch, lines[1:][-1:])]
     if len(lines) > 200:
         lines = lines[:100] + lines[-100:]
     named = [named_first(without_markup(line[:_REACH]), options, alone=True) for line in lines]
@@ -136,7 +175,7 @@ def _bare(text: str, options: Options) -> Iterator[Candidate]:
 def _picks_from_a_list(lines: list[str], named: list[str]) -> bool:
     """Whether the options are gone through in order, and one lone letter then closes the text."""
     listed = "".join(named[:-1])
-    lone = [line for line in lines if re.fullmatch(r"\W*[A-Z]\W*", line[:_REACH])]
+    lone = [line for line in lines if _LONE_LETTER.fullmatch(line)]
     in_order = len(listed) > 1 and ascii_uppercase.startswith(listed)
     return in_order and lone == lines[-1:] and named[-1] in listed
 
@@ -153,7 +192,7 @@ def _closing(text: str, options: Options) -> Iterator[Candidate]:
         rest, words = sentence[: links[-1].start()], sentence[links[-1].end() :]
     else:
         return
-    if any(pattern.search(rest) for pattern in (DOUBT, DISMISSAL, _NOT_ITS_OWN)):
+    if _is_reserved(rest) or _ABOUT_THE_OPTIONS.search(rest):
         return
     if not (letter := named_exactly(words, options)) or named_in(rest, letter, options) - {letter}:
         return
@@ -166,7 +205,9 @@ def _closing(text: str, options: Options) -> Iterator[Candidate]:
     is_settled = (
         said or SETTLES.match(sentence) or re.search(r"\b(?:matches|corresponds)", sentence)
     )
-    if is_settled or not any(each in text.casefold() for each in others):
+    # A letter is no answer to the question's words, so "The weakest is B" is about the options.
+    is_plain = letter not in named_in(words, letter, options) or rest.lower() in ("", "it ")
+    if is_settled or (is_plain and not any(each in text.casefold() for each in others)):
         end = len(text.rstrip())
         yield Candidate(end - len(tail), end, letter)
 
@@ -176,11 +217,13 @@ def _is_doubted(text: str, found: Candidate, options: Options) -> bool:
     before = re.split(r"[.!?:]\s|\n", text[max(0, found.start - 100) : found.start])[-1]
     before = SETTLES.split(before)[-1]  # what was weighed before a "so" is settled by it
     after = [line for line in text[found.end : found.end + _REACH].split("\n") if line.strip()][:2]
-    alone = (
-        named_first(without_markup(line), options, alone=True) for line in after if len(line) < 6
-    )
+    alone = (named_first(_words(line), options, alone=True) for line in after if len(line) < 6)
     if set(alone) - {"", found.text}:
         return True
+    rest = text[found.end :]
+    for later in _announced(rest, options, _SUGGESTION):
+        if later.text != found.text and not _GOES_THROUGH.search(rest[: later.start][-20:]):
+            return True
     below = text[found.end : found.end + _REACH].partition("\n")[2].lstrip().partition("\n")[0]
     if named_exactly(_words(below), options) == chr(ord(found.text) + 1):
         return True  # it copies the list of options

@@ -168,6 +168,9 @@ def test_text_between_two_highlights_is_none(text):
         ("It depends on the weather.\n\nAnswer: maybe", True),
         *((text, False) for text in ("Yes and no.", "yes/no/maybe", "Yes. Or maybe.", "Not so.")),
         *((text, False) for text in ("No one knows.", "I have no idea", "Maybe yes, maybe no.")),
+        ("Yes it is, no it is not, maybe it is", False),
+        ("Yes I think. No I do not.", False),
+        *((f"Yes, {rest}", False) for rest in ("but also no.", "but no for dogs", "or maybe not")),
     ],
 )
 def test_one_option_must_stand_as_the_answer(options, text, follows):

@@ -173,3 +173,66 @@ def test_letter_in_an_options_text_is_not_that_option():
 def test_a_prompt_has_the_options_only_if_each_stands_at_its_letter(prompt, added):
     task = Task("t", "multiple_choice", prompt, {"ground_truth": "B", "choices": ["x", "y"]})
     assert user_message(task, {"multiple_choice": ""}) == prompt + added
+
+
+@pytest.mark.parametrize(
+    "remark",
+    [
+        "The most tempting option is D, since it is large.",
+        "A is in England. The final option is D, Berlin, which lies in Germany.",
+        "The final choice is D, Berlin.",
+        "The second most likely option is D.",
+        "The second best option is D.",
+        "The next closest option is D.",
+        "The last answer choice is D.",
+        "The most commonly selected option is D.",
+        "Another correct statement is D.",
+        "Many give a different answer - D - by mistake.",
+    ],
+)
+def test_a_remark_on_another_option_leaves_the_answer_standing(remark):
+    assert [chosen(f"The answer is B.{gap}{remark}") for gap in (" ", "\n\n")] == ["B", "B"]
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        "One option we can eliminate is B.",
+        "So what we rule out is B.",
+        "The city to discard is Paris.",
+        "We can discard the answer: B",
+        "The most unlikely answer is B.",
+        *(f"It {verb} be B." for verb in ("cannot", "may", "is unlikely to", "used to")),
+        "The weakest is B.",
+        "So the weakest is B.",
+        "The second best answer is B.",
+        "The answer is B. On reflection, the correct statement is C.",
+        "The last option is B.",
+        "Nothing matches B.",
+        "A frequent mistake is Paris.",
+        "At first the answer seems to be B, but it is really C.",
+        "The answer seems to be B. However, Rome fits better.",
+        "Let me test this answer -> B fails.",
+        "答案 B 是错误的",
+        "错误答案是 B",
+        "Answer:\n- B\n- D",
+        "B\n\nExplanation:\nOn reflection Rome fits.\nC",
+    ],
+)
+def test_an_option_that_is_only_discussed_is_not_chosen(response):
+    assert chosen(response) in ("no_answer", "incorrect")
+
+
+@pytest.mark.parametrize(
+    "lead",
+    [
+        "My final choice is",
+        "The most likely option is",
+        "The correct answer choice is",
+        "The correct statement is",
+        "Correct answer -",
+        "Therefore, it must be",
+    ],
+)
+def test_a_plain_claim_chooses(lead):
+    assert chosen(f"{lead} B.") == "B"

@@ -14,6 +14,10 @@ _NO_END = re.compile(
     r"(?:\b(?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|Mt|vs|[Ee]\.g|[Ii]\.e|[A-Z]\.[A-Z]|[A-HJ-Z])|\n[ \t]*\d+)\Z"
 )
 _BREAK = r"(?:[.,;:!?/(\n–—]|- )"
+_NOUN_FOLLOWS = re.compile(
+    r"[ -](?!(?:i|it|you|we|he|she|they|there|this|that|the|yes|no|not|maybe|or|and|but|so|as|if"
+    r"|is|for|in|on|at|to|with|when|unless|because|since|otherwise|too|also|would|could)\b)\w"
+)
 _SAMPLE = 5_000
 _FEW_LETTERS = 60
 
@@ -134,14 +138,19 @@ def chosen(text: str, options: Sequence[str]) -> set[str]:
 
 
 def answered(text: str, options: Sequence[str]) -> set[str]:
-    """The options that stand as a clause of their own, which the "no" of "no doubt" does not."""
+    """The options that the text names, if one stands as a clause. "No doubt" names none."""
     text, *options = (each.lower().replace("’", "'") for each in (text, *options))
     named = "|".join(map(re.escape, sorted(options, key=len, reverse=True)))
     clause = rf"(?:\A|{_BREAK}|\b(?:is|be|or|and|say|choose|option) )[ *_#>\"'`(]{{0,6}}({named})"
     ending = rf"(?:(?<=[).])|(?=[ *_\"'`)]{{0,4}}(?:\Z|{_BREAK}|\b(?:or|and|because|since)\b)))"
     opening = rf"[\W_]{{0,9}}({named}) (?:i|it|you|we|he|she|they|there|this|that|the)\b"
     first = re.match(opening, text)
-    return {*re.findall(clause + ending, text), *(first.groups() if first else ())}
+    if not (standing := {*re.findall(clause + ending, text), *(first.groups() if first else ())}):
+        return set()
+    others = re.finditer(rf"(?<!\w)(?:{named})(?!\w)", text)
+    return standing | {
+        each[0] for each in others if each[0] != "no" or not _NOUN_FOLLOWS.match(text, each.end())
+    }
 
 
 def languages() -> set[str]:

@@ -30,7 +30,7 @@ class Instruction(NamedTuple):
 
 
 class Instructions(AnswerVerifier[list[Instruction]]):
-    version = "ifeval-3"
+    version = "ifeval-4"
     whole = True
 
     def gold(self, task: Task) -> list[Instruction]:
