@@ -24,6 +24,10 @@ _YES_OR_NO = re.compile(
     r"\W*+(?:(?:so|thus|hence|therefore),? \**+)?(yes|no|true|false)\b[*]*+[,.!:;]", re.IGNORECASE
 )
 _COPULA = re.compile(r"\b(?:is|are|was|will be)\b:?")
+_RULED_OUT = re.compile(
+    r"\S+ (?:is|does|would|will) (?:impossible|invalid|ruled out|too \w+"
+    r"|not (?:be )?(?:possible|work|valid|fit|allowed|(?:a|the) (?:solution|answer)))\b"
+)
 _BOLD = re.compile(r"\*\*([^*]+)\*\*\.?")
 _LETTER = re.compile(r"\b(?:is|option|choice):? \**(\([A-J]\)|[A-J](?=[*.]*\Z))")
 _CHOSEN = re.compile(
@@ -92,7 +96,7 @@ class SentenceReader:
         column = list(takewhile(self._is_bare, lines)) if statement.later else []
         if len(lines) > 1 and all(_BULLET.match(line) for line in lines[:2]):
             lines = [_BULLET.sub("", line) for line in takewhile(_BULLET.match, lines)]
-            column = list(takewhile(self._is_item, lines))
+            column = [line.removesuffix(".") for line in takewhile(self._is_item, lines)]
         if len(set(column)) > 1 and not any(line.endswith(".") for line in column):
             return ", ".join(column)
         return self.value_in(lines[0], loosely=True)
@@ -109,7 +113,11 @@ class SentenceReader:
         sentence = _END_OF_TURN.sub("", sentence).strip()
         if bold := _BOLD.fullmatch(sentence):
             sentence = bold[1]
-        if announced and not self._wants_words and _RELATIVE.match(sentence):
+        if (
+            announced
+            and not self._wants_words
+            and (_RELATIVE.match(sentence) or _RULED_OUT.match(sentence))
+        ):
             return None
         clause = first_clause(sentence) if announced else sentence
         if self.is_value(clause):
