@@ -83,6 +83,15 @@ def _verl_check(gold: object, task_type: str | None) -> Row:
     )
 
 
+def _no_answer_column(row: Row) -> BadTask:
+    unread = [f'"{name[:30]}"' for name in row if name and name not in columns.KNOWN]
+    among = f" among {', '.join(unread[:8])}" if unread else ""
+    return BadTask(
+        f'no answer column{among}. Add one named "answer", or name yours with '
+        "--column answer=NAME (tasks.columns)."
+    )
+
+
 def question_and_answer(row: Row) -> Row:
     answer = first_filled(row, *columns.ANSWERS)
     task_type = optional_text(row.get("task_type"))
@@ -91,7 +100,7 @@ def question_and_answer(row: Row) -> Row:
     if answer is None:
         if task_type is None:
             if row.keys().isdisjoint((*columns.ANSWERS, "verification_info")):
-                raise BadTask('no answer. Add an "answer" column, or map yours (tasks.columns).')
+                raise _no_answer_column(row)
             raise BadTask('no answer. Fill the "answer" or "verification_info" column.')
         return {}
     return _with_answer(answer)

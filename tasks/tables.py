@@ -135,8 +135,8 @@ def no_header(name: str, lines: Sequence[Line]) -> NoHeader:
     shown = ", ".join(f'"{cell[:30]}"' for cell in widest[:8] if cell)
     return NoHeader(
         f'{name}: no header, since no line near the top names a "question", "problem" or "prompt" '
-        f"column{f' (one has {shown})' if shown else ''}. Add one, or map yours, as in "
-        "tasks.columns: {prompt: Frage} or --column prompt=Frage."
+        f"column{f' (one has {shown})' if shown else ''}. Add one, or name yours with "
+        "--column prompt=NAME --column answer=NAME (tasks.columns)."
     )
 
 

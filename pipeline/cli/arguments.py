@@ -1,6 +1,7 @@
 """Arguments that several commands take."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import Any
 
 from tracemill.tasks.columns import our_name
 
@@ -49,6 +50,21 @@ def add_columns(parser: ArgumentParser) -> None:
     )
 
 
+def add_reading(parser: ArgumentParser) -> None:
+    add_columns(parser)
+    parser.add_argument("--skip-bad-rows", action="store_true", help="list bad rows and carry on")
+
+
+def reading_settings(args: Namespace) -> dict[str, Any]:
+    """What the arguments of `add_reading` change in a config."""
+    flags = {
+        "sheet": args.sheet,
+        **{f"columns.{ours}": theirs for ours, theirs in args.column},
+        "on_bad_row": args.skip_bad_rows and "skip",
+    }
+    return {f"tasks.{key}": value for key, value in flags.items() if value}
+
+
 def _column_pair(text: str) -> tuple[str, str]:
     ours, _, theirs = text.partition("=")
     if not ours or not theirs:
@@ -69,7 +85,16 @@ def add_set(
     parser.add_argument(
         "--set",
         metavar="KEY=VALUE",
+        type=_assignment,
         action="append",
         default=[],
         help=f"change a setting, as in {example}",
     )
+
+
+def _assignment(text: str) -> str:
+    """Messages and docs write a setting as YAML does, which a shell splits into two words."""
+    key, colon, value = text.partition(":")
+    if colon and "=" not in key:
+        raise ArgumentTypeError(f"write it as {key}={value.strip() or 'VALUE'}")
+    return text

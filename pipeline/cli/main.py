@@ -71,11 +71,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 2
         if not words[0].startswith("-") and words[0] not in _COMMANDS:
             raise InputError(f'no command "{words[0]}". {suggest(words[0], _COMMANDS)}')
-        args = _parser(words[0]).parse_args(words)
+        args, unknown = _parser(words[0]).parse_known_args(words)
+        if unknown:
+            helper = f"tracemill {args.command}" if args.command else "tracemill"
+            raise InputError(f"unrecognized arguments: {' '.join(unknown)}. See: {helper} --help")
         args.words = words
         return int(args.main(args))
     except InputError as error:
-        say(f"error: {error}")
+        for line in (f"error: {error}", *getattr(error, "__notes__", ())):
+            say(line)
         return 2
     except RunFailed as error:
         say(f"error: {error}")

@@ -2,7 +2,14 @@
 
 from argparse import ArgumentParser, Namespace
 
-from tracemill.pipeline.cli.arguments import CONFIG_HELP, SOURCE_HELP, add_limit, add_set
+from tracemill.pipeline.cli.arguments import (
+    CONFIG_HELP,
+    SOURCE_HELP,
+    add_limit,
+    add_reading,
+    add_set,
+    reading_settings,
+)
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.config_file import load_config, parse_assignments
 
@@ -13,6 +20,7 @@ def add_run_arguments(parser: ArgumentParser) -> None:
         "--out", metavar="DIR", help="the run's folder; by default the config's out"
     )
     parser.add_argument("--tasks", metavar="SOURCE", help=SOURCE_HELP)
+    add_reading(parser)
     add_limit(parser)
     add_set(parser)
 
@@ -20,4 +28,4 @@ def add_run_arguments(parser: ArgumentParser) -> None:
 def config_of(args: Namespace) -> Config:
     flags = {"out": args.out, "tasks.source": args.tasks, "tasks.limit": args.limit}
     given = {key: value for key, value in flags.items() if value is not None}
-    return load_config(args.config, parse_assignments(args.set) | given)
+    return load_config(args.config, parse_assignments(args.set) | given | reading_settings(args))

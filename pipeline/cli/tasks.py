@@ -7,10 +7,11 @@ from typing import Any
 
 from tracemill.pipeline.cli.arguments import (
     SOURCE_HELP,
-    add_columns,
     add_limit,
     add_out_file,
+    add_reading,
     add_set,
+    reading_settings,
     whole,
 )
 from tracemill.pipeline.cli.output import json_lines, report_counts
@@ -39,8 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--subset", metavar="NAME", help="the config name of a Hub data set")
     add("--split", metavar="NAME", help="the split of a Hub data set")
     add("--revision", metavar="NAME", help="its branch, tag or commit")
-    add_columns(parser)
-    add("--skip-bad-rows", action="store_true", help="list bad rows and carry on")
+    add_reading(parser)
     add("--decontaminate", metavar="SOURCE", action="append", help="remove a benchmark's problems")
     add("--check-references", action="store_true", help="remove tasks whose own solution fails")
     add("--shuffle", metavar="SEED", type=whole, help="take the tasks in a random order")
@@ -72,7 +72,7 @@ def main(args: Namespace) -> int:
                 say(_line(finding))
 
         verifiers = Verifiers(config.verify)
-        for admitted in clean_tasks(config.tasks, verifiers, report, "pass --skip-bad-rows"):
+        for admitted in clean_tasks(config.tasks, verifiers, report):
             write(admitted.task.as_row())
             families[admitted.task.task_type] += 1
     counts = {**totals, "tasks": families.total(), **kinds, **families}
@@ -88,13 +88,12 @@ def _settings(args: Namespace) -> tuple[str | dict[str, Any], dict[str, Any]]:
     if configs and len(args.sources) > 1:
         raise InputError(f"{configs[0]} is a config, which names its own sources. Give it alone.")
     flags = {
-        **{name: getattr(args, name) for name in ("subset", "split", "revision", "sheet", "limit")},
-        **{f"columns.{ours}": theirs for ours, theirs in args.column},
-        "on_bad_row": args.skip_bad_rows and "skip",
+        **{name: getattr(args, name) for name in ("subset", "split", "revision", "limit")},
         "decontaminate": args.decontaminate,
         "bad_references": args.check_references and "remove",
     }
     changes = {f"tasks.{key}": value for key, value in flags.items() if value}
+    changes |= reading_settings(args)
     if args.shuffle is not None:
         changes |= {"tasks.shuffle": True, "tasks.seed": args.shuffle}
     for key, value in parse_assignments(args.set).items():

@@ -1,8 +1,9 @@
 """The steps between a source's rows and its tasks. Whatever one drops, it reports."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 
 from tracemill.pipeline.intake.admitted import Admitted
 from tracemill.pipeline.intake.benchmarks import problems_of
@@ -25,12 +26,18 @@ from tracemill.verifiers.registry import Verifiers
 
 Report = Callable[[Finding], None]
 
+# After the first bad row, so that a sheet's mistakes can be mended at one go.
+_ROWS_AHEAD, _BAD_ROWS_SHOWN, _ALIKE_SHOWN = 500, 10, 3
 _PROOF = "it asks for a proof, which no rule can grade."
 _READ_AS_ESCAPE = re.compile(r"\frac|\x08(?:oxed|inom|egin|eta)|\t(?:imes|heta|ext\{)\b|\right\b")
 
 
 class Cleaner:
-    """One serves all the sources, since a duplicate may be in another. `skip` ends an error."""
+    """One serves all the sources, since a duplicate may be in another.
+
+    A bad row that is not to be skipped sets `refusal`, whose message ends with `skip`. The tasks
+    then soon end, and the caller raises it.
+    """
 
     def __init__(
         self, settings: TaskSettings, verifiers: Verifiers, report: Report, skip: str
@@ -42,11 +49,13 @@ class Cleaner:
             Benchmarks(problems, settings.overlap) if settings.decontaminate else None
         )
         self._duplicates = Duplicates(settings.remove_duplicates, settings.similarity)
+        self.refusal: InputError | None = None
+        self._rows_ahead, self._causes = _ROWS_AHEAD, Counter[str]()
 
     def tasks_of(self, source: Source) -> Iterator[Admitted]:
         tasks = self._read(source)
         if self._settings.shuffle:
-            tasks = shuffled(tasks, self._settings.seed)
+            tasks = takewhile(self._reads_on, shuffled(tasks, self._settings.seed))
         tasks = filter(self._is_fit, tasks)
         if self._settings.bad_references != "ignore":
             tasks = self._with_good_references(tasks)
@@ -55,9 +64,13 @@ class Cleaner:
     def close(self) -> None:
         self._duplicates.close()
 
+    def _reads_on(self, _: object) -> bool:
+        self._rows_ahead -= self.refusal is not None
+        return self._rows_ahead >= 0
+
     def _read(self, source: Source) -> Iterator[Admitted]:
         where = Filter(source.where)
-        for row in read_rows(source.path, source.options()):
+        for row in takewhile(self._reads_on, read_rows(source.path, source.options())):
             values = _typed(row.values, source.task_type)
             try:
                 if row.problem:
@@ -86,10 +99,15 @@ class Cleaner:
         return self._bad_row(row.place, cause, problem_id)
 
     def _bad_row(self, place: str, cause: str, problem_id: str | None) -> None:
-        if self._settings.on_bad_row == "stop":
+        if self._settings.on_bad_row == "skip":
+            self._report(Finding(place, "bad_row", cause, problem_id))
+        elif self.refusal is None:
             cure = f" Or {self._skip}." if cause.endswith("?") else f", or {self._skip}."
-            raise InputError(f"{place}: {cause.rstrip('.')}{cure}") from None
-        self._report(Finding(place, "bad_row", cause, problem_id))
+            self.refusal = InputError(f"{place}: {cause.rstrip('.')}{cure}")
+            self._causes[cause] = 1
+        elif self._causes.total() < _BAD_ROWS_SHOWN and self._causes[cause] < _ALIKE_SHOWN:
+            self.refusal.add_note(f"also {place}: {cause}")
+            self._causes[cause] += 1
 
     def _is_fit(self, each: Admitted) -> bool:
         if self._benchmarks and (finding := self._benchmarks.check(each.task, each.place)):

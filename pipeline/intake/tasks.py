@@ -18,7 +18,7 @@ from tracemill.tasks.task import digest
 from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.settings import VerifierSettings
 
-_SKIP = "set tasks.on_bad_row: skip"
+_SKIP = "pass --skip-bad-rows (tasks.on_bad_row: skip)"
 
 
 def require_sources(settings: TaskSettings) -> None:
@@ -53,9 +53,16 @@ def clean_tasks(
 
     with closing(Cleaner(settings, verifiers, counted, skip_setting)) as cleaner:
         streams = [_with_tools(cleaner.tasks_of(each), each) for each in settings.sources()]
-        for admitted in islice(mixed(streams, settings), settings.limit):
-            count += 1
-            yield admitted
+        try:
+            for admitted in islice(mixed(streams, settings), settings.limit):
+                if cleaner.refusal is None:
+                    count += 1
+                    yield admitted
+        except InputError:
+            if cleaner.refusal is None:  # else it may be only what came of the bad row
+                raise
+        if cleaner.refusal:
+            raise cleaner.refusal
     if not count:
         names = ", ".join(source.path for source in settings.sources())
         causes = ", ".join(f"{kind}: {number:,}" for kind, number in (+removed).items())

@@ -72,7 +72,10 @@ def test_fresh_tasks_come_from_reasoning_gym(tracemill):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ([], "--column prompt=Frage"),
+        ([], "--column prompt=NAME --column answer=NAME"),
+        (["--set", "tasks.on_bad_row:", "skip"], "write it as tasks.on_bad_row=VALUE"),
+        (["--set", "tasks.on_bad_row: skip"], "write it as tasks.on_bad_row=skip"),
+        (["--colum", "x"], "See: tracemill tasks --help"),
         (COLUMNS, "mine.csv, line 5: no answer"),
         (["--column", "Frage"], "two names"),
         (["--report", "mine.csv"], "--report mine.csv is the input"),
@@ -104,3 +107,14 @@ def test_verify_takes_the_response_from_the_last_message(tracemill, tmp_path):
     chat = [{"role": "user", "content": "2+2?"}, {"role": "assistant", "content": "\\boxed{4}"}]
     write_rows(tmp_path / "chats.jsonl", [{"messages": chat, "answer": 4}])
     assert json.loads(tracemill("verify", "chats.jsonl")[1])["status"] == "correct"
+
+
+def test_a_run_takes_the_flags_that_its_errors_name(tracemill, tmp_path):
+    (tmp_path / "de.csv").write_text("Frage;Lösung\n1 + 1?;\n;3\n2 + 2?;#REF!\n")
+    run = ("run", "quickstart", "--tasks", "de.csv", "--out", "run")
+    assert "--column prompt=NAME" in tracemill(*run)[2]
+    assert 'no answer column among "frage", "lösung"' in tracemill(*run, *COLUMNS[:2])[2]
+    first, *others = tracemill(*run, *COLUMNS)[2].splitlines()
+    assert first.startswith("error: de.csv, line 2: no answer") and "--skip-bad-rows" in first
+    assert [line.split(":")[0] for line in others] == ["also de.csv, line 3", "also de.csv, line 4"]
+    assert "no usable task (bad_row: 3)" in tracemill(*run, *COLUMNS, "--skip-bad-rows")[2]

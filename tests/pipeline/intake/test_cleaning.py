@@ -211,3 +211,20 @@ def test_the_fingerprint_follows_every_setting_and_benchmark(clean, tmp_path):
 def test_a_reference_is_bad_only_by_the_answer_that_it_ends_on(clean, solution, kinds):
     rows = [{"question": "Least?", "answer": 5, "solution": solution}]
     assert [each.kind for each in clean(rows, bad_references="flag")[1]] == kinds
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_the_first_bad_row_brings_those_soon_after_it(clean, shuffle):
+    rows = sums("a", 1000)
+    for at in range(1, 9):
+        rows[at]["answer"] = None
+    rows[20]["question"] = rows[999]["question"] = None
+    with pytest.raises(InputError, match="line 2: no answer") as refusal:
+        clean(rows, shuffle=shuffle)
+    places = [note.split(":")[0].split()[-1] for note in refusal.value.__notes__]
+    assert places == ["3", "4", "21"]
+
+
+def test_a_bad_row_is_refused_although_the_limit_is_reached_after_it(clean):
+    with pytest.raises(InputError, match="line 1: no answer"):
+        clean([{"question": "Why?"}, *sums("a", 5)], limit=2)
