@@ -10,6 +10,7 @@ from aiohttp import web
 
 from tracemill.pipeline.cli.arguments import whole
 from tracemill.pipeline.progress import say
+from tracemill.pipeline.reading.filters import Filters
 from tracemill.pipeline.reading.run import open_catalog
 from tracemill.pipeline.viewer.pages import Pages
 from tracemill.pipeline.viewer.server import application
@@ -41,7 +42,7 @@ def main(args: Namespace) -> int:
     with _listen(args.port) as listener:
         pages = Pages(catalog)
         pages.warm_up()
-        traces = len(catalog.now().outline)
+        traces = int(Filters().matches(catalog.now().outline).sum())
         url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/"
         say(f"Serving {traces:,} traces of {catalog.folder.path}. Stop with Ctrl-C.")
         print(json.dumps({"url": url}) if args.json else url, flush=True)

@@ -168,3 +168,8 @@ def test_a_trace_shows_its_calls_and_results(run, row):
     assert "Python call" in page
     assert row["messages"][2]["content"] in page.partition(">Result<")[2][:100]
     assert row["messages"][1]["content"] in str(trace)
+
+
+def test_a_tasks_samples_show_their_calls_and_results(run, row):
+    page = tracemill.open_run(run).task(row["problem_id"])._repr_html_()
+    assert row["messages"][2]["content"] in page.partition(">Result<")[2][:100]
