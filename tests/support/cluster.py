@@ -72,12 +72,13 @@ def _node_environment(python, reach):
 @contextmanager
 def ray_cluster(python=sys.executable, **extra):
     """Gives the environment that reaches the cluster, for a driver or for `ray job submit`."""
-    port, dashboard = _free_ports(2)
+    port, dashboard, client = _free_ports(3)
     with tempfile.TemporaryDirectory(prefix="ray") as temp:
         shared = {name: value for name, value in stay_at_home(Path(temp)).items() if name != "HOME"}
         shared["RAY_AUTH_TOKEN"] = secrets.token_hex(16)
         environment = _node_environment(python, shared) | extra
         options = ["--head", f"--temp-dir={temp}", f"--port={port}"]
+        options.append(f"--ray-client-server-port={client}")  # another user may hold the usual one
         with _ray_start(python, [*options, f"--dashboard-port={dashboard}"], environment):
             yield shared | {
                 "PATH": environment["PATH"],
