@@ -12,7 +12,7 @@ from tracemill.pipeline.reading.selection import Selection
 from tracemill.pipeline.reading.trace import Samples, Trace, find_trace
 from tracemill.pipeline.reading.traces import Traces
 from tracemill.pipeline.status import Status, find_status
-from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.store.folder import RunFolder, require_present
 from tracemill.pipeline.store.ledger import REJECTED
 from tracemill.pipeline.viewer.render import in_notebook
 from tracemill.tasks.errors import InputError
@@ -79,6 +79,7 @@ def open_catalog(path: str | Path) -> Catalog:
         if folder.exists():
             folder.manifest()
         elif not folder.traces.is_dir():
+            require_present(path)
             raise InputError(
                 f"{path} is neither a run nor a release. Name the folder that holds traces/."
             )

@@ -1,6 +1,8 @@
 """The way from runs to a release, and from there to the Hub."""
 
+import json
 import logging
+import shlex
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from tracemill.pipeline.release.push import Repository
 
 _log = logging.getLogger(__name__)
+_FOR_PAIRS = " A pair needs a right and a wrong trace of one task, so draw more samples of each."
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,13 @@ def _advise(report: Report) -> None:
     for name, subset in report.subsets.items():
         if not subset.splits:
             reasons = ", ".join(f"{why} ({count:,})" for why, count in subset.left_out.items())
-            _log.warning("%s has no rows, and cannot be loaded: %s.", name, reasons)
+            cure = _FOR_PAIRS if name == "preference" else ""
+            _log.warning("%s has no rows, and cannot be loaded: %s.%s", name, reasons, cure)
     if unstated := [source.name for source in report.sources if not source.license]:
         names = ", ".join(unstated[:3]) + (" and more" if len(unstated) > 3 else "")
-        _log.warning("The card states no licence for %s. Set source_licenses.", names)
+        setting = shlex.quote(f"source_licenses={json.dumps({unstated[0]: 'mit'})}")
+        _log.warning(
+            "The card states no licence for %s. Give one to the release command, as in --set %s.",
+            names,
+            setting,
+        )

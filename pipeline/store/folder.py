@@ -81,11 +81,19 @@ class RunFolder:
             draft.unlink(missing_ok=True)
 
 
+def require_present(name: str | Path) -> None:
+    """Says where it looked: a notebook or a Ray job has another working folder than the shell."""
+    if not (path := user_path(name)).exists():
+        where = "" if path.is_absolute() else f" in {Path.cwd()}"
+        raise InputError(f"{name}: no such folder{where}. Check the path.")
+
+
 def find_run(name: str | Path) -> RunFolder:
     """The run that a user has named, in a format that this tracemill reads. It is not locked."""
     folder = RunFolder(user_path(name).resolve())
     try:
         if not folder.exists():
+            require_present(name)
             cure = f"Name the one that has {_MANIFEST}."
             if folder.traces.is_dir():
                 cure = "If it is a release, name the run that it was made from."

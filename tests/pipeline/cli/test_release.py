@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 
 import pytest
 
@@ -30,6 +31,13 @@ def test_two_processes_write_the_same_bytes_and_summarise_them(run, tmp_path):
     assert "states no licence for sums" in summary.stderr
 
 
+def test_a_missing_licence_is_mended_by_the_words_that_are_offered(run, tmp_path, capsys):
+    assert main(["release", str(run), "--out", f"{tmp_path}/1"]) == 0
+    offered = capsys.readouterr().err.partition("as in ")[2].splitlines()[0].removesuffix(".")
+    assert main(["release", str(run), "--out", f"{tmp_path}/2", *shlex.split(offered)]) == 0
+    assert "no licence" not in capsys.readouterr().err
+
+
 def test_an_empty_subset_is_explained(run, tmp_path, capsys):
     assert main(["release", str(run), "--out", f"{tmp_path}/o", "--set", "sft.min_tokens=99"]) == 0
     assert "sft has no rows, and cannot be loaded: too short (30)" in capsys.readouterr().err
@@ -39,7 +47,7 @@ def test_an_empty_subset_is_explained(run, tmp_path, capsys):
     ("words", "message"),
     [
         ("run", "Pass --out"),
-        ("nothing --out out", "nothing is not a run"),
+        ("nothing --out out", "nothing: no such folder in "),
         ("run --out out --held-out 20", "held_out"),
         ("run --out out --set sft.per_tsak=1", 'Did you mean "per_task"?'),
         ("run --out out --set preference.wrong=error", "preference.wrong"),

@@ -230,7 +230,8 @@ def test_reading_loads_neither_ray_nor_torch(folder):
         (lambda run: run.task("none"), "no trace of a task"),
         (lambda run: run.audit_forgeries(), "of one model"),
         (lambda run: run.to_csv(run.path / "no" / "file"), "can be written"),
-        (lambda run: tracemill.open_run(run.path / "none"), "neither a run nor a release"),
+        (lambda run: tracemill.open_run(run.path / "traces"), "neither a run nor a release"),
+        (lambda run: tracemill.open_run("none"), "none: no such folder in /"),
     ],
 )
 def test_a_bad_question_is_told_its_cure(run, ask, message):
