@@ -15,7 +15,7 @@ from tracemill.tasks.errors import InputError
 from tracemill.tasks.paths import user_path
 
 FORMAT = 1
-_MANIFEST, _LOCK, _SCRATCH = "run.json", ".lock", ".scratch"
+_MANIFEST, _LOCK, _SCRATCH, _IGNORE = "run.json", ".lock", ".scratch", ".gitignore"
 
 
 class RunFolder:
@@ -129,6 +129,8 @@ def open_folder(out: str) -> Iterator[RunFolder]:
         shutil.rmtree(path / _SCRATCH, ignore_errors=True)
         (path / _SCRATCH).mkdir()
         if not (path / _MANIFEST).exists():
+            if not (path / _IGNORE).exists():
+                folder.write_text(_IGNORE, "# Keeps this run from git and from Ray's uploads.\n*\n")
             folder.write_manifest()
         folder.manifest()
         folder.traces.mkdir(exist_ok=True)

@@ -41,3 +41,16 @@ def test_a_file_is_replaced_whole_or_not_at_all(tmp_path):
             draft.write_text("half of the n")
             raise KeyboardInterrupt
     assert (tmp_path / "note").read_text() == "old"
+
+
+def test_a_run_in_the_working_directory_is_no_part_of_a_ray_job(tmp_path):
+    from ray._private.runtime_env.packaging import get_uri_for_directory
+
+    (tmp_path / "tasks.csv").write_text("question,answer")
+    with open_folder(str(tmp_path / "run")) as folder:
+        started = get_uri_for_directory(str(tmp_path), include_gitignore=True)
+        folder.ledger.write_text("a secret")
+        (folder.traces / "part.parquet").write_text("a trace")
+        assert get_uri_for_directory(str(tmp_path), include_gitignore=True) == started
+    (tmp_path / "tasks.csv").write_text("question,gold")
+    assert get_uri_for_directory(str(tmp_path), include_gitignore=True) != started
