@@ -57,6 +57,9 @@ class Bench(ExitStack):
         with ExitStack() as stack:
             self.folder = stack.enter_context(open_folder(config.out))
             self.ledger = Ledger(stack.enter_context(open_database(self.folder.ledger)))
+            with self.ledger.transaction():
+                # The same traces are drawn for an audit each time.
+                self.ledger.notes.set("audit secret", bytes(32).hex())
             reconcile(self.folder, self.ledger)
             self.models = enrol(config, self.folder, self.ledger)
             self.key, self.records = self.models[0].key, AuditRecords(self.folder)
