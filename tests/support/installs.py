@@ -1,5 +1,6 @@
 """Installs tracemill as a user would, from a copy of the checkout."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,9 @@ SOURCES = ["tasks", "verifiers", "pipeline", "configs"]
 TORCH = "torch==2.13.0"
 
 
-def call(*command, **options):
+def call(*command, env=os.environ, **options):
+    # With the checkout on its path, pip would take tracemill as installed already.
+    options["env"] = {name: value for name, value in env.items() if name != "PYTHONPATH"}
     result = subprocess.run(command, capture_output=True, text=True, timeout=3000, **options)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
     return result.stdout
