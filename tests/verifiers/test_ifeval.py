@@ -170,6 +170,10 @@ def test_text_between_two_highlights_is_none(text):
         *((text, False) for text in ("No one knows.", "I have no idea", "Maybe yes, maybe no.")),
         ("Yes it is, no it is not, maybe it is", False),
         ("Yes I think. No I do not.", False),
+        *((f"I {verb} yes.", False) for verb in ("cannot say", "won’t choose", "refuse to say")),
+        *((f"{lead} is no.", False) for lead in ("I don't think it", "Who knows whether it")),
+        *((f"I am not sure{link} I say yes.", True) for link in (" but", ",", ". Still")),
+        ("It is not small so the answer is no.", True),
         *((f"Yes, {rest}", False) for rest in ("but also no.", "but no for dogs", "or maybe not")),
     ],
 )

@@ -14,6 +14,10 @@ _NO_END = re.compile(
     r"(?:\b(?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|Mt|vs|[Ee]\.g|[Ii]\.e|[A-Z]\.[A-Z]|[A-HJ-Z])|\n[ \t]*\d+)\Z"
 )
 _BREAK = r"(?:[.,;:!?/(\n–—]|- )"
+_DENIAL = re.compile(
+    r"(?:\b(?:not|cannot|never|neither|nor|unable|refuse|wrong|whether)|n't)"
+    r"(?: (?!(?:but|so|yet|and)\b)[\w']+){0,3} \Z"
+)
 _NOUN_FOLLOWS = re.compile(
     r"[ -](?!(?:i|it|you|we|he|she|they|there|this|that|the|yes|no|not|maybe|or|and|but|so|as|if"
     r"|is|for|in|on|at|to|with|when|unless|because|since|otherwise|too|also|would|could)\b)\w"
@@ -145,12 +149,19 @@ def answered(text: str, options: Sequence[str]) -> set[str]:
     ending = rf"(?:(?<=[).])|(?=[ *_\"'`)]{{0,4}}(?:\Z|{_BREAK}|\b(?:or|and|because|since)\b)))"
     opening = rf"[\W_]{{0,9}}({named}) (?:i|it|you|we|he|she|they|there|this|that|the)\b"
     first = re.match(opening, text)
-    if not (standing := {*re.findall(clause + ending, text), *(first.groups() if first else ())}):
+    claimed = (each[1] for each in re.finditer(clause + ending, text) if not _is_denied(each))
+    if not (standing := {*claimed, *(first.groups() if first else ())}):
         return set()
     others = re.finditer(rf"(?<!\w)(?:{named})(?!\w)", text)
     return standing | {
         each[0] for each in others if each[0] != "no" or not _NOUN_FOLLOWS.match(text, each.end())
     }
+
+
+def _is_denied(clause: re.Match[str]) -> bool:
+    """As in "I cannot say yes"."""
+    start = clause.start()
+    return clause[0][:1].isalpha() and bool(_DENIAL.search(clause.string, start - 60, start))
 
 
 def languages() -> set[str]:

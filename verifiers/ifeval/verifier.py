@@ -30,7 +30,7 @@ class Instruction(NamedTuple):
 
 
 class Instructions(AnswerVerifier[list[Instruction]]):
-    version = "ifeval-4"
+    version = "ifeval-5"
     whole = True
 
     def gold(self, task: Task) -> list[Instruction]:
