@@ -36,6 +36,14 @@ class Home:
             except ValidationError:
                 file.rename(file.with_suffix(".damaged"))
 
+    @property
+    def has_joined(self) -> bool:
+        """Whether a gateway has ever answered at this address."""
+        return (self.path / "joined").exists()
+
+    def note_joined(self) -> None:
+        (self.path / "joined").touch()
+
     def keep(self, trace: TraceIn) -> None:
         _write(self.path / f"{trace.lease}.json", json.dumps({"format": _FORMAT, **vars(trace)}))
         self.traces[trace.lease] = trace

@@ -53,7 +53,8 @@ class Session:
         """Waits until the owner can audit something. Empty if the run is over."""
         told = 0.0
         while True:
-            patience = _OUTAGE_SECONDS if self.tally.worker else _FIRST_CONTACT_SECONDS
+            # An address that has never answered may be mistyped.
+            patience = _OUTAGE_SECONDS if self._home.has_joined else _FIRST_CONTACT_SECONDS
             offer = self._persist(self._join, patience)
             self._persist(self._hand_in)
             if not offer.more_to_come or (told and offer.models and time.monotonic() > told + 60):
@@ -114,6 +115,7 @@ class Session:
     def _join(self) -> messages.Offer:
         offer = self._client.post("join", self._joining, messages.Offer)
         self.tally.worker, self._body_bytes = offer.worker, min(_MOST_BODY, offer.max_body_bytes)
+        self._home.note_joined()
         return offer
 
     def _exchange(self, choice: Choice, trial: Trial) -> messages.Granted:

@@ -2,7 +2,9 @@ import datetime
 import ipaddress
 import json
 import signal
-from contextlib import ExitStack
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
 import pytest
 from cryptography import x509
@@ -18,8 +20,12 @@ from tests.support.runs import all_slots, slots_of, stored_rows
 from tests.support.visitors import pool_config, served, url_of
 from tracemill.pipeline.cli import join
 from tracemill.pipeline.cli.main import _parser, main
+from tracemill.pipeline.contributing import session
 from tracemill.pipeline.contributing.choice import Wishes, choose
+from tracemill.pipeline.contributing.client import Client
+from tracemill.pipeline.contributing.home import open_home
 from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.gateway.messages import Joining
 from tracemill.pipeline.gateway.offers import offer_of
 from tracemill.pipeline.scheduling.sizing import Node
 from tracemill.tasks.errors import InputError
@@ -64,6 +70,27 @@ def test_traces_survive_a_restart_of_both_sides_and_ctrl_c_hands_leases_back(tmp
             assert (second.returncode, leases_out(pool)) == (0, 0), messages
     assert json.loads(output)["sent"] == len(stored_rows(config.out)) == 4
     assert list(tmp_path.glob("ada/*/*.json")) == []
+
+
+def test_only_an_address_that_has_never_answered_is_given_up_at_the_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(session, "_FIRST_CONTACT_SECONDS", 0)
+    monkeypatch.setattr(session, "_OUTAGE_SECONDS", 120)
+    config = pool_config(tmp_path, 4)
+    url = url_of(config)
+
+    def offer():
+        with open_home(tmp_path / "ada", url) as home, closing(Client(url, home.key)) as client:
+            return session.Session(client, home, Joining(name="ada")).offer()
+
+    with pytest.raises(RunFailed, match="Check the address"):
+        offer()
+    with served(config):
+        first = offer()
+    with ThreadPoolExecutor(1) as thread:
+        again = thread.submit(offer)
+        time.sleep(1)
+        with served(config):
+            assert again.result() == first != []
 
 
 def self_signed(folder):
