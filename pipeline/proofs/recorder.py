@@ -123,8 +123,11 @@ class Recorder:
 
     def _close(self, watches: list[_Watch], rows: int) -> None:
         starts = [watch.ring * _RING + watch.rows_closed % _RING for watch in watches]
-        chunks = torch.stack([self._rings[start : start + rows] for start in starts]).flatten(1)
-        for watch, peaks in zip(watches, top_entries(chunks.view(torch.int16)), strict=True):
+        spans = [self._rings[start : start + rows] for start in starts]
+        chunks = (torch.cat(spans) if len(spans) > 1 else spans[0]).view(len(spans), -1)
+        for watch, peaks in zip(
+            watches, top_entries(chunks.view(torch.int16)).unbind(), strict=True
+        ):
             watch.peaks.append(peaks)
             watch.rows_closed += rows
 
@@ -150,9 +153,8 @@ def top_entries(bits: torch.Tensor) -> torch.Tensor:
     if bits.is_cpu:
         chunks, step = bits.numpy(), max(1, _CACHE_ENTRIES // bits.shape[1])
         blocks = [_top_on_cpu(chunks[at : at + step]) for at in range(0, len(chunks), step)]
-        indices = torch.from_numpy(np.concatenate(blocks))
-    else:
-        indices = (bits & _MAGNITUDE).topk(TOP_K, sorted=False).indices
+        return torch.from_numpy(np.concatenate(blocks))
+    indices = (bits & _MAGNITUDE).topk(TOP_K, sorted=False).indices
     return torch.stack([indices, bits.gather(1, indices).long()], dim=1).int()
 
 
@@ -173,5 +175,7 @@ def _top_on_cpu(bits: np.ndarray) -> np.ndarray:
     chunk, index = np.divmod(places[large], size)
     smallness = _MAGNITUDE - magnitudes[large].astype(np.int64)
     ranked = np.sort(chunk << 47 | smallness << 32 | index) & 0xFFFFFFFF
-    top: np.ndarray = ranked[np.searchsorted(chunk, np.arange(chunks))[:, None] + np.arange(TOP_K)]
+    rows, top = np.arange(chunks)[:, None], np.empty((chunks, 2, TOP_K), np.int32)
+    top[:, 0] = ranked[chunk.searchsorted(rows) + np.arange(TOP_K)]
+    top[:, 1] = bits[rows, top[:, 0]]
     return top
