@@ -9,7 +9,7 @@ from tracemill.tasks.errors import InputError
 
 _VERSION = 1
 # Keys are hashes, so a million tasks touch their indexes everywhere.
-_CACHE_KB, _LOG_PAGES = 65536, 16384
+_CACHE_KB, _LOG_PAGES = 65536, 4096
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value NOT NULL);
 CREATE TABLE IF NOT EXISTS tasks (
@@ -80,6 +80,8 @@ def open_database(path: Path) -> Iterator[sqlite3.Connection]:
     with closing(sqlite3.connect(path)) as database:
         database.row_factory = sqlite3.Row
         try:
+            # A long trace's ids and proof fill many pages, and each takes its own writes.
+            database.execute("PRAGMA page_size = 16384")
             database.execute("PRAGMA journal_mode = WAL")
             database.execute("PRAGMA synchronous = FULL")
             # Some builds would write each flushed payload once more, as zeros.
