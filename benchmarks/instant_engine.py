@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -33,10 +34,17 @@ class Instant:
         return engine
 
 
-def _random_proof(peaks):
-    words = np.random.default_rng().integers(1, PRIME, (len(peaks.indices), 129), np.uint16)
+@cache
+def _random_chunks():
+    """Far more than zstd's window, so that proofs cut from them do not compress."""
+    words = np.random.default_rng().integers(1, PRIME, (2**18, 129), np.uint16)
     words[:, 0] = PRIME
-    return words.astype(">u2").tobytes()
+    return words.astype(">u2")
+
+
+def _random_proof(peaks):
+    chunks, count = _random_chunks(), len(peaks.indices)
+    return chunks[random.randrange(len(chunks) - count) :][:count].tobytes()
 
 
 class InstantEngine(Engine):

@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
+import numpy as np
+from numpy.typing import NDArray
 from tokenizers import Tokenizer, decoders
+
+Ids = Sequence[int] | NDArray[np.int32]
 
 # Such a tokenizer writes each byte as a visible character: its own, or else one from 256 on.
 _VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -11,17 +15,27 @@ _HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
 _BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {chr(256 + n): b for n, b in enumerate(_HIDDEN)}
 
 
-class _Pieces(dict[int, bytes]):
+class _Pieces:
+    """Each token's bytes, looked up when it is first met. Latin-1 text joins faster than bytes."""
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
+        size = max(tokenizer.get_vocab().values()) + 1
+        self._pieces, self._known = np.empty(size, object), np.zeros(size, bool)
 
-    def __missing__(self, token_id: int) -> bytes:
+    def join(self, ids: NDArray[np.intp]) -> bytes:
+        # A model's vocabulary is often padded with ids that have no token.
+        ids = ids[(ids >= 0) & (ids < len(self._known))]
+        for new in set(ids[~self._known[ids]].tolist()):
+            self._pieces[new], self._known[new] = self._piece(new).decode("latin-1"), True
+        return "".join(self._pieces[ids].tolist()).encode("latin-1")
+
+    def _piece(self, token_id: int) -> bytes:
         token: str = self._tokenizer.id_to_token(token_id) or ""
         try:
-            self[token_id] = bytes(_BYTE_OF[character] for character in token)
+            return bytes(_BYTE_OF[character] for character in token)
         except KeyError:  # an added token is plain text
-            self[token_id] = token.encode()
-        return self[token_id]
+            return token.encode()
 
 
 @lru_cache(maxsize=16)
@@ -29,8 +43,9 @@ def _pieces_of(tokenizer: Tokenizer) -> _Pieces | None:
     return _Pieces(tokenizer) if isinstance(tokenizer.decoder, decoders.ByteLevel) else None
 
 
-def decode(tokenizer: Tokenizer, ids: Sequence[int]) -> str:
+def decode(tokenizer: Tokenizer, ids: Ids) -> str:
     """Special tokens stay, since some tokenizers mark <think> as one."""
+    array = np.asarray(ids, np.intp)
     if (pieces := _pieces_of(tokenizer)) is None:
-        return str(tokenizer.decode(ids, skip_special_tokens=False))
-    return b"".join(map(pieces.__getitem__, ids)).decode(errors="replace")
+        return str(tokenizer.decode(array.tolist(), skip_special_tokens=False))
+    return pieces.join(array).decode(errors="replace")

@@ -4,9 +4,10 @@ import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+import numpy as np
 from tokenizers import Tokenizer
 
-from tracemill.pipeline.decoding import decode
+from tracemill.pipeline.decoding import Ids, decode
 from tracemill.pipeline.scheduling.protocol import REJECTED_UNGRADED, VerifyJob, VerifyResult
 from tracemill.pipeline.tools.answering import answer
 from tracemill.pipeline.tools.dialect import Dialect
@@ -22,7 +23,7 @@ from tracemill.verifiers.settings import VerifierSettings
 from tracemill.verifiers.verdict import Verdict
 
 
-def response_text(tokenizer: Tokenizer, output_ids: list[int], finish_reason: str) -> str:
+def response_text(tokenizer: Tokenizer, output_ids: Ids, finish_reason: str) -> str:
     ids = output_ids if finish_reason == "length" else output_ids[:-1]
     return decode(tokenizer, ids)
 
@@ -71,9 +72,8 @@ class Grader:
         if isinstance(job.output, str):
             text, decoded = job.output, None
         else:
-            text = decoded = response_text(
-                self._tokenizers[job.model], job.output, job.finish_reason
-            )
+            ids = np.frombuffer(job.output, "<i4")
+            text = decoded = response_text(self._tokenizers[job.model], ids, job.finish_reason)
         response = Response(text, job.finish_reason, job.reasoning_open)
         if job.left and (called := self._call(job, job.left, response)):
             seconds = time.monotonic() - started

@@ -138,7 +138,7 @@ class Worker(ABC, Generic[_Job]):
             else:
                 ids, peaks = event.result.output_ids, event.result.peaks
                 proof = build_proof(peaks) if peaks else None
-                report.submissions.append(Submission(job.id, ids, proof, event.seconds))
+                report.submissions.append(Submission.of(job.id, ids, proof, event.seconds))
         return report
 
     def _new_jobs(self, idle: bool) -> list[_Job]:

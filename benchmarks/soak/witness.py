@@ -25,7 +25,7 @@ def _watch_coordinator(notes):
 
     def receive_and_note(self, name, report):
         member = self.roster.by_name[name]
-        sent = [(member.leases.get(each.lease), each.output_ids) for each in report.submissions]
+        sent = [(member.leases.get(each.lease), each.ids.tolist()) for each in report.submissions]
         # Of a slot that two workers hold, only one copy is kept.
         sure = [(held, ids, not (held.twin or held.beaten)) for held, ids in sent if held]
         receive(self, name, report)

@@ -168,7 +168,7 @@ class Session:
         for done in report.submissions:
             proof = base64.b64encode(done.proof or b"").decode()
             self._home.keep(
-                messages.TraceIn(lease=done.lease, output_ids=done.output_ids, proof=proof)
+                messages.TraceIn(lease=done.lease, output_ids=done.ids.tolist(), proof=proof)
             )
             self._running.discard(done.lease)
         if report.error:

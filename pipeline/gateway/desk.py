@@ -179,7 +179,9 @@ class Desk:
             else:
                 outcomes.append("stored")
                 proof, seconds = base64.b64decode(trace.proof), now - assignment.granted_at
-                report.submissions.append(Submission(trace.lease, trace.output_ids, proof, seconds))
+                report.submissions.append(
+                    Submission.of(trace.lease, trace.output_ids, proof, seconds)
+                )
         if member and report.submissions:
             entry.delivered += len(report.submissions)
             self._coordinator.receive(member.name, report)

@@ -49,7 +49,7 @@ class Judging:
     def receive(self, member: Member, submissions: Sequence[Submission]) -> None:
         for each in submissions:
             if question := member.judging.pop(each.lease, None):
-                self.docket.hear(self._wording.reply(question, each.output_ids))
+                self.docket.hear(self._wording.reply(question, each.ids.tolist()))
 
     def release(self, member: Member, crash: str | None = None) -> None:
         """A crash counts as a try, so that one prompt cannot bring down every judge."""

@@ -161,9 +161,9 @@ class Audits:
         if isinstance(sent, Reply) or isinstance(assignment.lease, Chat):
             self._pass_on(trace, audit="unproven", audit_reason="an endpoint makes no proofs")
             return
-        settings, slot, ids = self._settings, assignment.slot, sent.output_ids
+        settings, slot, ids = self._settings, assignment.slot, sent.ids
         author = assignment.holder.name
-        stopped = bool(ids) and ids[-1] in self._model.stop_ids
+        stopped = len(ids) > 0 and int(ids[-1]) in self._model.stop_ids
         unaudited = Unaudited(trace, slot, author, len(ids), stopped)
         if defect := sent.defect(assignment.lease, self._model, settings.proofs):
             finding = Finding(False, defect)

@@ -125,7 +125,7 @@ class Calibrator:
                 name, (lease, trace) = next(self._job_ids), study.unsent.popleft()
                 study.out[name] = lease, trace
                 member.calibrating.add(name)
-                jobs.append(AuditJob(lease.prefill(name, trace.output_ids), trace.proof or b""))
+                jobs.append(AuditJob(lease.prefill(name, trace.ids.tolist()), trace.proof or b""))
         return jobs
 
     def receive(self, member: Member, report: Report) -> None:

@@ -312,7 +312,7 @@ class Coordinator:
         with self.ledger.transaction():
             before = member.tokens
             for submission in report.submissions:
-                self._accept(member, submission.lease, len(submission.output_ids), submission)
+                self._accept(member, submission.lease, len(submission.ids), submission)
             for reply in report.replies:
                 self._accept(member, reply.id, reply.tokens, reply)
             self.meter.charge(member.model, report.replies)

@@ -99,7 +99,7 @@ class GradingQueue:
             trace=trace,
             model=slot.model,
             task=task,
-            output=row["response"] if ids is None else ids[start:].tolist(),
+            output=row["response"] if ids is None else ids[start:].tobytes(),
             finish_reason=row["finish_reason"],
             reasoning_open=row["reasoning_open"],
             verdict=verdict,

@@ -1,7 +1,9 @@
 """What passes between the coordinator and its workers and verifiers."""
 
+import struct
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,13 +39,18 @@ Job = Lease | Chat | AuditJob
 @dataclass(frozen=True)
 class Submission:
     lease: str
-    output_ids: list[int]
+    packed_ids: bytes
+    """As a list, a long trace's ids would cost the coordinator more than all else."""
     proof: bytes | None
     seconds: float
 
-    @cached_property
-    def ids(self) -> NDArray[np.int64]:
-        return np.fromiter(self.output_ids, np.int64, len(self.output_ids))
+    @classmethod
+    def of(cls, lease: str, ids: Sequence[int], proof: bytes | None, seconds: float) -> Self:
+        return cls(lease, struct.pack(f"<{len(ids)}i", *ids), proof, seconds)
+
+    @property
+    def ids(self) -> NDArray[np.int32]:
+        return np.frombuffer(self.packed_ids, "<i4")
 
     def defect(self, lease: Lease, model: Model, proofs: bool) -> str | None:
         ids = self.ids
@@ -98,8 +105,8 @@ class VerifyJob:
     trace: int
     model: str
     task: Task
-    output: list[int] | str
-    """The last turn: token ids, or an endpoint's text."""
+    output: bytes | str
+    """The last turn: packed token ids, or an endpoint's text."""
     finish_reason: str
     reasoning_open: bool
     verdict: Verdict | None = None

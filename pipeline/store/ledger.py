@@ -56,7 +56,7 @@ class Payload:
     """An endpoint's trace has none of the first three."""
 
     input_ids: Sequence[int] | None
-    output_ids: NDArray[np.int64] | None
+    output_ids: NDArray[np.integer] | None
     proof: bytes | None
     continues: int | None
 
@@ -159,7 +159,7 @@ class Ledger:
         """Fills the slot with a trace that waits for its audit, and gives the trace's number."""
         self.slots.move(slot, "open", "filled")
         ids = payload.input_ids, payload.output_ids
-        blobs = [None if each is None else np.array(each, _ID_TYPE).tobytes() for each in ids]
+        blobs = [None if each is None else np.asarray(each, _ID_TYPE).tobytes() for each in ids]
         text, tokens = fast_json.dumps(columns), columns["segments"][-1]["tokens"]
         size = len(text) + sum(len(blob or b"") for blob in (*blobs, payload.proof))
         facts = {**columns, **outline(columns, len(payload.input_ids or ()))}

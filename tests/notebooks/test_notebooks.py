@@ -83,7 +83,7 @@ class RealBench(Bench):
                 report.audits.append(AuditResult(job.id, measure(job.prefill, job.proof, done), 1))
             else:
                 proof = build_proof(done.peaks)
-                report.submissions.append(Submission(job.id, done.output_ids, proof, 1))
+                report.submissions.append(Submission.of(job.id, done.output_ids, proof, 1))
         self.coordinator.receive(name, report)
 
 

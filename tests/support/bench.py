@@ -110,7 +110,7 @@ class Bench(ExitStack):
                 peaks = scripted_peaks(job.input_ids, ids, self.weights[name])
                 proof = build_proof(drifted(peaks, self.drifts[name]))
                 proof = proof if self.config.audit.proofs else None
-                report.submissions.append(Submission(job.id, ids, proof, 0.1))
+                report.submissions.append(Submission.of(job.id, ids, proof, 0.1))
         self.coordinator.receive(name, report)
 
     def work(self, name):

@@ -87,7 +87,7 @@ class WrittenBench(Bench):
                 scripted_peaks(job.input_ids, ids, self.weights[name]), self.drifts[name]
             )
             proof = build_proof(peaks) if self.config.audit.proofs else None
-            report.submissions.append(Submission(job.id, ids, proof, len(ids) / 50))
+            report.submissions.append(Submission.of(job.id, ids, proof, len(ids) / 50))
         self.coordinator.receive(name, report)
 
     def _response(self, name, job):

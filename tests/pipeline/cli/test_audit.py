@@ -22,7 +22,7 @@ def run(tmp_path_factory):
     with Bench(config, calibrated=False) as bench:
         bench.join("a")
         traces = load_engine(engine_spec()).complete(bench.coordinator.jobs_for("a"))
-        sent = [Submission(t.id, t.output_ids, build_proof(t.peaks), 1) for t in traces]
+        sent = [Submission.of(t.id, t.output_ids, build_proof(t.peaks), 1) for t in traces]
         bench.coordinator.receive("a", Report(submissions=sent))
         bench.finish()
     bench.folder.ledger.unlink()

@@ -49,7 +49,9 @@ def test_think_text_is_kept_and_unclosed_reasoning_has_no_answer(tmp_path, check
         bench.join("a")
         for lease, text in zip(bench.coordinator.jobs_for("a"), texts, strict=True):
             ids = [*bench.models[0].tokenizer.encode(text), 7]
-            bench.coordinator.receive("a", Report(submissions=[Submission(lease.id, ids, None, 1)]))
+            bench.coordinator.receive(
+                "a", Report(submissions=[Submission.of(lease.id, ids, None, 1)])
+            )
         bench.finish()
     rows = stored_rows(config.out)
     assert [(row["response"], row["status"], row["reasoning_open"]) for row in rows] == [

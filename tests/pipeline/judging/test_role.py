@@ -38,7 +38,9 @@ class Court(Bench):
             self.asked[prompt] += 1
             self.judges.add(name)
             self.seeds.append(job.seed)
-            self.coordinator.receive(name, Report(submissions=[Submission(job.id, ids, None, 1)]))
+            self.coordinator.receive(
+                name, Report(submissions=[Submission.of(job.id, ids, None, 1)])
+            )
         super().answer(name, [job for job in jobs if job.id in prompts], steps)
 
     def write_all(self):

@@ -66,7 +66,7 @@ def coordinated(config):
             workers[name].advance(bench.now)
             lease, tokens = workers[name].finish()
             # With no steps reported, every worker seems equally slow, and none is hedged.
-            sent = Submission(str(lease), [32] * (tokens - 1) + [2], None, 1)
+            sent = Submission.of(str(lease), [32] * (tokens - 1) + [2], None, 1)
             coordinator.receive(name, Report(submissions=[sent]))
             for job in coordinator.grading.take(1):
                 correct = world.verdict(int(job.task.problem_id), model)

@@ -20,7 +20,7 @@ def generate(engine, folder, **settings):
         bench.join("a", capacity=1)
         while jobs := bench.coordinator.jobs_for("a"):
             traces = engine.complete(jobs)
-            sent = [Submission(t.id, t.output_ids, build_proof(t.peaks), 1) for t in traces]
+            sent = [Submission.of(t.id, t.output_ids, build_proof(t.peaks), 1) for t in traces]
             bench.coordinator.receive("a", Report(submissions=sent))
             bench.grade()
             bench.parts.flush()

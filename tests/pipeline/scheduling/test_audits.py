@@ -203,7 +203,7 @@ def test_impossible_traces_remove_their_worker_without_an_audit(tmp_path):
     with Bench(small_config(tmp_path)) as bench:
         bench.join("junk", audits=False)
         bench.join("auditor")
-        junk = [Submission(job.id, [], b"", 1) for job in bench.coordinator.jobs_for("junk")]
+        junk = [Submission.of(job.id, [], b"", 1) for job in bench.coordinator.jobs_for("junk")]
         bench.coordinator.receive("junk", Report(submissions=junk))
         assert bench.coordinator.is_removed("junk")
         assert bench.finish().filled == 8

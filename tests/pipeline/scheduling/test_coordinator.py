@@ -120,7 +120,7 @@ def test_without_proofs_traces_are_unproven(tmp_path):
     [
         ([], b"", "0 tokens"),
         ([5] * 41, bytes(516), "41 tokens"),
-        ([5, 2**40, 2], bytes(258), "outside the vocabulary"),
+        ([5, 2**31 - 1, 2], bytes(258), "outside the vocabulary"),
         ([-1, 2], bytes(258), "outside the vocabulary"),
         ([5, 2, 5, 2], bytes(258), "after an end token"),
         ([5, 5], bytes(258), "neither an end token"),
@@ -131,7 +131,7 @@ def test_an_impossible_trace_is_rejected_even_with_audits_off(tmp_path, ids, pro
     with Bench(small_config(tmp_path, tasks=1, samples=1, audit__rate=0)) as bench:
         bench.join("a")
         (lease,) = bench.coordinator.jobs_for("a")
-        bench.coordinator.receive("a", Report(submissions=[Submission(lease.id, ids, proof, 1)]))
+        bench.coordinator.receive("a", Report(submissions=[Submission.of(lease.id, ids, proof, 1)]))
         assert bench.finish().filled == 1
     (rejected,) = stored_rows(bench.folder.path, "rejected")
     assert reason in rejected["audit_reason"]

@@ -117,7 +117,7 @@ class RealBench(Bench):
                 report.audits.append(AuditResult(job.id, measures, 1))
             else:
                 proof = build_proof(result.peaks)
-                report.submissions.append(Submission(job.id, result.output_ids, proof, 1))
+                report.submissions.append(Submission.of(job.id, result.output_ids, proof, 1))
         self.coordinator.receive(name, report)
 
 

@@ -115,7 +115,7 @@ class RealBench(Bench):
                 continue
             (done,) = self.engine.complete([self.forged(job) if name == "forger" else job])
             report.submissions.append(
-                Submission(job.id, done.output_ids, build_proof(done.peaks), 1)
+                Submission.of(job.id, done.output_ids, build_proof(done.peaks), 1)
             )
         self.coordinator.receive(name, report)
 
