@@ -24,7 +24,8 @@ def submit(cluster, *words):
 
 
 def test_the_quickstart_starts_its_own_ray_and_yields_right_and_wrong_traces(tmp_path):
-    words = ["run", "quickstart", "--out", "my run", "--limit", "14"]
+    words = ["run", "quickstart", "--out", "my run", "--limit", "16"]
+    words += ["--set", "sampling.max_tokens=24", "--set", "goal.attempts=2"]
     words += ["--set", "models.0.engine=transformers", "--set", "models.1.engine=transformers"]
     # Where strace is at hand, it shows every address that any process of the run touches.
     log = tmp_path / "network.log"
