@@ -116,6 +116,8 @@ class Gated:
 
     gate: Path
     real: bool
+    held_up: Path | None = None
+    """Is made once the gate has stopped an engine that has work."""
 
     def __call__(self, spec):
         engine = load_engine(spec.engine) if self.real else ScriptedEngine(seconds=0.05)
@@ -123,6 +125,8 @@ class Gated:
 
         def gated_step():
             while self.gate.exists() and not trial:
+                if self.held_up:
+                    self.held_up.touch()
                 time.sleep(0.05)
             finished = step()
             trial.difference_update(each.id for each in finished)

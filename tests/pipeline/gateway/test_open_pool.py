@@ -73,7 +73,8 @@ def scenario(folder, stack):
     )
     gate, always, later = folder / "gate", folder, folder / "turn"
     honest = Gated(folder / "never", real=True)
-    loaders = [honest, honest, Turncoat(always), Turncoat(later)]
+    ada = Gated(folder / "pause", real=True, held_up=folder / "paused")
+    loaders = [ada, honest, Turncoat(always), Turncoat(later)]
 
     def started(process):
         stack.callback(stack.enter_context(process).kill)
@@ -103,7 +104,11 @@ def scenario(folder, stack):
     gate.unlink()
 
     wait_until(lambda: here()["ada"].traces >= 6, 900)
+    # While her traces wait for audits she may hold no lease, and then nothing would be stranded.
+    ada.gate.touch()
+    wait_until(ada.held_up.exists)
     ip("link", "set", "to0", "down")
+    ada.gate.unlink()
     wait_until(lambda: list(folder.glob("ada/*/*.json")))
     stranded = [json.loads(path.read_text()) for path in folder.glob("ada/*/*.json")]
     wait_until(lambda: here() and vouched_for("mal"), 900)
