@@ -1,13 +1,12 @@
 """Token ids to text. For the usual byte-level tokenizers a table beats the library."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer, decoders
 
-Ids = Sequence[int] | NDArray[np.int32]
+from tracemill.pipeline.packed_ids import Ids
 
 # Such a tokenizer writes each byte as a visible character: its own, or else one from 256 on.
 _VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]

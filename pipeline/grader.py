@@ -4,10 +4,10 @@ import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-import numpy as np
 from tokenizers import Tokenizer
 
-from tracemill.pipeline.decoding import Ids, decode
+from tracemill.pipeline.decoding import decode
+from tracemill.pipeline.packed_ids import Ids, unpack
 from tracemill.pipeline.scheduling.protocol import REJECTED_UNGRADED, VerifyJob, VerifyResult
 from tracemill.pipeline.tools.answering import answer
 from tracemill.pipeline.tools.dialect import Dialect
@@ -72,7 +72,7 @@ class Grader:
         if isinstance(job.output, str):
             text, decoded = job.output, None
         else:
-            ids = np.frombuffer(job.output, "<i4")
+            ids = unpack(job.output)
             text = decoded = response_text(self._tokenizers[job.model], ids, job.finish_reason)
         response = Response(text, job.finish_reason, job.reasoning_open)
         if job.left and (called := self._call(job, job.left, response)):

@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 
 from tracemill.pipeline.judging.role import Judging
+from tracemill.pipeline.packed_ids import pack
 from tracemill.pipeline.scheduling.protocol import REJECTED_UNGRADED, VerifyJob, VerifyResult
 from tracemill.pipeline.scheduling.tool_turns import ToolTurns
 from tracemill.pipeline.store.ledger import REJECTED, Ledger
@@ -99,7 +100,7 @@ class GradingQueue:
             trace=trace,
             model=slot.model,
             task=task,
-            output=row["response"] if ids is None else ids[start:].tobytes(),
+            output=row["response"] if ids is None else pack(ids[start:]),
             finish_reason=row["finish_reason"],
             reasoning_open=row["reasoning_open"],
             verdict=verdict,

@@ -1,6 +1,5 @@
 """What passes between the coordinator and its workers and verifiers."""
 
-import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from tracemill.pipeline.engines.base import Generate, Prefill
 from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
 from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.packed_ids import pack, unpack
 from tracemill.pipeline.proofs.audit import Finding, defect, proof_defect
 from tracemill.pipeline.proofs.calibration import Setup
 from tracemill.pipeline.proofs.measure import Measures
@@ -46,11 +46,11 @@ class Submission:
 
     @classmethod
     def of(cls, lease: str, ids: Sequence[int], proof: bytes | None, seconds: float) -> Self:
-        return cls(lease, struct.pack(f"<{len(ids)}i", *ids), proof, seconds)
+        return cls(lease, pack(ids), proof, seconds)
 
     @property
     def ids(self) -> NDArray[np.int32]:
-        return np.frombuffer(self.packed_ids, "<i4")
+        return unpack(self.packed_ids)
 
     def defect(self, lease: Lease, model: Model, proofs: bool) -> str | None:
         ids = self.ids

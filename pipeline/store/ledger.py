@@ -13,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from tracemill.pipeline.packed_ids import pack, unpack
 from tracemill.pipeline.store import fast_json
 from tracemill.pipeline.store.beginning import Beginning
 from tracemill.pipeline.store.contributions import OF_CONTRIBUTOR, Contributions, is_contributor
@@ -37,7 +38,6 @@ _OUTCOMES: dict[str | None, Outcome] = {
 _CURRENT = "coalesce(audit, '') NOT IN ('failed', 'revoked') AND NOT continued"
 # SQLite uses the index of unstored traces only if a query repeats its condition.
 _AT_STAGE = "stage != 'stored' AND stage = ?"
-_ID_TYPE = np.dtype("<i4")
 # A tool turn keeps the number that it had as a trace.
 _LAST_NUMBER = """
 max((SELECT coalesce(max(id), 0) FROM traces), (SELECT coalesce(max(id), 0) FROM turns))"""
@@ -56,7 +56,7 @@ class Payload:
     """An endpoint's trace has none of the first three."""
 
     input_ids: Sequence[int] | None
-    output_ids: NDArray[np.integer] | None
+    output_ids: NDArray[np.int32] | None
     proof: bytes | None
     continues: int | None
 
@@ -159,7 +159,7 @@ class Ledger:
         """Fills the slot with a trace that waits for its audit, and gives the trace's number."""
         self.slots.move(slot, "open", "filled")
         ids = payload.input_ids, payload.output_ids
-        blobs = [None if each is None else np.asarray(each, _ID_TYPE).tobytes() for each in ids]
+        blobs = [None if each is None else pack(each) for each in ids]
         text, tokens = fast_json.dumps(columns), columns["segments"][-1]["tokens"]
         size = len(text) + sum(len(blob or b"") for blob in (*blobs, payload.proof))
         facts = {**columns, **outline(columns, len(payload.input_ids or ()))}
@@ -276,7 +276,7 @@ class Ledger:
         payload = self._db.execute("SELECT * FROM payloads WHERE trace = ?", (trace,)).fetchone()
         if payload is None or payload["output_ids"] is None:
             return self.columns(trace) | dict.fromkeys(("input_ids", "output_ids", "proof"))
-        ids = {name: np.frombuffer(payload[name], _ID_TYPE) for name in ("input_ids", "output_ids")}
+        ids = {name: unpack(payload[name]) for name in ("input_ids", "output_ids")}
         return self.columns(trace) | ids | {"proof": payload["proof"]}
 
     def add_speed(self, model: str, tokens: int, seconds: float) -> None:
