@@ -29,7 +29,8 @@ from tracemill.pipeline.engines.base import Generate
 from tracemill.pipeline.intake.resolving import resolve_model
 from tracemill.pipeline.run import execute
 from tracemill.pipeline.scheduling.placement import place
-from tracemill.pipeline.worker import load_configured_engine, run_trial
+from tracemill.pipeline.trial import run_trial
+from tracemill.pipeline.worker import load_configured_engine
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SOLUTION = "We multiply $12 \\cdot 7 = 84$, and then subtract what was sold. " * 60
@@ -61,7 +62,8 @@ def through_pipeline(config, load):
 
 def bare(spec, load, requests):
     engine = load(spec)
-    run_trial(engine, spec)  # the pipeline's worker is warmed up in the same way
+    # The pipeline's worker is warmed up in the same way.
+    run_trial(engine, spec.trial, spec.engine.context)
     started = time.perf_counter()
     finished = engine.complete(requests)
     return sum(len(each.output_ids) for each in finished) / (time.perf_counter() - started)

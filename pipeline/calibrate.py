@@ -49,6 +49,9 @@ def calibrate(config: Config) -> dict[Path, Calibration]:
         )
         drive(config, coordinator, lambda: None)
         made = {folder.calibration(key): coordinator.calibration(key) for key in coordinator.models}
+    for key in coordinator.models:
+        if cause := coordinator.distrust(key):
+            raise RunFailed(cause)
     for calibration in made.values():
         if not calibration.fits:
             raise RunFailed(f"{calibration.model} could not be calibrated; the cause is above.")

@@ -1,10 +1,12 @@
 """The settings of a run. `docs/config.md` is generated from these models."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
+from tracemill.pipeline.engines.vllm import arguments
 from tracemill.pipeline.gateway.settings import GatewaySettings
 from tracemill.pipeline.intake.task_settings import TaskSettings
 from tracemill.pipeline.judging.settings import JudgeSettings
@@ -14,27 +16,41 @@ from tracemill.pipeline.setting_types import Number, OneOrMore, Price, Text, Tex
 from tracemill.pipeline.tools.settings import ToolSettings
 from tracemill.tasks.errors import suggest
 from tracemill.verifiers.families import family_names
+from tracemill.verifiers.reasoning.formats import ReasoningFormat
+from tracemill.verifiers.reasoning.known import as_known
 from tracemill.verifiers.settings import Section, VerifierSettings
 
 MOST_ATTEMPTS = 250
 
-# vLLM arguments that would change what a trace is, behind the back of its proof and its columns.
-_OWN_VLLM_ARGS = frozenset(
-    {
-        *("model", "revision", "tokenizer", "dtype", "quantization", "max_model_len"),
-        *("max_num_seqs", "generation_config", "override_generation_config", "use_fp64_gumbel"),
-        *("pipeline_parallel_size", "worker_extension_cls"),
-        *("logits_processors", "speculative_config", "watermark_config"),
-    }
-)
+MOST_DRIFT_CEILING = 3
 
 # These would put text into a prompt that its messages do not show, or replace the template.
 _OWN_TEMPLATE_ARGS = frozenset(
     {
         *("chat_template", "conversation", "messages", "tools", "documents", "tokenize"),
-        *("add_generation_prompt", "continue_final_message", "strftime_now"),
+        *("add_generation_prompt", "continue_final_message", "strftime_now", "raise_exception"),
     }
 )
+
+ADDED_SAMPLING = {
+    "min_p": 0,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "repetition_penalty": 1,
+}
+"""The keys that format 1 and its contributors lack, each with the value that changes nothing."""
+
+
+def is_own_template_arg(name: str) -> bool:
+    return name in _OWN_TEMPLATE_ARGS or name.endswith("_token")
+
+
+def is_template(text: str) -> bool:
+    return "{{" in text or "{%" in text
+
+
+def _unset(value: object) -> bool:
+    return value is None
 
 
 class PromptSettings(Section):
@@ -53,6 +69,14 @@ class Sampling(Section):
     """Draw from this many tokens at most."""
     max_tokens: Whole = Field(default=12288, ge=1, lt=2**24)
     """The budget of one trace, or what is left of the context if that is less."""
+    min_p: Number | None = Field(default=None, ge=0, le=1, exclude_if=_unset)
+    """Draw only tokens that have at least this share of the likeliest one's probability."""
+    presence_penalty: Number | None = Field(default=None, ge=-2, le=2, exclude_if=_unset)
+    """Taken off the logit of each token that the model has already written."""
+    frequency_penalty: Number | None = Field(default=None, ge=-2, le=2, exclude_if=_unset)
+    """Taken off a token's logit for each time that the model has written it."""
+    repetition_penalty: Number | None = Field(default=None, ge=0.1, le=2, exclude_if=_unset)
+    """Scales down the logit of each token in the prompt or already written. 1 is none."""
 
     @field_validator("temperature")
     @classmethod
@@ -60,6 +84,37 @@ class Sampling(Section):
         if 0 < temperature < 0.01:
             raise ValueError("should be 0, or at least 0.01, below which vLLM would raise it")
         return temperature
+
+    @property
+    def added_keys(self) -> dict[str, float]:
+        """Those of `ADDED_SAMPLING` that change the draws."""
+        values = {name: getattr(self, name) for name in ADDED_SAMPLING}
+        return {k: v for k, v in values.items() if v not in (None, ADDED_SAMPLING[k])}
+
+    @property
+    def penalises(self) -> bool:
+        return any(name.endswith("_penalty") for name in self.added_keys)
+
+
+class ReasoningSettings(Section):
+    open: Text
+    """What the model, or its chat template, writes before the reasoning."""
+    close: Text
+    """What it writes between the reasoning and the answer."""
+    answer_open: str = ""
+    """What it puts before an answer, even without reasoning. It is taken off."""
+    answer_close: str = ""
+    """What it puts after the answer, apart from its end token. It is taken off."""
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if not (self.open.strip() and self.close.strip()) or self.open.strip() in self.close:
+            raise ValueError("needs two different markers, such as <think> and </think>")
+        return self
+
+    @property
+    def format(self) -> ReasoningFormat:
+        return as_known(ReasoningFormat(**dict(self)))
 
 
 EngineName = Literal["auto", "vllm", "transformers"]
@@ -85,20 +140,22 @@ class WorkerGroup(Section):
     """By default the model's."""
     audits: bool = True
     """Whether these workers are trusted to audit the model's traces."""
-    vllm: dict[str, Any] = Field(default_factory=dict)
+    vllm: dict[str, JsonValue] = Field(default_factory=dict)
     """More arguments for vLLM's `EngineArgs`, such as `gpu_memory_utilization`."""
 
     @field_validator("vllm")
     @classmethod
-    def _not_ours(cls, args: dict[str, Any]) -> dict[str, Any]:
-        for name in sorted(args.keys() & _OWN_VLLM_ARGS):
-            raise ValueError(f'cannot hold "{name}", which tracemill controls. Remove it')
+    def _not_ours(cls, args: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if refused := arguments.refusal(args):
+            raise ValueError(refused)
         return args
 
 
 class ModelSettings(Section):
     name: Text
     """A Hub model, or a folder, which is sent to the nodes. Weights must be safetensors."""
+    label: Text | None = None
+    """Tells two entries of one model apart. Rows then name the model as `name@label`."""
     revision: Text = "main"
     """A branch, tag or commit, fixed when the run starts; or the `sha256:` hash of a folder."""
     engine: EngineName = "auto"
@@ -111,10 +168,16 @@ class ModelSettings(Section):
     """Tokens for prompt and trace together. By default `max_tokens` + 4096, if the model has it."""
     template_args: dict[str, JsonValue] = Field(default_factory=dict)
     """Variables for the chat template, such as `enable_thinking`."""
+    chat_template: Text | None = None
+    """A Jinja file, or its text, for a model that ships no chat template or a wrong one."""
+    reasoning: ReasoningSettings | None = None
+    """The markers around its reasoning. By default they are learnt from the model's files."""
     sampling: Sampling | None = None
     """Keys of `sampling` that differ for this model."""
     calibration: Text | None = None
     """A file from `tracemill calibrate --save`. The run measures whatever it does not cover."""
+    drift_ceiling: Number = Field(default=1, ge=1, le=MOST_DRIFT_CEILING)
+    """Multiplies the most drift that a calibration may accept. A run says when it needs more."""
     weights_gb: Number | None = Field(default=None, gt=0)
     """The GPU memory that its weights take. By default worked out from the model's files."""
     writes_data: bool = True
@@ -128,14 +191,46 @@ class ModelSettings(Section):
     @classmethod
     def _only_variables(cls, args: dict[str, JsonValue]) -> dict[str, JsonValue]:
         for name in args:
-            if name in _OWN_TEMPLATE_ARGS or name.endswith("_token"):
+            if is_own_template_arg(name):
                 raise ValueError(f'cannot hold "{name}", which tracemill controls. Remove it')
         return args
+
+    @field_validator("label")
+    @classmethod
+    def _plain(cls, label: str | None) -> str | None:
+        if label and not re.fullmatch(r"\w[\w .=+-]{0,39}(?<! )", label):
+            raise ValueError("should be up to 40 letters, digits, spaces or ._=+-, such as high")
+        return label
+
+    @model_validator(mode="after")
+    def _one_model(self) -> Self:
+        for group in self.workers:
+            own = arguments.numerics(group.vllm, arguments.CHANGE_THE_MODEL)
+            for name in own.keys() | self.overrides.keys():
+                if own.get(name) != self.overrides.get(name):
+                    raise ValueError(
+                        f"has workers that differ in vllm.{name}, and so would run different "
+                        "models. Give every group the same"
+                    )
+        return self
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        """The arguments with which vLLM makes another model of the same files."""
+        return arguments.numerics(self.workers[0].vllm, arguments.CHANGE_THE_MODEL)
+
+    @property
+    def auditor_args(self) -> dict[str, Any]:
+        """The arguments that change the numbers of the first workers that audit."""
+        return arguments.numerics(next((g.vllm for g in self.workers if g.audits), {}))
+
+    def labelled(self, name: str) -> str:
+        return f"{name}@{self.label}" if self.label else name
 
 
 def _engine_keys(model: ModelSettings) -> list[str]:
     """The keys that are set, of those that only our own workers heed."""
-    shared = {"name", "revision", "sampling", "writes_data", "endpoint"}
+    shared = {"name", "label", "revision", "reasoning", "sampling", "writes_data", "endpoint"}
     plain = ModelSettings(name=model.name)
     return [key for key, value in model if key not in shared and value != getattr(plain, key)]
 
@@ -248,10 +343,20 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check_models(self) -> Self:
-        names = [(model.name, model.quantization) for model in self.models]
+        names = [(model.name, model.quantization, model.label) for model in self.models]
         for index, model in enumerate(self.models):
             if names[index] in names[:index]:
-                raise ValueError(f"models lists {model.name} twice. Give it two groups of workers")
+                raise ValueError(
+                    f"models lists {model.name} twice. Give each entry its own label, "
+                    "or one entry two groups of workers"
+                )
+            if model.endpoint:
+                for name in self.sampling_for(model).model_dump().keys() & ADDED_SAMPLING:
+                    if name in model.endpoint.extra_body:
+                        raise ValueError(
+                            f"models.{index} has {name} in both sampling and endpoint.extra_body. "
+                            "Remove one"
+                        )
             if model.endpoint and (unused := _engine_keys(model)):
                 raise ValueError(
                     f"models.{index} has an endpoint, so its {unused[0]} is of no use. Remove it"
@@ -281,8 +386,7 @@ class Config(Section):
             if self.verify.second_look:
                 raise ValueError("verify.second_look needs a judge. Set verify.judge.model")
         elif not self.judge_endpoint:
-            model = next((each for each in self.models if each.name == judge.model), None)
-            if model is None:
+            if (model := self.judge_model) is None:
                 raise ValueError(
                     f"verify.judge.model is {judge.model}, which is not among the models. "
                     "Add it to them, or set verify.judge.endpoint"
@@ -292,12 +396,24 @@ class Config(Section):
         return self
 
     @property
+    def judge_model(self) -> ModelSettings | None:
+        """The entry of `models` that the judge names: with its label, or else the first."""
+        wanted = self.verify.judge and self.verify.judge.model
+        exact = [each for each in self.models if each.labelled(each.name) == wanted]
+        return next(iter(exact or (each for each in self.models if each.name == wanted)), None)
+
+    @property
     def judge_endpoint(self) -> EndpointSettings | None:
         """The judge's own, or that of the model which it names."""
         if (judge := self.verify.judge) is None:
             return None
-        named = (model.endpoint for model in self.models if model.name == judge.model)
-        return judge.endpoint or next(named, None)
+        return judge.endpoint or (self.judge_model.endpoint if self.judge_model else None)
+
+    @property
+    def judge_name(self) -> str:
+        """The name under which the judge's endpoint serves it."""
+        assert self.verify.judge is not None
+        return self.judge_model.name if self.judge_model else self.verify.judge.model
 
     @property
     def fixed_samples(self) -> int:

@@ -1,6 +1,7 @@
 """Reads a config from YAML, applies overrides, and explains a bad one in one line."""
 
 import copy
+import os
 import re
 import typing
 from collections.abc import Mapping, Sequence
@@ -53,6 +54,7 @@ def load_config(
         label, values = str(source), _read(path)
         _anchor_sources(values, path.parent)
         _anchor_verifiers(values, path.parent)
+        _anchor_templates(values, path.parent)
     # A section whose keys are all commented out is an empty one.
     values = {key: value for key, value in values.items() if value is not None}
     for key, value in (overrides or {}).items():
@@ -159,6 +161,14 @@ def _anchor_verifiers(values: dict[str, Any], folder: Path) -> None:
             for task_type, name in custom.items():
                 if (folder / str(name).rpartition(":")[0]).is_file():
                     custom[task_type] = str(folder.absolute() / name)
+
+
+def _anchor_templates(values: dict[str, Any], folder: Path) -> None:
+    """And chat templates."""
+    for model in models if isinstance(models := values.get("models"), list) else ():
+        match model:
+            case {"chat_template": str(name)} if os.path.isfile(folder / name):  # noqa: PTH113
+                model["chat_template"] = str(folder.absolute() / name)
 
 
 def _anchor_mirror(values: dict[str, Any]) -> None:

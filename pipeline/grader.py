@@ -17,13 +17,16 @@ from tracemill.tasks.errors import InputError
 from tracemill.verifiers.custom import Plugin
 from tracemill.verifiers.judged import NEED
 from tracemill.verifiers.python_tool import PythonTool
+from tracemill.verifiers.reasoning.formats import ReasoningFormat
+from tracemill.verifiers.reasoning.known import stored_form
 from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.settings import VerifierSettings
 from tracemill.verifiers.verdict import Verdict
 
 
-def response_text(tokenizer: Tokenizer, output_ids: Ids, finish_reason: str) -> str:
+def written_text(tokenizer: Tokenizer, output_ids: Ids, finish_reason: str) -> str:
+    """With the model's own markers, and without its end token."""
     ids = output_ids if finish_reason == "length" else output_ids[:-1]
     return decode(tokenizer, ids)
 
@@ -35,11 +38,13 @@ class Grader:
         tokenizers: Mapping[str, str],
         plugins: Mapping[str, Plugin] | None = None,
         dialects: Mapping[str, Dialect] | None = None,
+        formats: Mapping[str, ReasoningFormat | None] | None = None,
     ) -> None:
         """`tokenizers` has each model's as JSON, which spares importing transformers and torch.
 
-        `dialects` are needed if any task allows a tool.
+        `dialects` are needed if any task allows a tool. `formats` are those of their reasoning.
         """
+        self._formats = formats or {}
         self._dialects, self._code = dialects or {}, settings.code
         self._verifiers = Verifiers(settings, plugins)
         self._has_judge = getattr(settings, "judge", None) is not None
@@ -72,8 +77,8 @@ class Grader:
         if isinstance(job.output, str):
             text, decoded = job.output, None
         else:
-            ids = unpack(job.output)
-            text = decoded = response_text(self._tokenizers[job.model], ids, job.finish_reason)
+            text = written_text(self._tokenizers[job.model], unpack(job.output), job.finish_reason)
+            text = decoded = stored_form(text, job.reasoning_open, self._formats.get(job.model))
         response = Response(text, job.finish_reason, job.reasoning_open)
         if job.left and (called := self._call(job, job.left, response)):
             seconds = time.monotonic() - started

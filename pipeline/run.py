@@ -64,6 +64,7 @@ def execute(config: Config, show: Show, load: EngineLoader | None = None) -> Sum
         records = AuditRecords(folder)
         metadata = partial(records.for_outsiders, config, models)
         parts = PartWriter(folder, ledger, config.store, metadata)
+        parts.upgrade()
         registry = Registry(folder)
         enforce_bans(registry, ledger)
         parts.flush()

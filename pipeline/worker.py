@@ -15,9 +15,7 @@ from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
 from tracemill.pipeline.engines.load import load_engine
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.intake.models import ENDPOINT
-from tracemill.pipeline.proofs.audit import judge
 from tracemill.pipeline.proofs.measure import measure
-from tracemill.pipeline.proofs.thresholds import UNCALIBRATED
 from tracemill.pipeline.proofs.toploc import build_proof
 from tracemill.pipeline.scheduling.protocol import (
     AuditJob,
@@ -27,7 +25,9 @@ from tracemill.pipeline.scheduling.protocol import (
     Submission,
     Trial,
 )
+from tracemill.pipeline.trial import run_trial
 from tracemill.tasks.errors import InputError
+from tracemill.verifiers.reasoning.formats import ReasoningFormat
 
 _T = TypeVar("_T")
 _Job = TypeVar("_Job")
@@ -46,6 +46,7 @@ class WorkerSpec:
     engine: EngineSpec
     audits: bool
     trial: Generate
+    drift_ceiling: float = 1
 
     @property
     def capacity(self) -> int:
@@ -59,6 +60,7 @@ class EndpointSpec:
     served_as: str
     settings: EndpointSettings
     key: str | None = field(repr=False)
+    reasoning: ReasoningFormat | None = None
     audits: bool = False
 
     @property
@@ -160,7 +162,9 @@ class EndpointWorker(Worker[Chat]):
         from tracemill.pipeline.engines.endpoint import EndpointEngine
 
         spec, held = self._spec, 0
-        with closing(EndpointEngine(spec.settings, spec.served_as, spec.key)) as engine:
+        with closing(
+            EndpointEngine(spec.settings, spec.served_as, spec.key, spec.reasoning)
+        ) as engine:
             self._outbox.put(Trial(ENDPOINT, "", ENDPOINT, 0, None))
             while True:
                 engine.add(chats := self._new_jobs(idle=not held))
@@ -177,8 +181,8 @@ class EngineWorker(Worker[Lease | AuditJob]):
         self._spec, self._load = spec, load
 
     def _work(self) -> None:
-        engine = self._load(self._spec)
-        self._outbox.put(run_trial(engine, self._spec))
+        spec, engine = self._spec, self._load(self._spec)
+        self._outbox.put(run_trial(engine, spec.trial, spec.engine.context, spec.drift_ceiling))
         held: dict[str, tuple[Lease | AuditJob, float]] = {}
         while True:
             if jobs := self._new_jobs(idle=not held):
@@ -188,22 +192,6 @@ class EngineWorker(Worker[Lease | AuditJob]):
                 job, since = held.pop(result.id)
                 self._outbox.put(_Done(job, result, time.monotonic() - since))
             self._steps += 1
-
-
-def run_trial(engine: Engine, spec: WorkerSpec) -> Trial:
-    """Fails at start-up, with the cause, on an unsupported vLLM or a broken card."""
-    (trace,) = engine.complete([spec.trial])
-    finding = None
-    if trace.peaks is not None:
-        prefill = spec.trial.prefill("trial-audit", trace.output_ids)
-        measures = measure(prefill, build_proof(trace.peaks), *engine.complete([prefill]))
-        finding = judge(measures, UNCALIBRATED, stopped=False)
-        if not finding.passed:
-            raise RunFailed(
-                f"its own trial trace failed the audit: {finding.reason}. Check the card and the "
-                "vLLM version with tracemill doctor, or set audit.proofs: false"
-            )
-    return Trial(engine.name, engine.dtype, engine.accelerator, len(trace.output_ids), finding)
 
 
 def _drain(queue: "SimpleQueue[_T]", wait: float | None) -> list[_T]:

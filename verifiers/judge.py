@@ -104,7 +104,7 @@ class Referral:
 def hear(referral: Referral, judge: Judge) -> Verdict:
     for _ in range(TRIES):
         try:
-            return referral.verdict(Response(judge(referral.messages)))
+            return referral.verdict(Response.as_written(judge(referral.messages)))
         except Unreadable as fault:
             cause = str(fault)
         except Exception as error:  # a judge that is down says nothing about the answer

@@ -135,4 +135,6 @@ def verify(
     if not isinstance(task, Task):
         task = task_from_row(task, needs_prompt=False)
     verifiers = shared_verifiers(json.dumps(settings, default=str) if settings else "{}")
-    return verifiers.verify(task, Response(response, finish_reason, reasoning_open), judge)
+    return verifiers.verify(
+        task, Response.as_written(response, finish_reason, reasoning_open), judge
+    )

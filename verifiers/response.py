@@ -1,8 +1,10 @@
 """A model's response, and the part of it that counts as the answer."""
 
 from dataclasses import dataclass
+from typing import Self
 
-_OPEN, _CLOSE = "<think>", "</think>"
+from tracemill.verifiers.reasoning.formats import CLOSE, OPEN, ReasoningFormat, unescaped
+from tracemill.verifiers.reasoning.known import stored_form
 
 
 class NoAnswer(Exception):
@@ -11,11 +13,22 @@ class NoAnswer(Exception):
 
 @dataclass(frozen=True)
 class Response:
-    """`reasoning_open` says that the chat template had opened `<think>` before the text."""
+    """`text` is in the stored form. `reasoning_open` says that the prompt opened its reasoning."""
 
     text: str
     finish_reason: str | None = None
     reasoning_open: bool = False
+
+    @classmethod
+    def as_written(
+        cls,
+        text: str,
+        finish_reason: str | None = None,
+        reasoning_open: bool = False,
+        form: ReasoningFormat | None = None,
+    ) -> Self:
+        """From a model's own text, with whichever markers it has."""
+        return cls(stored_form(text, reasoning_open, form), finish_reason, reasoning_open)
 
     @property
     def cut_off(self) -> bool:
@@ -28,14 +41,25 @@ class Response:
     @property
     def has_reasoning(self) -> bool:
         """Whether the text marks an end of reasoning. Without one, all of it may be reasoning."""
-        return _CLOSE in self.text
+        return CLOSE in self.text
+
+    @property
+    def answer_start(self) -> int | None:
+        """Where the answer begins in `text`, or None if the reasoning never ended."""
+        _, closed, rest = self.text.rpartition(CLOSE)
+        if OPEN in rest or (self.reasoning_open and not closed):
+            return None
+        return len(self.text) - len(rest)
+
+    @property
+    def reasoning(self) -> str:
+        """All that comes before the answer, without the tags around it."""
+        text = self.text[: self.answer_start].strip()
+        return text.removeprefix(OPEN).removesuffix(CLOSE).strip()
 
     def after_reasoning(self) -> str | None:
         """The text after the reasoning, or None if the reasoning never ended."""
-        _, closed, rest = self.text.rpartition(_CLOSE)
-        if _OPEN in rest or (self.reasoning_open and not closed):
-            return None
-        return rest
+        return None if (start := self.answer_start) is None else unescaped(self.text[start:])
 
     def conclusion(self) -> str:
         """The same text. Raises NoAnswer if it may all be reasoning that never ended."""

@@ -32,6 +32,7 @@ class GraderPool:
         self._settings, self._plugins = settings, plugins_for(settings)
         own = (model for model in models if not model.settings.endpoint)
         self._dialects = {model.key: model.dialect for model in models if tools}
+        self._formats = {model.key: model.reasoning for model in models}
         self._tokenizers = ray.put({m.key: m.chat.as_json for m in own})
         self._idle = [self._start() for _ in range(settings.workers)]
         self._needs: Sequence[tuple[str, str | None]] = ()
@@ -131,4 +132,6 @@ class GraderPool:
 
     def _start(self) -> Any:
         actor = ray.remote(Grader).options(num_cpus=0, scheduling_strategy="SPREAD")
-        return actor.remote(self._settings, self._tokenizers, self._plugins, self._dialects)
+        return actor.remote(
+            self._settings, self._tokenizers, self._plugins, self._dialects, self._formats
+        )

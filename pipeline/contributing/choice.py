@@ -84,6 +84,9 @@ def _fit(offered: OfferedModel, node: Node, wishes: Wishes) -> Choice:
         revision=offered.revision,
         quantization=offered.quantization,
         context=offered.context,
+        drift_ceiling=offered.drift_ceiling,
+        # Leases come as token ids, so only the trial needs one, and the model may ship none.
+        chat_template="{{ messages[-1].content }}\nOne, two, three,",
         engine=wishes.engine,
         dtype=offered.dtype if node.gpus else "float32",
     )

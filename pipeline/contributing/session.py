@@ -12,7 +12,7 @@ from typing import TypeVar, cast
 
 from pydantic import ValidationError
 
-from tracemill.pipeline.config import Sampling
+from tracemill.pipeline.config import ADDED_SAMPLING, Sampling
 from tracemill.pipeline.contributing.choice import Choice, Wishes, choose, this_machine
 from tracemill.pipeline.contributing.client import Client, Unreachable
 from tracemill.pipeline.contributing.home import Home
@@ -42,7 +42,8 @@ class Tally:
 
 class Session:
     def __init__(self, client: Client, home: Home, joining: messages.Joining) -> None:
-        self._client, self._home, self._joining = client, home, joining
+        self._client, self._home = client, home
+        self._joining = joining.model_copy(update={"sampling_keys": list(ADDED_SAMPLING)})
         self._worker: EngineWorker | None = None
         self._running: set[str] = set()
         self._steps = self._steps_told = self._body_bytes = 0
@@ -128,6 +129,7 @@ class Session:
             capacity=choice.capacity,
             steps=min(10**6, self._steps - self._steps_told),
             held=list(self._running),
+            sampling_keys=self._joining.sampling_keys,
         )
         granted = self._client.post("leases", asking, messages.Granted)
         self._steps_told = self._steps

@@ -96,6 +96,11 @@ class Engine(ABC):
 
     accelerator: str
     dtype: str
+    numerics = ""
+    """The config's arguments that change its numbers."""
+
+    prefill_chunk = 0
+    """The most tokens of a prefill in one step, if a worker's trial is to try a longer one."""
 
     @abstractmethod
     def add(self, requests: Sequence[Request]) -> None: ...

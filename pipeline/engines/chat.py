@@ -24,6 +24,8 @@ class Reply:
     prompt_tokens: int
     tokens: int
     seconds: float
+    shows_opened: bool | None = None
+    """Whether its markers show that the prompt had opened the reasoning. None without any."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from torch.nn.functional import linear
 from tracemill.pipeline.engines.base import Engine, EngineSpec, Finished, Generate, Prefill, Request
 from tracemill.pipeline.engines.machine import accelerator_name, compute_dtype, weights_folder
 from tracemill.pipeline.engines.packed_attention import KeyValues, Span, packed_attention
-from tracemill.pipeline.engines.sampler import draw
+from tracemill.pipeline.engines.penalties import next_token
 from tracemill.pipeline.proofs.recorder import Recorder
 from tracemill.pipeline.proofs.shortlist import Shortlister
 from tracemill.tasks.errors import InputError
@@ -73,10 +73,11 @@ class TransformersEngine(Engine):
                 drawing[row] = sequence, request
             else:
                 finished.append(self._finish(request, request.output_ids))
-        logits = self._head(last_rows[list(drawing)]).float().cpu().numpy()
+        logits = self._head(last_rows[list(drawing)]).float().cpu()
         for (sequence, request), scores in zip(drawing.values(), logits, strict=True):
-            position = sequence.computed - 1
-            sequence.tokens.append(draw(scores, request.sampling, request.seed, position))
+            sequence.tokens.append(
+                next_token(scores, request, sequence.tokens[len(request.input_ids) :])
+            )
             if self._has_ended(sequence, request):
                 finished.append(self._finish(request, sequence.tokens[len(request.input_ids) :]))
         ended = {result.id for result in finished}
@@ -139,15 +140,22 @@ class TransformersEngine(Engine):
 def _load_model(spec: EngineSpec) -> Any:
     transformers.logging.disable_progress_bar()
     transformers.AttentionInterface.register(_ATTENTION, packed_attention)
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        weights_folder(spec),
+    folder = weights_folder(spec)
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    # Mistral 3 exists only inside its multimodal wrapper.
+    auto = (
+        transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForImageTextToText
+    )
+    model = auto.from_pretrained(
+        folder,
         dtype=compute_dtype(spec),
         attn_implementation=_ATTENTION,
         use_safetensors=True,
         trust_remote_code=False,
     )
     # Other layers keep a state of their own, which would leak between packed sequences.
-    layers = set(getattr(model.config, "layer_types", None) or ())
+    layers = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
     if not model.is_backend_compatible() or layers - {"full_attention", "sliding_attention"}:
         raise _unsupported(model)
     if not spec.gpus and model.dtype != torch.float32:

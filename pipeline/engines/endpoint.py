@@ -4,13 +4,16 @@ import asyncio
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
 from tracemill.pipeline.engines.endpoint_client import Client
-from tracemill.pipeline.engines.endpoint_retries import Retrier
+from tracemill.pipeline.engines.endpoint_reasoning import Opening, says_nothing
+from tracemill.pipeline.engines.endpoint_retries import PROBE, Retrier
 from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.open_files import allow_open_files
+from tracemill.verifiers.reasoning.formats import ReasoningFormat
 
 _STEP_SECONDS = 0.05
 
@@ -18,9 +21,15 @@ _STEP_SECONDS = 0.05
 class EndpointEngine:
     """Make it and use it on one thread. Requests advance only during `step`."""
 
-    def __init__(self, settings: EndpointSettings, model: str, key: str | None) -> None:
+    def __init__(
+        self,
+        settings: EndpointSettings,
+        model: str,
+        key: str | None,
+        form: ReasoningFormat | None = None,
+    ) -> None:
         async def connect() -> Client:
-            return Client(settings, model, key)
+            return Client(settings, model, key, form)
 
         allow_open_files(settings.concurrency)
         self._concurrency = settings.concurrency
@@ -31,21 +40,31 @@ class EndpointEngine:
         self._lanes: set[asyncio.Task[None]] = set()
         self._ended: list[Reply | Refusal] = []
         self._crash: BaseException | None = None
+        self._opening, self._probed = Opening(), False
+        self._unclear: list[tuple[Chat, Reply]] = []
 
     def add(self, chats: Sequence[Chat]) -> None:
         self._waiting.extend(chats)
 
     def step(self) -> list[Reply | Refusal]:
         """Returns the chats that ended. Raises RunFailed only once all of those are returned."""
-        if self._crash:
-            raise self._crash
-        self._retrier.check()
+        try:
+            if self._crash:
+                raise self._crash
+            self._retrier.check()
+        except RunFailed:
+            if not self._unclear:
+                raise
+            self._probed = True
+            self._release_unclear()
         for _ in range(min(len(self._waiting), self._concurrency - len(self._lanes))):
             self._lanes.add(self._loop.create_task(self._lane()))
         if self._lanes:
             timer = self._loop.call_later(_STEP_SECONDS, self._loop.stop)
             self._loop.run_forever()
             timer.cancel()
+        if self._unclear and (self._probed or not self._opening.unknown):
+            self._release_unclear()
         ended, self._ended = self._ended, []
         return ended
 
@@ -63,14 +82,38 @@ class EndpointEngine:
         try:
             with suppress(RunFailed):  # the retrier raises it again in `step`
                 while self._waiting:
-                    result = await self._retrier.settle(self._waiting.popleft())
-                    self._ended.append(result)
+                    chat = self._waiting.popleft()
+                    self._take(chat, await self._retrier.settle(chat))
+                if self._unclear and len(self._lanes) == 1:
+                    await self._probe_opening()
         except Exception as error:
             self._crash = error
         self._lanes.discard(asyncio.current_task())
         # Results are gathered for a whole step, unless the server is running out of work.
-        if self._ended and len(self._lanes) <= self._concurrency // 2:
+        if (self._ended or self._unclear) and len(self._lanes) <= self._concurrency // 2:
             self._loop.stop()
+
+    def _take(self, chat: Chat, result: Reply | Refusal) -> None:
+        """A reply that may be reasoning or an answer waits until another has shown which."""
+        if isinstance(result, Refusal):
+            self._ended.append(result)
+        elif says_nothing(result):
+            self._unclear.append((chat, result))
+        else:
+            self._ended.append(self._opening.applied(result))
+            self._opening.learn(result)
+
+    async def _probe_opening(self) -> None:
+        """Once, if no reply has shown it and none is to come."""
+        if self._opening.unknown and not self._probed:
+            heard = await self._client.ask(replace(self._unclear[0][0], messages=PROBE), True)
+            if isinstance(heard, Reply):
+                self._opening.learn(heard)
+            self._probed = True
+
+    def _release_unclear(self) -> None:
+        self._ended += [self._opening.applied(reply) for _, reply in self._unclear]
+        self._unclear.clear()
 
     async def _shut_down(self) -> None:
         others = asyncio.all_tasks() - {asyncio.current_task()}

@@ -1,12 +1,15 @@
 """Reads a chat completion, whole or as a stream of events, from the bytes that arrive."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from tracemill.pipeline.engines.chat import Chat, Reply
 from tracemill.pipeline.engines.endpoint_faults import Fault, Kind, reported_fault
+from tracemill.pipeline.engines.endpoint_reasoning import with_tags
+from tracemill.verifiers.reasoning.formats import OPEN, ReasoningFormat
+from tracemill.verifiers.reasoning.known import after_parser
 
-_OPEN, _CLOSE = "<think>", "</think>"
 _BYTES_PER_TOKEN = 4
 _BOM = b"\xef\xbb\xbf"
 
@@ -14,6 +17,8 @@ _STOPPED = {"stop", "eos", "eos_token", "stop_sequence", "end_turn"}
 _CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length", "repetition"}
 _FILTERED = {"content_filter", "safety", "recitation", "refusal", "sensitive"}
 _BROKEN = {"abort", "aborted", "error", "cancelled", "timeout", "insufficient_system_resource"}
+# OpenRouter passes these providers' summaries on as plain reasoning.
+_SUMMARISING = ("anthropic-claude", "google-gemini")
 
 
 class Answer:
@@ -30,6 +35,7 @@ class Answer:
         self._reasoning: list[str] = []
         self._content: list[str] = []
         self._refusal: list[str] = []
+        self._summary: list[str] = []
         self._usage: dict[str, Any] = {}
         self.finish_reason = ""
         self.ended = False
@@ -44,13 +50,19 @@ class Answer:
             self._start = (self._start + data[:1000]).lstrip(_BOM + b" \t\r\n")
         if self._start.startswith(b"{") or b"\n" not in data:
             return False
-        before = len(self._reasoning) + len(self._content)
+        before = self._pieces
         *lines, self._unread = self._unread.split(b"\n")
         for line in lines:
             self._read_line(line)
-        return len(self._reasoning) + len(self._content) > before
+        return self._pieces > before
 
-    def reply(self, seconds: float, reasoning_open: bool) -> Reply:
+    @property
+    def _pieces(self) -> int:
+        return len(self._reasoning) + len(self._summary) + len(self._content)
+
+    def reply(
+        self, seconds: float, reasoning_open: bool, form: ReasoningFormat | None = None
+    ) -> Reply:
         """Call it when no more will come."""
         self._read_rest()
         reasoning, content = "".join(self._reasoning), "".join(self._content)
@@ -68,14 +80,28 @@ class Answer:
             self.finish_reason not in _STOPPED and counted >= self._chat.sampling.max_tokens
         )
         prompt = "".join(message["content"] for message in self._chat.messages)
+        shown: bool | None
+        if self._is_summary(reasoning):
+            unended = cut_off and not content.strip()
+            text, shown = OPEN if unended else after_parser(content), False
+        else:
+            text, shown = with_tags(reasoning, content, cut_off, reasoning_open, form)
         return Reply(
             id=self._chat.id,
-            text=well_formed(_with_tags(reasoning, content, cut_off, reasoning_open)),
+            text=well_formed(text),
             finish_reason="length" if cut_off else "stop",
             prompt_tokens=_count(self._usage.get("prompt_tokens")) or _estimate(prompt),
             tokens=counted or min(_estimate(reasoning + content), self._chat.sampling.max_tokens),
             seconds=seconds,
+            shows_opened=shown,
         )
+
+    def _is_summary(self, reasoning: str) -> bool:
+        """The reply says so, or has counted more tokens of reasoning than the text has bytes."""
+        details = self._usage.get("completion_tokens_details")
+        spent = _count(details.get("reasoning_tokens")) if isinstance(details, dict) else 0
+        too_short = 0 < len(reasoning.encode(errors="replace")) < spent
+        return too_short or bool(self._summary and not reasoning)
 
     def _read_rest(self) -> None:
         if self._start.startswith(b"{"):
@@ -121,13 +147,24 @@ class Answer:
             raise self._unreadable()
         message = message or {}
         # Some servers send the same text under both names.
-        _gather(message.get("reasoning_content") or message.get("reasoning"), self._reasoning)
+        whole = message.get("reasoning_content") or message.get("reasoning")
+        self._read_reasoning(whole, message.get("reasoning_details") or ())
         _gather(message.get("refusal"), self._refusal)
         content = message.get("content")
         _gather(content, self._content)
         for part in content if isinstance(content, list) else ():
             _gather(part.get("thinking"), self._reasoning)
         self.finish_reason = str(choice.get("finish_reason") or self.finish_reason).lower()
+
+    def _read_reasoning(self, whole: Any, details: Iterable[dict[str, Any]]) -> None:
+        """The details tell the reasoning itself from a summary of it."""
+        texts, summaries = list[str](), list[str]()
+        for detail in details:
+            summarises = str(detail.get("format")).startswith(_SUMMARISING)
+            _gather(detail.get("text"), summaries if summarises else texts)
+            _gather(detail.get("summary"), summaries)
+        self._summary += summaries
+        _gather("".join(texts) or (None if summaries else whole), self._reasoning)
 
     def _unreadable(self) -> Fault:
         shown = self._start.decode(errors="replace") or "it is empty"
@@ -143,20 +180,6 @@ def _gather(value: Any, pieces: list[str]) -> None:
         raise TypeError("not text")
     elif value:
         pieces.append(value)
-
-
-def _with_tags(reasoning: str, content: str, cut_off: bool, reasoning_open: bool) -> str:
-    """The text as the model would have written it, had it opened its reasoning itself."""
-    tagged = content.lstrip().startswith(_OPEN)
-    if not reasoning.strip() or (tagged and reasoning.strip() in content):
-        before, closed, _ = content.partition(_CLOSE)
-        opened_for_it = reasoning_open or (closed and _OPEN not in before)
-        return _OPEN + content if opened_for_it and not tagged else content
-    reasoning = reasoning.removeprefix(_OPEN)
-    if cut_off and not content.strip():
-        # A closing tag left inside would pass off the rest of the reasoning as the answer.
-        return _OPEN + reasoning.replace(_CLOSE, _CLOSE + _OPEN)
-    return _OPEN + reasoning.removesuffix(_CLOSE) + _CLOSE + content
 
 
 def well_formed(text: str) -> str:

@@ -12,11 +12,13 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
+from tracemill.pipeline.config import ADDED_SAMPLING
 from tracemill.pipeline.engines.chat import Chat, Reply
 from tracemill.pipeline.engines.endpoint_answer import Answer, well_formed
 from tracemill.pipeline.engines.endpoint_faults import Fault, Kind, http_fault
 from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
 from tracemill.pipeline.progress import printable
+from tracemill.verifiers.reasoning.formats import ReasoningFormat
 
 # The widest range that servers agree on: some take a signed 32-bit seed, some an unsigned one.
 _SEEDS = 2**31
@@ -34,7 +36,10 @@ _HIDDEN = "[key]"
 class Client:
     """Make it inside a running event loop."""
 
-    def __init__(self, settings: EndpointSettings, model: str, key: str | None) -> None:
+    def __init__(
+        self, settings: EndpointSettings, model: str, key: str | None, form: ReasoningFormat | None
+    ) -> None:
+        self._form = form
         self._settings, self._model, self._key = settings, model, key or ""
         self._url = URL(f"{settings.url}/chat/completions")
         self._headers = {"Content-Type": "application/json"}
@@ -61,7 +66,9 @@ class Client:
             except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
                 if not answer.finish_reason:
                     raise _connection_fault(error, patience) from None
-            reply = answer.reply(time.monotonic() - started, self._settings.reasoning_open)
+            reply = answer.reply(
+                time.monotonic() - started, self._settings.reasoning_open, self._form
+            )
         except Fault as fault:
             return Fault(fault.kind, self._fit_to_show(fault.words), fault.cure, fault.wait)
         if len(self._key) >= _UNMISTAKABLE_KEY and self._key in reply.text:
@@ -93,6 +100,7 @@ class Client:
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             "top_k": sampling.top_k,
+            **{name: getattr(sampling, name) for name in ADDED_SAMPLING},
             "seed": chat.seed % _SEEDS,
             settings.max_tokens_field: sampling.max_tokens if with_budget else None,
             "stream": settings.stream,

@@ -48,7 +48,7 @@ class EndpointSettings(Section):
     outage_seconds: Number = Field(default=300, ge=0)
     """How long to wait for a server that has gone down, or that throttles every request."""
     reasoning_open: bool = False
-    """Whether the server's chat template opens `<think>`, so that all text starts as reasoning."""
+    """The server's chat template opens the reasoning. If false, that is learnt from its replies."""
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     """The name under which the server takes `max_tokens`."""
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)

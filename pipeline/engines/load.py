@@ -6,9 +6,10 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 from tracemill.pipeline.engines.base import Engine, EngineSpec
+from tracemill.pipeline.engines.vllm.arguments import CHANGE_THE_MODEL, numerics
 from tracemill.tasks.errors import InputError
 
-VLLM_VERSIONS = ">=0.32,<0.36"
+VLLM_VERSIONS = ">=0.32,<0.37"
 INSTALL_VLLM = "Install it in the checkout with: pip install '.[vllm]'"
 _GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd")
 
@@ -25,6 +26,8 @@ def load_engine(spec: EngineSpec) -> Engine:
         return VllmEngine(spec)
     if spec.stages * spec.shards > 1 or spec.quantization:
         raise InputError(f"Only vLLM can quantise a model or split it over GPUs. {INSTALL_VLLM}")
+    for name in numerics(spec.vllm_args, CHANGE_THE_MODEL):
+        raise InputError(f"Only vLLM can apply workers.vllm.{name}. {INSTALL_VLLM}")
     from tracemill.pipeline.engines.embedded import TransformersEngine
 
     return TransformersEngine(spec)

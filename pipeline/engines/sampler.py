@@ -20,7 +20,7 @@ Tokens = NDArray[np.intp]
 
 
 def draw(logits: Floats, sampling: Sampling, seed: int, position: int) -> int:
-    """The next token. `position` is that of the last input token."""
+    """The next token, from penalised logits. `position` is that of the last input token."""
     if sampling.temperature == 0:
         return int(logits.argmax())
     scaled = logits / np.float32(sampling.temperature)
@@ -55,11 +55,14 @@ def _rotate(words: NDArray[np.uint32], bits: int) -> NDArray[np.uint32]:
 
 
 def _allowed(scaled: Floats, sampling: Sampling) -> Tokens:
-    """Top-k, then top-p over what is left, as vLLM orders them."""
+    """Min-p, top-k, then top-p over what is left, as vLLM orders them."""
     tokens = np.arange(len(scaled))
-    if sampling.top_k and sampling.top_k < len(scaled):
-        tokens = _largest(scaled, sampling.top_k)
+    if sampling.min_p:
+        tokens = np.flatnonzero(scaled >= scaled.max() + np.float32(np.log(sampling.min_p)))
         scaled = scaled[tokens]
+    if sampling.top_k and sampling.top_k < len(scaled):
+        kept = _largest(scaled, sampling.top_k)
+        tokens, scaled = tokens[kept], scaled[kept]
     if sampling.top_p == 1:
         return tokens
     weights = np.exp(scaled - scaled.max())

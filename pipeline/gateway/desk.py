@@ -68,7 +68,7 @@ class Desk:
                 403, f"This key is banned for {cause}. Only the run's owner can pardon it."
             )
         if isinstance(request, messages.Joining):
-            return self._offer(entry)
+            return self._offer(entry, request)
         if isinstance(request, messages.Asking):
             return self._grant(entry, request)
         if isinstance(request, messages.Submitting):
@@ -131,18 +131,28 @@ class Desk:
         _log.info("%s has joined.", entry.worker)
         return entry
 
-    def _offer(self, entry: Entry) -> messages.Offer:
-        coming = (key for key in self._models if key not in self._offers and not self._closed)
-        coordinator = self._coordinator
+    def _runnable(self, request: messages.Declaring) -> list[str]:
+        """A contributor that ignored a model's sampling would be banned for it."""
+        declared = set(request.sampling_keys)
+        return [
+            key for key, m in self._models.items() if declared.issuperset(m.sampling.added_keys)
+        ]
+
+    def _offer(self, entry: Entry, request: messages.Joining) -> messages.Offer:
+        runnable, coordinator = self._runnable(request), self._coordinator
+        if not runnable:
+            needed = sorted({key for m in self._models.values() for key in m.sampling.added_keys})
+            raise Refused(409, f"This run samples with {', '.join(needed)}. Upgrade tracemill.")
+        coming = (key for key in runnable if key not in self._offers and not self._closed)
         return messages.Offer(
             worker=entry.worker,
-            models=[] if self._closed else list(self._offers.values()),
+            models=[o for key, o in self._offers.items() if key in runnable and not self._closed],
             more_to_come=any(coordinator.wants_workers(key) for key in coming),
             max_body_bytes=self.most_bytes,
         )
 
     def _grant(self, entry: Entry, asking: messages.Asking) -> messages.Granted:
-        if asking.model not in self._models:
+        if asking.model not in (runnable := self._runnable(asking)):
             raise Refused(409, "That model is not on offer. Join again to see those that are.")
         granted = messages.Granted(
             state="running", leases=[], wait_seconds=self._wait, account=self._account(entry)
@@ -155,7 +165,8 @@ class Desk:
             raise Refused(409, f"Audits need {offered.dtype} or float32. Join again.")
         if member and member.model != asking.model:
             entry.dropped += self._contributors.dismiss(entry.worker)
-        if not self._coordinator.unfinished(asking.model) and self._offers.keys() - {asking.model}:
+        others = (self._offers.keys() & runnable) - {asking.model}
+        if others and not self._coordinator.unfinished(asking.model):
             entry.dropped += self._contributors.dismiss(entry.worker)
             return granted.model_copy(update={"state": "model_done"})
         trial = Trial(asking.engine, asking.dtype, asking.accelerator, 0, None)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from tracemill.pipeline.config import MOST_DRIFT_CEILING
 from tracemill.pipeline.gateway.settings import MOST_LEASES
 
 VERSION = "/v1"
@@ -38,7 +39,16 @@ class Problem(Message):
     error: str = Field(description="What is wrong, and the cure.")
 
 
-class Joining(Message):
+class Declaring(Message):
+    sampling_keys: list[Annotated[str, Field(max_length=64)]] = Field(
+        default=[],
+        max_length=64,
+        description="The keys of a lease that it applies, beyond temperature, top_p and top_k. "
+        "A model that needs another is not offered to it.",
+    )
+
+
+class Joining(Declaring):
     name: Name = Field(description="Shown in the credit table. The first that a key gives is kept.")
     invitation: Annotated[str, Field(max_length=200, pattern=r"^[!-~]*$")] | None = None
 
@@ -50,6 +60,9 @@ class OfferedModel(Message):
     quantization: Annotated[str, Field(pattern=r"^[a-z0-9_-]{1,32}$")] | None
     context: int = Field(ge=64, lt=2**31)
     dtype: Precision = Field(description="The least precision that the audits are calibrated for.")
+    drift_ceiling: float = Field(
+        default=1, ge=1, le=MOST_DRIFT_CEILING, description="For its trial."
+    )
 
 
 class Offer(Message):
@@ -59,7 +72,7 @@ class Offer(Message):
     max_body_bytes: Count
 
 
-class Asking(Message):
+class Asking(Declaring):
     model: ModelId
     engine: Label
     dtype: Precision
@@ -77,6 +90,10 @@ class LeaseOut(Message):
     top_p: float
     top_k: int | None
     max_tokens: int
+    min_p: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None
 
 
 class Account(Message):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import cast
 
 from tracemill.pipeline.config import Config
+from tracemill.pipeline.engines.vllm.arguments import numerics
 from tracemill.pipeline.gateway.messages import OfferedModel, Precision
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.scheduling.member import Member
@@ -19,10 +20,13 @@ def offerable(config: Config, models: Iterable[Model]) -> list[Model]:
     found = [
         m for m in found if "/" in m.location and (m.settings.writes_data or config.fixed_samples)
     ]
+    # No arguments for vLLM go to a stranger, who without them would fail the audits.
+    found = [m for m in found if not any(numerics(g.vllm) for g in m.settings.workers if g.audits)]
     if config.gateway and not found:
         raise InputError(
             "The gateway has no model to offer: contributors cannot run an endpoint or a local "
-            "folder. Add a Hub model as owner/name, or remove gateway."
+            "folder, nor a model whose workers.vllm changes its numbers. Add a Hub model as "
+            "owner/name, or remove gateway."
         )
     return found
 
@@ -38,6 +42,7 @@ def offer_of(model: Model, auditors: Sequence[Member]) -> OfferedModel:
         quantization=model.settings.quantization,
         context=model.context,
         dtype=cast(Precision, least),
+        drift_ceiling=model.settings.drift_ceiling,
     )
 
 

@@ -29,7 +29,7 @@ def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
     """A refusal leaves the run as it was. A run with no trace yet has nothing to contradict."""
     started = ledger.has_traces() or ledger.contributions.has_leases() or ledger.turns.any_held()
     manifest = folder.manifest() if started else {}
-    stored = manifest.get("pinned", {})
+    stored = pins.stored_pins(manifest)
     pins.require_no_less(folder, manifest, config)
     pins.require_same(folder, stored, _settings_pins(config, ledger))
 
@@ -47,6 +47,8 @@ def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
         models = resolve_models(config, manifest)
         model_pins = pins.model_pins(models, ledger.tasks.allow_tools())
         pins.require_same(folder, stored, model_pins)
+        for model in (each for each in models if each.label in manifest.get("models", {})):
+            pins.require_sound_traces(folder, stored, model)
         folder.write_manifest(
             samples=config.fixed_samples,
             had_goal=bool(config.goal or manifest.get("had_goal")),
@@ -121,6 +123,8 @@ def _resolved(config: Config, models: list[Model]) -> str:
     values = config.model_dump(mode="json")
     for entry, model in zip(values["models"], models, strict=True):
         entry |= {"revision": model.revision, "sampling": model.sampling.model_dump()}
+        if model.settings.chat_template:
+            entry["chat_template"] = model.template
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
 

@@ -18,11 +18,15 @@ from tracemill.pipeline.tools.probing import native_dialect, plain_dialect
 from tracemill.tasks.chat import Message, conversation
 from tracemill.tasks.errors import BadTask, InputError, first_line
 from tracemill.tasks.task import digest
+from tracemill.verifiers.reasoning.formats import THINK, ReasoningFormat
+from tracemill.verifiers.reasoning.known import opens_reasoning
 
 ENDPOINT = "endpoint"
 """Stands for the revision, engine and accelerator, which an endpoint does not tell."""
 
 Messages = list[dict[str, str]]
+
+_END_OF_MESSAGE, _LONGEST_LEAD = "\ufdd0", 400
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ class Model:
     """An endpoint has none."""
     footprint: Footprint
     plain_tools: bool = False
+    reasoning: ReasoningFormat | None = None
+    """None if neither its files nor its settings show one. Any known one is then recognised."""
 
     @property
     def tokenizer(self) -> Any:
@@ -60,9 +66,8 @@ class Model:
     @cached_property
     def key(self) -> str:
         settings = self.settings
-        return digest(
-            self.revision, settings.quantization, self.template, settings.template_args, size=12
-        )
+        parts = self.revision, settings.quantization, self.template, settings.template_args
+        return digest(*parts, *filter(None, [settings.label]), size=12)
 
     @cached_property
     def dialect(self) -> Dialect:
@@ -73,9 +78,10 @@ class Model:
 
         tokenizer = self.chat.backend
         stops = [token for token in map(tokenizer.id_to_token, self.stop_ids) if token]
+        form = self.reasoning or THINK
         try:
-            native = None if self.plain_tools else native_dialect(render, stops)
-            dialect = native or plain_dialect(render, stops)
+            native = None if self.plain_tools else native_dialect(render, stops, form)
+            dialect = native or plain_dialect(render, stops, form)
         except Exception as error:  # a template may raise anything
             raise InputError(
                 f"The chat template of {self.label} allows no second turn: {first_line(error)}. "
@@ -83,7 +89,8 @@ class Model:
             ) from None
         added = tokenizer.get_added_tokens_decoder().values()
         special = {token.content for token in added if token.special}
-        return replace(dialect, special_tokens=tuple(sorted(special.union(stops))))
+        markers = form.open.strip(), form.close.strip()
+        return replace(dialect, special_tokens=tuple(sorted(special.union(stops, markers))))
 
     def sampling_after(self, prompt: Prompt, budget: int | None = None) -> Sampling | None:
         """The budget is cut to what the prompt leaves of the context. None if that is nothing."""
@@ -110,7 +117,16 @@ class Model:
         sent, offered = self.dialect.offer(messages) if tools else (messages, {})
         text = self.chat.render(sent, variables | offered | self.settings.template_args)
         input_ids = self.chat.backend.encode(text, add_special_tokens=False).ids
-        return Prompt(messages, input_ids, text.rstrip().endswith("<think>"))
+        opened = self._opens_reasoning(text, sent, variables | offered)
+        return Prompt(messages, input_ids, opened)
+
+    def _opens_reasoning(self, text: str, sent: Messages, variables: Mapping[str, Any]) -> bool:
+        """Only what follows the last message counts. A marker before that is only spoken of."""
+        if not opens_reasoning(text[-_LONGEST_LEAD:], self.reasoning):
+            return False
+        marked = [*sent[:-1], {**sent[-1], "content": sent[-1]["content"] + _END_OF_MESSAGE}]
+        text = self.chat.render(marked, {**variables, **self.settings.template_args})
+        return opens_reasoning(text.rpartition(_END_OF_MESSAGE)[2], self.reasoning)
 
 
 class EndpointModel(Model):
@@ -137,7 +153,7 @@ def model_label(settings: ModelSettings) -> str:
         # A server that was started from a folder names its model by the path.
         path = PureWindowsPath(settings.name)  # which takes either slash
         is_path = path.root or settings.name.startswith((".", "~"))
-        return (is_path and path.name) or settings.name
+        return settings.labelled((is_path and path.name) or settings.name)
     folder = local_folder(settings.name)
     name = folder.name if folder else settings.name
-    return f"{name}:{settings.quantization}" if settings.quantization else name
+    return settings.labelled(f"{name}:{settings.quantization}" if settings.quantization else name)

@@ -56,7 +56,7 @@ def _grade(task: Task, verifiers: Verifiers) -> Verdict | None:
     if task.task_type in PROGRAM_TYPES and not _is_fenced(solution):
         language = language_key(str(task.verification_info.get("language") or "python"))
         solution = f"````{language}\n{solution}\n````"
-    verdict = verify_with_retries(verifiers, task, Response(solution))
+    verdict = verify_with_retries(verifiers, task, Response.as_written(solution))
     if task.task_type == "verifiable_math" and verdict.status == "incorrect":
         return _by_stated_answer(task, solution, verdict, verifiers)
     return verdict

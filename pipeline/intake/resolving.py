@@ -1,10 +1,12 @@
 """Pins each model of a config to one revision, and reads what its small files say."""
 
 import json
+import logging
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,9 +21,13 @@ from tracemill.pipeline.config import Config, ModelSettings, Sampling
 from tracemill.pipeline.intake.chat_format import SMALL_FILES, ChatFormat, chat_format
 from tracemill.pipeline.intake.footprint import Footprint, footprint
 from tracemill.pipeline.intake.models import ENDPOINT, EndpointModel, Model, model_label
+from tracemill.pipeline.intake.templates import supplied_template, unread_variable
 from tracemill.tasks.errors import InputError, first_line
 from tracemill.tasks.paths import user_path
+from tracemill.verifiers.reasoning.formats import ReasoningFormat
+from tracemill.verifiers.reasoning.learning import ModelFiles, UnplacedMarkers, learn
 
+_log = logging.getLogger(__name__)
 _PROMPT_ALLOWANCE = 4096
 
 
@@ -36,11 +42,14 @@ def resolve_models(config: Config, manifest: Mapping[str, Any]) -> list[Model]:
     models: list[Model] = []
     for settings in config.models:
         model = resolve_model(config, settings, at_pinned_revision(settings, manifest).revision)
+        _require_placed_markers(model)
+        # A run that has begun cannot change its arguments any more.
+        _check_template_args(model, begun=model.label in manifest.get("models", {}))
         for other in models:
             if model.key == other.key or model.label == other.label:
                 raise InputError(
                     f"{other.settings.name} and {settings.name} have the same weights or name, "
-                    "so their traces could not be told apart. Remove or rename one."
+                    "so their traces could not be told apart. Remove one, or give it a label."
                 )
         models.append(model)
     return models
@@ -65,7 +74,8 @@ def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = 
         folder = _fetch(settings.name, wanted)
         location, revision = settings.name, folder.name
     architecture = _json(folder / "config.json")
-    architecture |= architecture.get("text_config") or {}
+    for given in (dict(architecture), settings.overrides.get("hf_overrides", {})):
+        architecture |= given | (given.get("text_config") or {})
     chat = _chat_format(settings, folder)
     sampling = config.sampling_for(settings)
     model = Model(
@@ -89,9 +99,44 @@ def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = 
     except Exception as error:  # a template may raise anything
         raise InputError(
             f"The chat template of {settings.name} failed: {first_line(error)}. "
-            "Check prompt.system and the model's template_args."
+            "Check prompt.system, and the model's template_args and chat_template."
         ) from None
+    with suppress(UnplacedMarkers):  # only a run needs them, and `resolve_models` tells it
+        return replace(model, reasoning=_reasoning_format(model))
     return model
+
+
+def _reasoning_format(model: Model) -> ReasoningFormat | None:
+    """Raises UnplacedMarkers."""
+    settings, chat = model.settings, model.chat
+    if settings.reasoning:
+        return settings.reasoning.format
+
+    def render(messages: Sequence[Mapping[str, Any]], opening: bool) -> str:
+        return chat.render(messages, settings.template_args, opening)
+
+    return learn(ModelFiles(render, chat.template, chat.added_tokens, chat.response_template))
+
+
+def _require_placed_markers(model: Model) -> None:
+    if model.reasoning or model.settings.endpoint:
+        return
+    try:
+        _reasoning_format(model)
+    except UnplacedMarkers as markers:
+        raise InputError(
+            f"{model.label} seems to mark its reasoning with {markers}, but its files do not show "
+            "how, so its reasoning could be graded as its answer. Name the markers in the model's "
+            'settings, as in reasoning: {open: "<think>", close: "</think>"}.'
+        ) from None
+
+
+def _check_template_args(model: Model, begun: bool) -> None:
+    args = model.settings.template_args
+    if problem := args and unread_variable(model.template, args):
+        if not begun:
+            raise InputError(f"template_args of {model.label}: {problem}. Mend or remove that key.")
+        _log.warning("template_args of %s: %s.", model.label, problem)
 
 
 def _at_endpoint(config: Config, settings: ModelSettings) -> Model:
@@ -108,6 +153,7 @@ def _at_endpoint(config: Config, settings: ModelSettings) -> Model:
         system=config.prompt.system,
         chat=cast(ChatFormat, None),
         footprint=Footprint(),
+        reasoning=settings.reasoning.format if settings.reasoning else None,
     )
 
 
@@ -155,10 +201,15 @@ def _chat_format(settings: ModelSettings, folder: Path) -> ChatFormat:
     except (OSError, ValueError) as error:
         raise InputError(
             f"The tokenizer of {settings.name} did not load: {first_line(error)}. "
-            "Use a model that has a tokenizer.json."
+            "Use a copy of the model that has a sound tokenizer.json."
         ) from None
+    if settings.chat_template:
+        return chat.with_template(supplied_template(settings.chat_template))
     if not chat.template:
-        raise InputError(f"{settings.name} has no chat template. Use its instruct or chat version.")
+        raise InputError(
+            f"{settings.name} has no chat template. Use its instruct or chat version, "
+            "or set the model's chat_template to a Jinja file."
+        )
     return chat
 
 

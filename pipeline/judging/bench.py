@@ -26,11 +26,8 @@ class ChatEngine(Protocol):
 class Bench:
     """An engine that fails is opened again. One that cannot be opened is an error."""
 
-    def __init__(
-        self, open_engine: Callable[[], ChatEngine], capacity: int, reasoning_open: bool = False
-    ) -> None:
+    def __init__(self, open_engine: Callable[[], ChatEngine], capacity: int) -> None:
         self._open_engine, self.capacity = open_engine, capacity
-        self._reasoning_open = reasoning_open
         self._inbox: SimpleQueue[Chat] = SimpleQueue()
         self._outbox: SimpleQueue[Reply | Refusal | BaseException] = SimpleQueue()
         self._closed = threading.Event()
@@ -45,7 +42,7 @@ class Bench:
                 while docket.asked < self.capacity and (chat := docket.take()):
                     self._inbox.put(chat)
                 heard, wait = self._outbox.get(timeout=wait), 0
-                docket.hear(heard := _raised(heard), self._reasoning_open)
+                docket.hear(heard := _raised(heard))
                 replies += [heard] if isinstance(heard, Reply) else []
         return replies
 
@@ -98,7 +95,6 @@ def endpoint_bench(settings: EndpointSettings, model: str) -> Bench:
     return Bench(
         lambda: EndpointEngine(settings, model, key),
         2 * settings.concurrency,
-        settings.reasoning_open,
     )
 
 

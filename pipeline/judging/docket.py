@@ -55,14 +55,12 @@ class Docket:
     def put_back(self, name: str) -> None:
         self._waiting.appendleft(self._asked.pop(name))
 
-    def hear(self, heard: Reply | Refusal, reasoning_open: bool = False) -> None:
+    def hear(self, heard: Reply | Refusal) -> None:
         case = self._asked.pop(heard.id)
         try:
             if isinstance(heard, Refusal):
                 raise Unreadable(heard.reason)
-            verdict = case.referral.verdict(
-                Response(heard.text, heard.finish_reason, reasoning_open)
-            )
+            verdict = case.referral.verdict(Response(heard.text, heard.finish_reason))
         except Unreadable as fault:
             case.tries += 1
             if case.tries < TRIES:

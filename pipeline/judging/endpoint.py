@@ -18,7 +18,7 @@ def judging_endpoint(config: Config, coordinator: Coordinator) -> Iterator[Calla
     if not (judge and endpoint and judging):
         yield lambda: None
         return
-    with closing(endpoint_bench(endpoint, judge.model)) as bench:
+    with closing(endpoint_bench(endpoint, config.judge_name)) as bench:
         trial = Chat("trial", PROBE, judging.docket.sampling, 0)
         if isinstance(heard := bench.ask(trial), Refusal):
             raise RunFailed(f"The judge does not answer (verify.judge): {heard.reason}.")

@@ -21,7 +21,7 @@ class Judging:
         self.docket, self._config = Docket(settings), config
         self.model: str | None = None
         if not config.judge_endpoint:
-            model = next(each for each in models if each.settings.name == settings.model)
+            model = next(each for each in models if each.settings is config.judge_model)
             self.model, self._wording = model.key, Wording(model)
 
     def refer(self, result: VerifyResult, store: Callable[[VerifyResult], None]) -> None:

@@ -68,8 +68,8 @@ def _judged(
 def _bench(judge: JudgeSettings, config: Config) -> Bench:
     """A model is loaded only once a row needs it."""
     if endpoint := config.judge_endpoint:
-        return endpoint_bench(endpoint, judge.model)
+        return endpoint_bench(endpoint, config.judge_name)
     from tracemill.pipeline.judging.local import BATCH, LocalEngine
 
-    model = next(each for each in config.models if each.name == judge.model)
-    return Bench(partial(LocalEngine, config, model), 2 * BATCH)
+    assert config.judge_model is not None
+    return Bench(partial(LocalEngine, config, config.judge_model), 2 * BATCH)

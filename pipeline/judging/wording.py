@@ -7,8 +7,10 @@ from jinja2 import TemplateError
 
 from tracemill.pipeline.engines.base import Generate
 from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
-from tracemill.pipeline.grader import response_text
+from tracemill.pipeline.grader import written_text
 from tracemill.pipeline.intake.models import Messages, Model, Prompt
+from tracemill.verifiers.reasoning.formats import OPEN
+from tracemill.verifiers.reasoning.known import stored_form
 
 _LEAST_ROOM = 128
 # No tokenizer averages this many characters to a token, so longer text need not be encoded.
@@ -43,8 +45,8 @@ class Wording:
     def reply(self, question: Question, output_ids: list[int]) -> Reply:
         ids = [token for token in output_ids if 0 <= token < self._model.vocabulary]
         ending = "stop" if ids and ids[-1] in self._model.stop_ids else "length"
-        text = response_text(self._model.chat.backend, ids, ending)
-        text = f"<think>{text}" if question.reasoning_open else text
+        text, opened = written_text(self._model.chat.backend, ids, ending), question.reasoning_open
+        text = OPEN * opened + stored_form(text, opened, self._model.reasoning)
         request = question.request
         return Reply(request.id, text, ending, len(request.input_ids), len(ids), 0)
 

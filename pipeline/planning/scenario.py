@@ -77,12 +77,12 @@ def scenario_of(config: Config) -> Scenario:
 
 def model_labels(config: Config) -> list[str]:
     """A model that is listed in two quantisations is told apart as `name:method`."""
-    names = [model.name for model in config.models]
+    names = [model.labelled(model.name) for model in config.models]
     return [
-        f"{model.name}:{model.quantization}"
-        if model.quantization and names.count(model.name) > 1
-        else model.name
-        for model in config.models
+        model.labelled(f"{model.name}:{model.quantization}")
+        if model.quantization and names.count(name) > 1
+        else name
+        for model, name in zip(config.models, names, strict=True)
     ]
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from tracemill.pipeline.config import MOST_DRIFT_CEILING
 from tracemill.pipeline.proofs.thresholds import UNCALIBRATED, Thresholds, loosest
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.text import as_text
@@ -22,13 +23,17 @@ class Setup(BaseModel):
     engine: str
     dtype: str
     accelerator: str
+    numerics: str = Field(default="", exclude_if=lambda text: not text)
+    """The arguments for vLLM that change its numbers."""
 
     @classmethod
-    def of(cls, engine_name: str, dtype: str, accelerator: str) -> "Setup":
-        return cls(engine=engine_name.split()[0], dtype=dtype, accelerator=accelerator)
+    def of(cls, engine_name: str, dtype: str, accelerator: str, numerics: str = "") -> "Setup":
+        engine = engine_name.split()[0]
+        return cls(engine=engine, dtype=dtype, accelerator=accelerator, numerics=numerics)
 
     def __str__(self) -> str:
-        return f"{self.engine} {self.dtype} on {self.accelerator}"
+        numerics = f" with {self.numerics}" if self.numerics else ""
+        return f"{self.engine} {self.dtype} on {self.accelerator}{numerics}"
 
 
 Pair = tuple[Setup, Setup]
@@ -40,6 +45,8 @@ class PairFit(BaseModel):
     traces: int
     tokens: int
     thresholds: Thresholds
+    ceiling: float = Field(default=1, ge=1, le=MOST_DRIFT_CEILING, exclude_if=lambda x: x == 1)
+    """The model's `drift_ceiling` when this was measured."""
 
     @property
     def pair(self) -> Pair:
@@ -56,7 +63,13 @@ class Calibration(BaseModel):
 
     def thresholds(self) -> Thresholds:
         """One set for all of a run's workers, since a trace cannot prove what it ran on."""
-        return loosest(fit.thresholds for fit in self.fits) if self.fits else UNCALIBRATED
+        if not self.fits:
+            return UNCALIBRATED
+        return loosest((fit.thresholds for fit in self.fits), self.ceiling)
+
+    @property
+    def ceiling(self) -> float:
+        return max((fit.ceiling for fit in self.fits), default=1)
 
     def setups(self) -> set[Setup]:
         return {setup for fit in self.fits for setup in fit.pair}

@@ -1,10 +1,12 @@
 """Replays a trace's sampling, and measures how far each token is from the one its seed draws.
 
 A token's gap is the least change to the auditor's logits that would have made it the draw: it has
-to be inside top-k and top-p, and each rival has to be either beaten or outside them. So a token at
-the edge of the nucleus, which honest rounding moves in and out, has a small gap either way.
+to be inside min-p, top-k and top-p, and each rival has to be either beaten or outside them. So a
+token at the edge of the nucleus, which honest rounding moves in and out, has a small gap either
+way.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +20,8 @@ RIVALS = 128
 """A token is compared with this many of the likeliest, and with `top_k` more."""
 
 _BLOCK_ROWS = 256
+# A token that crosses min-p changes the mass that top-p is a share of by a step, not gradually.
+_FLOOR_SHIFTS = [sign * 2.0**power for power in range(-10, 1) for sign in (-1, 1)]
 
 
 @dataclass(frozen=True)
@@ -30,9 +34,12 @@ class Shortlist:
     claimed: Floats
     """The logit of the token that the trace holds."""
     total: Floats
-    """The weight of the whole vocabulary."""
+    """The weight of all tokens that min-p leaves."""
     likelier: Floats
-    """The weight of the tokens that are likelier than the claimed one."""
+    """The weight of those that are likelier than the claimed one."""
+
+    def rows(self, rows: slice | NDArray[np.intp]) -> "Shortlist":
+        return Shortlist(*(column[rows] for column in vars(self).values()))
 
 
 def replay(
@@ -49,21 +56,43 @@ def replay(
     positions = first_position + np.arange(len(ids))
     for at in range(0, len(ids), _BLOCK_ROWS):
         rows = slice(at, at + _BLOCK_ROWS)
-        block = Shortlist(*(column[rows] for column in vars(shortlist).values()))
+        block = shortlist.rows(rows)
         noise = gumbel_noise(
             seed, positions[rows, None], np.column_stack([ids[rows], block.tokens])
         )
-        gaps.append(_scaled_gaps(block, noise[:, 1:] - noise[:, :1], sampling))
+        gaps.append(_least_gaps(block, noise[:, 1:] - noise[:, :1], sampling))
     return np.concatenate(gaps) * sampling.temperature
 
 
-def _scaled_gaps(block: Shortlist, luck: Floats, sampling: Sampling) -> Floats:
+def _least_gaps(block: Shortlist, luck: Floats, sampling: Sampling) -> Floats:
     """`luck` is each rival's noise less the claimed token's."""
+    if not sampling.min_p:
+        return _scaled_gaps(block, luck, sampling, None)
+    floor = math.log(sampling.min_p)
+    gaps = _scaled_gaps(block, luck, sampling, floor)
+    for shift in _FLOOR_SHIFTS if sampling.top_p < 1 else ():
+        if len(rows := np.flatnonzero(gaps > abs(shift))):
+            shifted = _scaled_gaps(block.rows(rows), luck[rows], sampling, min(0, floor + shift))
+            gaps[rows] = np.minimum(gaps[rows], shifted + abs(shift))
+    return gaps
+
+
+def _scaled_gaps(block: Shortlist, luck: Floats, sampling: Sampling, floor: float | None) -> Floats:
+    """`floor` is the least scaled logit that min-p leaves."""
     largest = block.logits[:, :1].astype(np.float64)
     scaled = (block.logits - largest) / sampling.temperature
     ahead = scaled - (block.claimed[:, None] - largest) / sampling.temperature
     weights, total = np.exp(scaled), block.total[:, None]
     gaps, lead = np.zeros(len(scaled)), ahead + luck
+    likelier = block.likelier
+    if floor is not None:
+        weights = np.where(scaled >= floor, weights, 0)
+        # Only where min-p leaves more than the shortlist is the engine's own sum needed.
+        listed = scaled[:, -1] < floor
+        total = np.where(listed[:, None], weights.sum(axis=1, keepdims=True), total)
+        likelier = np.where(listed, (weights * (ahead > 0)).sum(axis=1), likelier)
+        gaps = np.maximum(gaps, ahead[:, 0] + floor)
+        lead = np.minimum(lead, scaled - floor)
     if (top_k := sampling.top_k) and top_k < scaled.shape[1]:
         total = weights[:, :top_k].sum(axis=1, keepdims=True)
         gaps = np.maximum(gaps, ahead[:, top_k - 1])
@@ -74,7 +103,7 @@ def _scaled_gaps(block: Shortlist, luck: Floats, sampling: Sampling) -> Floats:
         past_edge = _past(through - shares, sampling.top_p)
         # The claimed token gets in where it stands, or by first overtaking some others.
         overtaking = np.maximum(ahead, past_edge).min(axis=1)
-        standing = _past(block.likelier / total[:, 0], sampling.top_p)
+        standing = _past(likelier / total[:, 0], sampling.top_p)
         gaps = np.maximum(gaps, np.minimum(standing, overtaking))
         # A rival drops out once enough others have overtaken it.
         lead[past_edge >= 0] = 0

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 
 import torch
 
+from tracemill.pipeline.config import Sampling
 from tracemill.pipeline.engines.base import Prefill
+from tracemill.pipeline.engines.penalties import penalise
 from tracemill.pipeline.proofs.recorder import MissingRows
 from tracemill.pipeline.proofs.replay import RIVALS, Shortlist
 
@@ -25,7 +27,8 @@ Head = Callable[[torch.Tensor], torch.Tensor | None]
 @dataclass
 class _Audit:
     request: Prefill
-    claimed: torch.Tensor | None = None
+    ids: torch.Tensor | None = None
+    """The prompt and the trace, on the engine's device."""
     rows_seen: int = 0
     blocks: list[tuple[torch.Tensor, ...]] = field(default_factory=list)
 
@@ -68,28 +71,34 @@ class Shortlister:
         return Shortlist(*columns) if columns else None
 
     def _extend(self, audit: _Audit, rows: torch.Tensor) -> None:
-        if audit.claimed is None:
-            audit.claimed = torch.tensor(audit.request.output_ids, device=rows.device)
-        sampling = audit.request.sampling
+        request = audit.request
+        if audit.ids is None:
+            audit.ids = torch.tensor(request.input_ids + request.output_ids, device=rows.device)
+        prompt, output = audit.ids.tensor_split([len(request.input_ids)])
         for at in range(0, len(rows), _BLOCK_ROWS):
             block = rows[at : at + _BLOCK_ROWS]
-            claimed = audit.claimed[audit.rows_seen : audit.rows_seen + len(block)]
+            claimed = output[audit.rows_seen : audit.rows_seen + len(block)]
             audit.rows_seen += len(block)
             if (logits := self._head(block)) is not None:
-                width = RIVALS + (sampling.top_k or 0)
-                audit.blocks.append(_reduce(logits, claimed, width, sampling.temperature or 1))
+                logits = logits.float()
+                # A penalty can bring any token into the shortlist.
+                penalise(logits, request.sampling, prompt, output[: audit.rows_seen - 1])
+                audit.blocks.append(_reduce(logits, claimed, request.sampling))
 
 
 def _reduce(
-    logits: torch.Tensor, claimed: torch.Tensor, width: int, temperature: float
+    logits: torch.Tensor, claimed: torch.Tensor, sampling: Sampling
 ) -> tuple[torch.Tensor, ...]:
     """The fields of a Shortlist. `logits` is overwritten."""
-    logits = logits.float()
+    width, temperature = RIVALS + (sampling.top_k or 0), sampling.temperature or 1
     values, tokens = _largest(logits, min(width, logits.shape[1]))
     own = logits.gather(1, claimed[:, None])
     weights = logits.sub_(values[:, :1]).div_(temperature).clamp_(min=_NEGLIGIBLE).exp_()
+    own_weight = weights.gather(1, claimed[:, None])
+    if sampling.min_p:
+        weights.masked_fill_(weights < sampling.min_p, 0)
     total = weights.sum(dim=1)
-    likelier = weights.masked_fill_(weights <= weights.gather(1, claimed[:, None]), 0).sum(dim=1)
+    likelier = weights.masked_fill_(weights <= own_weight, 0).sum(dim=1)
     return tokens.int(), values, own[:, 0], total, likelier
 
 

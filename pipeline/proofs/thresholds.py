@@ -79,10 +79,24 @@ UNCALIBRATED = Thresholds(
     gap_share=0.15,
     gap_mean=0.8,
 )
-"""Tells only another model or a broken card. No calibration may be looser."""
+"""Tells only another model or a broken card. No calibration may be looser than `ceilings`."""
 
 
-def fit(honest: Sequence[Measures]) -> Thresholds:
+def ceilings(factor: float) -> Thresholds:
+    """`factor` is a model's `drift_ceiling`."""
+    return _combine(lambda limit, _: factor * limit, UNCALIBRATED, UNCALIBRATED)
+
+
+def ceiling_needed(measured: Sequence[Measures]) -> float:
+    """The factor below which the typical trace of these would count against its worker."""
+    mantissa = np.median([each.trace_mantissa for each in measured]) / UNCALIBRATED.mantissa_mean
+    gap = np.median([each.gaps.mean() for each in measured])
+    mismatches = np.median([each.mismatches.max() for each in measured])
+    usual_gap = UNCALIBRATED.gap_share * UNCALIBRATED.gap_mean
+    return float(max(mantissa, gap / usual_gap, mismatches / UNCALIBRATED.chunk_mismatches.base))
+
+
+def fit(honest: Sequence[Measures], ceiling: float = 1) -> Thresholds:
     mismatches, mantissas, gaps = (
         np.concatenate(column)
         for column in zip(*((m.mismatches, m.mantissas, m.gaps) for m in honest), strict=True)
@@ -97,12 +111,12 @@ def fit(honest: Sequence[Measures]) -> Thresholds:
         gap_share=round(len(missed) / len(gaps), 5),
         gap_mean=round(_upper_mean(missed), 4),
     )
-    return loosest([fitted])
+    return loosest([fitted], ceiling)
 
 
-def loosest(options: Iterable[Thresholds]) -> Thresholds:
+def loosest(options: Iterable[Thresholds], ceiling: float = 1) -> Thresholds:
     widest = reduce(lambda a, b: _combine(max, a, b), options, _TIGHTEST)
-    return _combine(min, widest, UNCALIBRATED)
+    return _combine(min, widest, ceilings(ceiling))
 
 
 def _tail_limit(values: Floats, start: float) -> Limit:

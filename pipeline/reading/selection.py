@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 from tracemill.pipeline.reading.catalog import Catalog, Snapshot
 from tracemill.pipeline.reading.filters import SEARCHED, Filters
 from tracemill.pipeline.reading.part import Part, Rows, opened, read_rows, split_rows
-from tracemill.pipeline.store.schema import TRACE_SCHEMA, conform
+from tracemill.pipeline.store.schema import WIDE_SCHEMA, conform
 from tracemill.tasks.errors import InputError, suggest
 
-_SCHEMA = TRACE_SCHEMA.append(pa.field("tokens", pa.int32()))
+_SCHEMA = WIDE_SCHEMA.append(pa.field("tokens", pa.int32()))
 LIGHT_COLUMNS = [n for n in _SCHEMA.names if n not in ("input_ids", "output_ids", "proof")]
 
 

@@ -20,6 +20,7 @@ from tracemill.pipeline.viewer.render import in_notebook
 from tracemill.pipeline.viewer.text import visible
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.task import KEY_DIGITS, Task
+from tracemill.verifiers.reasoning.formats import unescaped
 from tracemill.verifiers.response import Response
 
 _SIDE_BY_SIDE = 16
@@ -40,16 +41,18 @@ class Trace(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._row)
 
+    @property
+    def _response(self) -> Response:
+        return Response(self["response"] or "", reasoning_open=bool(self["reasoning_open"]))
+
     @cached_property
     def final(self) -> str | None:
         """The text after the reasoning, or None if the reasoning never ended."""
-        text, opened = self["response"] or "", bool(self["reasoning_open"])
-        return Response(text, reasoning_open=opened).after_reasoning()
+        return self._response.after_reasoning()
 
     @cached_property
     def reasoning(self) -> str:
-        text: str = (self["response"] or "").removesuffix(self.final or "")
-        return text.strip().removeprefix("<think>").removesuffix("</think>").strip()
+        return unescaped(self._response.reasoning)
 
     @property
     def _tool_turns(self) -> list[dict[str, Any]]:
@@ -58,7 +61,8 @@ class Trace(Mapping[str, Any]):
         for call in self["tool_calls"] or ():
             at = call["message"]
             said = messages[at]["content"][: call["start"]].strip()
-            calls = turns.setdefault(at, {"said": said, "calls": []})["calls"]
+            turn = {"said": said, "reasons": Response(said).has_reasoning, "calls": []}
+            calls = turns.setdefault(at, turn)["calls"]
             calls.append((call["code"], messages[at + 1 + len(calls)]["content"]))
         return list(turns.values())
 

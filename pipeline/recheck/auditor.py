@@ -10,9 +10,10 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from tracemill.pipeline.checkpoints.contents import PREFIX, require_weights
-from tracemill.pipeline.config import Config, EngineName
+from tracemill.pipeline.config import Config, EngineName, is_template
 from tracemill.pipeline.engines.base import Engine, EngineSpec, Finished, Prefill
 from tracemill.pipeline.engines.load import load_engine
+from tracemill.pipeline.engines.vllm.arguments import described, numerics
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.intake.models import Model, endpoint_key
 from tracemill.pipeline.intake.resolving import resolve_model
@@ -110,7 +111,10 @@ class Auditor:
 
     def _resolve(self) -> Model:
         (label, revision), folders = self._name, self._options.folders
-        name, _, quantization = label.partition(":")
+        facts = self._parts[0].facts(label)
+        # A folder's own name may hold an @ too, so only a file without metadata is left to this.
+        suffix = facts.label if facts.key else label.partition("@")[2]
+        name, _, quantization = label.removesuffix(f"@{suffix}").partition(":")
         folder = folders.get(label) or folders.get(None)
         if revision.startswith(PREFIX):
             require_weights(label, revision, folder)
@@ -118,7 +122,14 @@ class Auditor:
             "name": folder or name,
             "revision": revision,
             "quantization": quantization or None,
-            "template_args": self._parts[0].facts(label).template_args,
+            "label": suffix or None,
+            "template_args": facts.template_args,
+            "chat_template": facts.template
+            if facts.own_template and is_template(facts.template or "")
+            else None,
+            "reasoning": facts.reasoning,
+            "context": max(part.facts(label).context or 0 for part in self._parts) or None,
+            "workers": {"vllm": numerics(facts.vllm)},
             "sampling": {"max_tokens": min(max(1, self._longest), 2**23)},
         }
         try:
@@ -128,7 +139,11 @@ class Auditor:
             raise InputError(f"{self._parts[0].path}: its model's metadata {cause}.") from None
         if template_args := config.models[0].template_args:
             _log.warning("The prompts of %s were also given %s.", label, template_args)
-        plain = self._parts[0].facts(label).tool_format == "plain"
+        if facts.own_template:
+            _log.warning("The prompts of %s were built by the file's own chat template.", label)
+        if changed := described(facts.vllm):
+            _log.warning("%s was run with %s.", label, changed)
+        plain = facts.tool_format == "plain"
         model = replace(resolve_model(config, config.models[0]), plain_tools=plain)
         if model.revision == revision:
             return model
@@ -235,7 +250,10 @@ class Auditor:
                 raise RunFailed(
                     f"{self._name[0]} did not load: {first_line(error)}. Check --engine and --gpus."
                 ) from None
-            setup = Setup.of(self._engine.name, self._engine.dtype, self._engine.accelerator)
+            engine = self._engine
+            setup = Setup.of(engine.name, engine.dtype, engine.accelerator, engine.numerics)
+            if (ceiling := self._calibration.ceiling) > 1:
+                _log.warning("The calibration allows %g times the usual most drift.", ceiling)
             self._covered = setup in self._calibration.setups()
             if not self._calibration.fits:
                 _log.warning("No calibration is at hand, so only gross cheats can fail.")
@@ -265,4 +283,5 @@ class Auditor:
             threads=torch.get_num_threads(),
             dtype="float32" if only_fp32 else "auto",
             quantization=model.settings.quantization,
+            vllm_args=model.settings.auditor_args,
         )

@@ -9,8 +9,9 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, model_validator
 
 from tracemill.pipeline.config import Sampling
+from tracemill.pipeline.decoding import decode
 from tracemill.pipeline.engines.sampler import NOISE
-from tracemill.pipeline.grader import response_text
+from tracemill.pipeline.grader import written_text
 from tracemill.pipeline.intake.models import Messages, Model
 from tracemill.pipeline.proofs.audit import defect
 from tracemill.pipeline.recheck.source import ModelFacts
@@ -20,6 +21,10 @@ from tracemill.pipeline.tools.answering import bridge_ids
 from tracemill.pipeline.tools.dialect import Dialect
 from tracemill.pipeline.tools.turns import UNANSWERED, first_turn, turn_spans
 from tracemill.tasks.task import Task
+from tracemill.verifiers.reasoning.formats import OPEN
+from tracemill.verifiers.reasoning.known import stored_form
+
+_LEAD_TOKENS = 16
 
 
 class Segment(BaseModel):
@@ -137,7 +142,7 @@ def _in_tokens(row: Claims, model: Model) -> str | None:
         ("stop", UNANSWERED) if ids[-1] in model.stop_ids else ("length",)
     ):
         return "its finish_reason does not match its last token"
-    if row.response != response_text(tokenizer, ids[spans[-1][0] :], row.finish_reason):
+    if not _gives(ids[spans[-1][0] :], row.finish_reason, row.response, model, row.reasoning_open):
         return "its response does not match its output_ids"
     if len(spans) == 1 and not row.tool_calls:
         return None
@@ -145,17 +150,27 @@ def _in_tokens(row: Claims, model: Model) -> str | None:
     if len(turns) != len(spans):
         return "its messages and its segments have different turns"
     for (text, results), ((start, end), (then, _)) in zip(turns, pairwise(spans), strict=False):
-        if text != response_text(tokenizer, ids[start:end], "stop"):
+        if not _gives(ids[start:end], "stop", text, model, None):
             return "an earlier turn does not match its output_ids"
         if ids[end:then] != bridge_ids(results, model.dialect, tokenizer):
             return "a tool result does not match its output_ids"
     return None
 
 
+def _gives(ids: list[int], ending: str, text: str, model: Model, opened: bool | None) -> bool:
+    """Format 1 stored the text with the model's own markers. `opened` is None if it is unknown."""
+    written = written_text(model.chat.backend, ids, ending)
+    openings = (False, True) if opened is None else (opened,)
+    return text == written or any(
+        text == stored_form(written, o, model.reasoning) for o in openings
+    )
+
+
 def _in_prompt(row: Claims, model: Model) -> str | None:
     asked, dialect = row.messages[: row.first], model.dialect if row.tools else None
     if not f"{asked[-1].get('content')}\n\n".startswith(f"{row.prompt}\n\n"):
         return "its prompt is not the one in its messages"
+    start, _ = turn_spans([vars(span) for span in row.spans()])[-1]
     # Some templates print the date, in the time zone of the run's head.
     for days in (0, -1, 1) if row.created_at and "strftime_now" in model.template else (0,):
         date = (row.created_at or datetime.now()) + timedelta(days=days)
@@ -166,7 +181,11 @@ def _in_prompt(row: Claims, model: Model) -> str | None:
         if prompt.input_ids == row.input_ids:
             first = prompt.reasoning_open
             last = dialect.bridge.opens_reasoning if dialect and row.tool_calls else first
-            if row.reasoning_open not in (None, last):
+            # Format 1 saw reasoning as opened only by a prompt that ends with the think tag.
+            lead = decode(
+                model.chat.backend, (row.input_ids + row.output_ids[:start])[-_LEAD_TOKENS:]
+            )
+            if row.reasoning_open not in (None, last, lead.rstrip().endswith(OPEN)):
                 return "its reasoning_open does not match the chat template"
             return in_conversation(row, dialect, first)
     return "its messages do not match its input_ids"

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel, JsonValue, ValidationError
 
-from tracemill.pipeline.config import Sampling
+from tracemill.pipeline.config import ReasoningSettings, Sampling
 from tracemill.pipeline.proofs.calibration import Calibration
 from tracemill.pipeline.store.folder import FORMAT, RunFolder
 from tracemill.tasks.errors import InputError, first_line
@@ -31,6 +31,14 @@ ModelName = tuple[str, str]
 
 
 class ModelFacts(BaseModel):
+    key: str | None = None
+    label: str | None = None
+    template: str | None = None
+    own_template: bool = False
+    """The run supplied `template`."""
+    reasoning: ReasoningSettings | None = None
+    vllm: dict[str, JsonValue] = {}
+    context: int | None = None
     template_args: dict[str, JsonValue] = {}
     tool_format: str | None = None
     sampling: Sampling | None = None
@@ -103,11 +111,12 @@ def survey(files: Sequence[Path], limit: int | None) -> list[Part]:
 
 
 def asked_alike(name: ModelName, parts: Sequence[Part]) -> list[list[Part]]:
-    """A release may join runs that gave one model's template other arguments."""
+    """A release may join runs that gave one model other templates or arguments."""
     groups: dict[str, list[Part]] = {}
     for part in (part for part in parts if name in part.longest):
         facts = part.facts(name[0])
-        groups.setdefault(digest(facts.template_args, facts.tool_format), []).append(part)
+        loaded = facts.model_dump(exclude={"key", "sampling", "calibration", "context"})
+        groups.setdefault(digest(loaded), []).append(part)
     return list(groups.values())
 
 

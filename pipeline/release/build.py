@@ -11,6 +11,7 @@ import tracemill
 from tracemill.pipeline.progress import pacer
 from tracemill.pipeline.release.chats import PairWriter, read_chats
 from tracemill.pipeline.release.credit import could_be_bad, credit_table
+from tracemill.pipeline.release.placing import TAGS
 from tracemill.pipeline.release.plots import plots
 from tracemill.pipeline.release.recipe import release_recipe, run_recipe
 from tracemill.pipeline.release.report import SUBSETS, TEMPLATE, Report, Subset
@@ -53,8 +54,9 @@ def build(
     sft, pairs, paired = choose(runs, facts, len(tasks), settings)
     pair_writer, wanted = PairWriter(pairs, facts, draft), sft.kept.copy()
     wanted[pairs] = True
+    place = student.check.reasoning_in if student else TAGS
     show = _progress("Conversations", len(roster.ids))
-    for rows, chats in read_chats(runs, roster, facts, np.flatnonzero(wanted)):
+    for rows, chats in read_chats(runs, roster, facts, np.flatnonzero(wanted), place):
         kept = sft.kept[rows]
         examples = chats.drop_columns("answer").filter(kept)
         writers["sft"].write(examples, tasks.held[facts.task[rows[kept]]])
@@ -119,7 +121,8 @@ def _max_length(
     else:
         sizes = tokens, facts.size[rows]
         longest = np.union1d(*(rows[np.argsort(by, kind="stable")[-_LONGEST:]] for by in sizes))
-        batches = (chats for _, chats in read_chats(runs, roster, facts, longest))
+        place = student.check.reasoning_in
+        batches = (chats for _, chats in read_chats(runs, roster, facts, longest, place))
         length = 1.02 * max(student.tokens(row) for chats in batches for row in chats.to_pylist())
     return int(-(-length // _LENGTH_STEP) * _LENGTH_STEP)
 

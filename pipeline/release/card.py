@@ -10,6 +10,7 @@ import yaml
 
 from tracemill.pipeline.release.credit import CONFIDENCE
 from tracemill.pipeline.release.markdown import code, plain, table
+from tracemill.pipeline.release.placing import TAGS
 from tracemill.pipeline.release.report import TEMPLATE, Report, StudentCheck, Tally
 
 _TITLE = "Verified reasoning traces"
@@ -30,6 +31,10 @@ _FAULTS = {
     "doubles": (
         "would put empty reasoning before the real one",
         "without the lines that add `</think>`",
+    ),
+    "misplaces": (
+        "would put the reasoning into the answer",
+        "that writes the model's own markers in place of the think tags",
     ),
 }
 _DROPS_TOOLS = "would drop the tool calls", "that writes `tools`, `tool_calls` and their results"
@@ -125,7 +130,13 @@ def _training(report: Report) -> Iterator[str]:
             "Check that yours keeps it: print `tokenizer.apply_chat_template(messages, "
             "tokenize=False)` for one row."
         )
-    elif student.sound:
+        return
+    if student.reasoning_in != TAGS:
+        yield (
+            f"Each assistant's message has its reasoning in {code(student.reasoning_in)}, where "
+            f"the chat template of {code(student.name)} wants it, and its answer in `content`."
+        )
+    if student.sound:
         yield f"The chat template of {code(student.name)} keeps the reasoning."
     else:
         fault, cure = advice(report, student)

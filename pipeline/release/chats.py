@@ -9,18 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tracemill.pipeline.release.flaws import as_mask
+from tracemill.pipeline.release.placing import placed_in
 from tracemill.pipeline.release.roster import Roster
 from tracemill.pipeline.release.shards import MB, SubsetWriter
 from tracemill.pipeline.release.snapshot import Mask, Rows, Run, rows_at
 from tracemill.pipeline.release.tool_chats import COLUMNS, tool_chats
 from tracemill.pipeline.release.traces import Facts
+from tracemill.verifiers.reasoning.formats import CLOSE, OPEN
 
 _TASK = ["problem_id", "task_type", "source"]
 _BUCKET_BYTES = 64 * MB
 
 
 def read_chats(
-    runs: Sequence[Run], roster: Roster, facts: Facts, rows: Rows
+    runs: Sequence[Run], roster: Roster, facts: Facts, rows: Rows, reasoning_in: str
 ) -> Iterator[tuple[Rows, pa.Table]]:
     """Rising `rows` in batches, with the columns of `sft` and the messages in each `answer`."""
     tools = bool(facts.tools.any())
@@ -36,6 +38,7 @@ def read_chats(
         }
         if tools:
             chats |= tool_chats(table.select(COLUMNS).append_column("messages", messages))
+        chats["messages"] = placed_in(chats["messages"], reasoning_in)
         yield rows[span], pa.table(chats)
 
 
@@ -44,14 +47,14 @@ def _opened(messages: pa.ListArray, reasoning_open: pa.Array) -> pa.ListArray:
     turns, ends = messages.flatten(), np.cumsum(messages.value_lengths())
     role, content = turns.field("role"), turns.field("content")
     answers = content.take(ends - 1)
-    lacking = as_mask(reasoning_open) & ~as_mask(pc.match_substring_regex(answers, r"^\s*<think>"))
-    lacking |= as_mask(pc.match_substring_regex(answers, "</think>")) & ~as_mask(
-        pc.match_substring_regex(answers, "<think>")
+    lacking = as_mask(reasoning_open) & ~as_mask(pc.match_substring_regex(answers, rf"^\s*{OPEN}"))
+    lacking |= as_mask(pc.match_substring_regex(answers, CLOSE)) & ~as_mask(
+        pc.match_substring_regex(answers, OPEN)
     )
     if lacking.any():
         tags = np.zeros(len(turns), np.int8)
         tags[ends - 1] = lacking * (2 - as_mask(pc.starts_with(answers, "\n")))
-        opening = pa.array(["", "<think>", "<think>\n"]).take(tags)
+        opening = pa.array(["", OPEN, f"{OPEN}\n"]).take(tags)
         content = pc.binary_join_element_wise(opening, content, "")
     return conversations(np.append(0, ends), role, content)
 

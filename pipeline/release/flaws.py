@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from tracemill.pipeline.release.settings import Flaw
 from tracemill.pipeline.release.snapshot import Mask
 from tracemill.pipeline.release.tool_chats import all_turns
+from tracemill.verifiers.reasoning.formats import CLOSE, OPEN
 from tracemill.verifiers.response import Response
 
 # Each script, with the languages whose name in a prompt may be asking for it. Greek is math.
@@ -37,10 +38,10 @@ def _cut_off(traces: pa.Table) -> Mask:
 
 def _unclosed_reasoning(traces: pa.Table) -> Mask:
     text, opened = traces["response"], as_mask(traces["reasoning_open"])
-    leading = as_mask(pc.starts_with(text, "<think>"))
+    leading = as_mask(pc.starts_with(text, OPEN))
     # Arrow's search for a pattern is several times faster than its search for plain text.
-    unclosed = (opened | leading) & ~as_mask(pc.match_substring_regex(text, "</think>"))
-    tags = np.asarray(pc.count_substring_regex(text, "<think>").fill_null(0))
+    unclosed = (opened | leading) & ~as_mask(pc.match_substring_regex(text, CLOSE))
+    tags = np.asarray(pc.count_substring_regex(text, OPEN).fill_null(0))
     for row in np.flatnonzero(tags > leading):
         response = Response(text[row].as_py(), reasoning_open=opened[row])
         unclosed[row] = response.after_reasoning() is None

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from tracemill.pipeline.engines.vllm.arguments import numerics
 from tracemill.pipeline.release.settings import ReleaseSettings
 from tracemill.pipeline.release.snapshot import Run
 
@@ -19,8 +20,8 @@ _TASKS = (
 # A benchmark leaves no name in the rows, so a Hub id is known by its form alone.
 _HUB_ID = r"\w[\w.-]*/(?!.*\.(?:jsonl?|parquet|arrow|[ct]sv|xlsx|gz|zst|bz2|xz)$)[\w.-]+"
 _MODEL = (
-    *("revision", "dtype", "quantization", "context"),
-    *("template_args", "sampling", "writes_data"),
+    *("label", "revision", "dtype", "quantization", "context", "drift_ceiling"),
+    *("template_args", "chat_template", "reasoning", "sampling", "writes_data"),
 )
 _ENDPOINT = ("reasoning_open", "max_tokens_field")
 _VERIFY, _JUDGE = ("code", "pass_marks", "second_look"), ("max_tokens", "temperature")
@@ -36,7 +37,8 @@ def run_recipe(run: Run) -> str:
     origins = {
         name for table in run.tasks.read(["origin"]) for name in table[0].unique().to_pylist()
     }
-    labels = {re.sub(r":[^:/]*$", "", label) for label in run.manifest.get("models", {})}
+    labels = {re.sub(r"[:@][^/]*$", "", label) for label in run.manifest.get("models", {})}
+    labels |= set(run.manifest.get("models", {}))
     sources = {
         "source": [_source(each, origins.__contains__) for each in tasks.get("source", [])],
         "decontaminate": [_source(each, _is_hub_id) for each in tasks.get("decontaminate", [])],
@@ -60,7 +62,11 @@ def _is_hub_id(name: str) -> bool:
 
 
 def _model(model: Mapping[str, Any], labels: set[str]) -> dict[str, Any]:
-    return {"name": _bare(model["name"], labels)} | _picked(model, _MODEL) | _endpoint(model)
+    recipe = {"name": _bare(model["name"], labels)} | _picked(model, _MODEL) | _endpoint(model)
+    if recipe.get("drift_ceiling") == 1:
+        del recipe["drift_ceiling"]
+    groups = [numerics(group.get("vllm") or {}) for group in model.get("workers") or ()]
+    return recipe | ({"workers": [{"vllm": each} for each in groups]} if any(groups) else {})
 
 
 def _verify(verify: Mapping[str, Any], labels: set[str]) -> dict[str, Any]:

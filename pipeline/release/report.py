@@ -71,10 +71,16 @@ class Contributor(BaseModel):
     vouched: int
 
 
+Fate = Literal["keeps", "drops", "doubles", "misplaces"]
+"""What a chat template does with reasoning: `doubles` puts an empty one first, and `misplaces`
+leaves it outside the model's own markers."""
+
+
 class StudentCheck(BaseModel):
     name: str
-    template: Literal["keeps", "drops", "doubles"]
-    """What its chat template does with reasoning. One that `doubles` puts an empty one first."""
+    template: Fate
+    reasoning_in: str = "tags"
+    """Or the field of each message that holds it."""
     drops_tools: bool = False
     """The release has tool calls, and its chat template would not show them."""
 

@@ -129,24 +129,26 @@ def _age(run: Run) -> tuple[int, str, list[int]]:
 
 
 def rows_at(
-    runs: Sequence[Run], columns: Sequence[str], positions: Rows
+    runs: Sequence[Run], columns: Sequence[str], positions: Rows, types: pa.Schema = TRACE_SCHEMA
 ) -> Iterator[tuple[int, slice, pa.Table]]:
     """The traces at rising positions: each batch with its run, and its span of `positions`."""
     first = done = 0
     for number, run in enumerate(runs):
-        for table in gathered(_taken(run.traces, columns, positions - first)):
+        for table in gathered(_taken(run.traces, columns, positions - first, types)):
             yield number, slice(done, done + len(table)), table
             done += len(table)
         first += sum(part.rows for part in run.traces)
 
 
-def _taken(parts: Sequence[HeldFile], columns: Sequence[str], at: Rows) -> Iterator[pa.Table]:
+def _taken(
+    parts: Sequence[HeldFile], columns: Sequence[str], at: Rows, types: pa.Schema
+) -> Iterator[pa.Table]:
     end = 0
     for part in parts:
         start, end = end, end + part.rows
         if at.searchsorted(start) == at.searchsorted(end):
             continue
-        for table in part.read(columns, TRACE_SCHEMA):
+        for table in part.read(columns, types):
             rows = at[at.searchsorted(start) : at.searchsorted(start + len(table))] - start
             start += len(table)
             if len(rows):

@@ -2,31 +2,42 @@
 
 import json
 import os
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tracemill.pipeline.release.report import StudentCheck
+from tracemill.pipeline.intake.tokenizer import load_tokenizer
+from tracemill.pipeline.release.placing import TAGS, placed
+from tracemill.pipeline.release.report import Fate, StudentCheck
 from tracemill.pipeline.tools.plain import PRELUDE
 from tracemill.pipeline.tools.trainer_format import calling, result_of
 from tracemill.tasks.errors import InputError, first_line
 from tracemill.tasks.paths import user_path
 from tracemill.verifiers.python_tool import SCHEMA
+from tracemill.verifiers.reasoning.formats import CLOSE, THINK, ReasoningFormat, Split
+from tracemill.verifiers.reasoning.learning import (
+    ANSWER,
+    ASKED,
+    FIELDS,
+    THOUGHT,
+    ModelFiles,
+    UnplacedMarkers,
+    learn,
+)
 
-_THOUGHT = "One and one make two."
 _PROBE = [
-    {"role": "user", "content": "What is 1 + 1?"},
-    {"role": "assistant", "content": f"<think>\n{_THOUGHT}\n</think>\n\nIt is 2."},
+    ASKED,
+    {"role": "assistant", "content": THINK.render(Split(f"\n{THOUGHT}\n", f"\n\n{ANSWER}"))},
 ]
 _CODE, _RESULT = "pow(3, 41)", "36472996377170786403"
 _TOOL_PROBE = [
     _PROBE[0],
-    calling(_THOUGHT, [_CODE, _CODE], 0),
+    calling(THOUGHT, [_CODE, _CODE], 0),
     *map(result_of, [_RESULT] * 2, (0, 1)),
 ]
 # Templates find the reasoning by its tags. So these are disguised while the student's own template
 # runs, and all else that it does stays as it is, but for empty tags that it puts before them.
 # U+FDD0 and U+FDD1 are reserved for such use.
+_OPEN, _CLOSE = "\ufdd0", "\ufdd1"
 _BEFORE = """\
 {%- set kept = namespace(messages=[]) -%}
 {%- for message in messages -%}
@@ -38,9 +49,6 @@ _BEFORE = """\
 {%- endif -%}
 {%- endfor -%}
 {%- set messages = kept.messages -%}
-{%- filter replace('<think>\\n\\n</think>\\n\\n\\ufdd0', '\\ufdd0')
-    | replace('</think>\\ufdd0', '\\ufdd0') | replace('<think>\\ufdd0', '\\ufdd0')
-    | replace('\\ufdd0', '<think>') | replace('\\ufdd1', '</think>') %}
 """
 _AFTER = "{% endfilter %}"
 
@@ -51,21 +59,42 @@ class Student:
         if name.startswith(("/", ".", "~")) and not folder.is_dir():
             raise InputError(f"The student {name} is no folder. Name a model's folder or Hub id.")
         self._tokenizer = _load(str(folder) if folder.is_dir() else name)
-        own = self._tokenizer.get_chat_template()
+        self._files = ModelFiles.of(self._tokenizer)
         try:
-            before, thought, _ = self._answer().partition(_THOUGHT)
+            self._files.render([ASKED], True)
+            self._form = learn(self._files) or THINK
+        except UnplacedMarkers as markers:
+            raise InputError(
+                f"The student {name} seems to mark its reasoning with {markers}, but its files do "
+                "not show how. Name a copy whose chat template writes reasoning_content."
+            ) from None
         except Exception as error:  # a template may raise anything
             raise InputError(
                 f"The chat template of {name} failed: {first_line(error)}. Name another student."
             ) from None
+        place = next((each for each in (TAGS, *FIELDS) if self._fate(each) == "keeps"), TAGS)
         self.check = StudentCheck(
             name=folder.resolve().name if folder.is_dir() else name,
-            template="drops" if not thought else "doubles" if "</think>" in before else "keeps",
+            template=self._fate(place),
+            reasoning_in=place,
         )
         self.cure: str | None = None
         """A chat template that keeps all, if its own does not and could be mended."""
         if self.check.template != "keeps":
-            self.cure = self._if_sound(_BEFORE + own.removesuffix("\n") + _AFTER)
+            mended = _mended(self._files.template, self._form)
+            self.cure = mended if self._fate(TAGS, mended) == "keeps" else None
+
+    def _fate(self, place: str, template: str | None = None) -> Fate:
+        """What a template does with reasoning that a message holds in this place."""
+        files = ModelFiles.of(self._tokenizer, template)
+        turn, form = files.after_question(placed(_PROBE[1], place)), self._form
+        before, thought, after = turn.partition(THOUGHT)
+        if not thought:
+            return "drops"
+        kinds = [marker.lastgroup for marker in form.markers.finditer(before)]
+        if not form.opened_by(before) or ANSWER not in (form.split(after, True).answer or ""):
+            return "misplaces"
+        return "keeps" if kinds == ["open"] else "doubles"
 
     def check_tools(self) -> None:
         if not self._shows_tools(self.cure):
@@ -76,11 +105,12 @@ class Student:
 
     def _shows_tools(self, template: str | None) -> bool:
         try:
-            text = self._render([*_TOOL_PROBE, _PROBE[1]], template, [SCHEMA])
+            turns = [placed(each, self.check.reasoning_in) for each in (*_TOOL_PROBE, _PROBE[1])]
+            text = self._render(turns, template, [SCHEMA])
         except Exception:
             return False
         shown = SCHEMA["function"]["description"], _CODE, _RESULT
-        return all(each in text for each in shown) and text.count(_THOUGHT) == 2
+        return all(each in text for each in shown) and text.count(THOUGHT) == 2
 
     def tokens(self, row: Mapping[str, Any]) -> int:
         """Of a row of `sft`."""
@@ -93,19 +123,8 @@ class Student:
                 f"{first_line(error)}. Name another student."
             ) from None
         if self.check.template == "drops" and not self.cure:
-            text += messages[-1]["content"].rpartition("</think>")[0]
+            text += messages[-1]["content"].rpartition(CLOSE)[0]
         return len(self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
-
-    def _if_sound(self, template: str) -> str | None:
-        try:
-            answer = self._answer(template)
-        except Exception:
-            return None
-        found = re.findall(f"</?think>|{_THOUGHT}", answer)
-        return template if found == ["<think>", _THOUGHT, "</think>"] else None
-
-    def _answer(self, template: str | None = None) -> str:
-        return self._render(_PROBE, template).rpartition(_PROBE[0]["content"])[2]
 
     def _render(
         self, messages: Sequence[Mapping[str, Any]], template: str | None, tools: Any = None
@@ -114,12 +133,22 @@ class Student:
         return str(self._tokenizer.apply_chat_template(messages, **options))
 
 
+def _mended(template: str, form: ReasoningFormat) -> str:
+    """The disguised tags become the student's own markers, in place of any that it adds itself."""
+    changes = [
+        *((added + _OPEN, _OPEN) for added in (form.render(Split("\n\n", "\n\n")), form.close)),
+        *((added + _OPEN, _OPEN) for added in (form.open + "\n", form.open)),
+        (_OPEN + "\n" * form.open.endswith("\n"), form.open),
+        (_CLOSE, form.close + form.answer_open),
+    ]
+    filters = " | ".join(f"replace({json.dumps(old)}, {json.dumps(new)})" for old, new in changes)
+    return f"{_BEFORE}{{%- filter {filters} %}}\n" + template.removesuffix("\n") + _AFTER
+
+
 def _load(name: str) -> Any:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from transformers import AutoTokenizer
-
     try:
-        tokenizer = AutoTokenizer.from_pretrained(user_path(name), trust_remote_code=False)
+        tokenizer = load_tokenizer(name)
     except Exception as error:  # transformers and its HTTP client share no base class
         raise InputError(
             f"The tokenizer of the student {name} did not load: {first_line(error)}. "

@@ -13,6 +13,7 @@ import pyarrow as pa
 from tracemill.pipeline.tools.trainer_format import calling, result_of
 from tracemill.pipeline.tools.turns import first_turn
 from tracemill.verifiers.python_tool import SCHEMA
+from tracemill.verifiers.reasoning.formats import CLOSE, OPEN
 
 COLUMNS = ["tools", "tool_calls"]
 MESSAGES = pa.list_(pa.json_())
@@ -37,8 +38,8 @@ def _for_trainers(row: Mapping[str, Any]) -> list[dict[str, Any]]:
         text = message["content"]
         if calls := [call for call in row["tool_calls"] or () if call["message"] == at]:
             text = text[: calls[0]["start"]].rstrip()
-            if "</think>" in text and "<think>" not in text:  # the prompt had opened it
-                text = "<think>\n" + text.removeprefix("\n")
+            if CLOSE in text and OPEN not in text:  # the prompt had opened it
+                text = f"{OPEN}\n" + text.removeprefix("\n")
             messages.append(calling(text, [call["code"] for call in calls], results))
         elif message["role"] == "tool":
             messages.append(result_of(text, results))

@@ -19,7 +19,7 @@ from tracemill.pipeline.release.settings import SftSettings
 from tracemill.pipeline.release.shards import SubsetWriter
 from tracemill.pipeline.release.snapshot import Mask, Rows, Run, rows_at
 from tracemill.pipeline.release.task_index import TaskIndex
-from tracemill.pipeline.store.schema import TRACE_SCHEMA
+from tracemill.pipeline.store.schema import TRACE_SCHEMA, WIDE_SCHEMA, schema_for
 from tracemill.tasks.task import KEY_DIGITS
 
 _LABELS = ("model", "model_revision", "status", "audit")
@@ -89,10 +89,13 @@ def write_traces(
     show: Callable[[int], None],
 ) -> tuple[Facts, list[Contributor]]:
     task = tasks.numbers_of(roster.ids)
-    metadata = [{"tracemill": json.dumps(audit_metadata(run))} for run in runs]
+    known = [audit_metadata(run) for run in runs]
+    metadata = [{"tracemill": json.dumps(each)} for each in known]
+    is_wide = any(schema_for(each["models"]) is WIDE_SCHEMA for each in known)
+    types = WIDE_SCHEMA if is_wide else TRACE_SCHEMA
     scrubbers = [Scrubber(run.config) for run in runs]
     noted, traces, tokens, vouched = [], Counter[str](), Counter[str](), Counter[str]()
-    for run, span, table in rows_at(runs, TRACE_SCHEMA.names, roster.positions):
+    for run, span, table in rows_at(runs, types.names, roster.positions, types):
         table = scrubbers[run].rows(table.set_column(0, "trace_id", roster.ids[span]))
         writer.write(table.replace_schema_metadata(metadata[run]), tasks.held[task[span]])
         segments = table["segments"].combine_chunks()

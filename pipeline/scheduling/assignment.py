@@ -85,7 +85,7 @@ class Assignment:
             "planned": self.planned,
             "seed": self.lease.seed,
             "sampling": {
-                **vars(sampling),
+                **sampling.model_dump(),
                 "max_tokens": start + sampling.max_tokens,
                 "noise": None if isinstance(sent, Reply) else NOISE,
             },

@@ -60,14 +60,18 @@ class Audits:
         self._last_before_resume = ledger.last_trace()
         self.calibrator, self.trust = calibrator, Trust()
         self._members = members
-        self.halted: str | None = None
-        """Why no worker of this model can be believed any more."""
+        self._distrust: str | None = None
         for row in ledger.waiting("audit"):
             if row["model"] == model.key:
                 stopped = ledger.columns(row["id"])["finish_reason"] == "stop"
                 slot = Slot.of_trace(row["trace_id"])
                 self._queue.add(Unaudited(row["id"], slot, row["worker"], row["tokens"], stopped))
                 self.know(row["worker"])
+
+    @property
+    def halted(self) -> str | None:
+        """Why no worker of this model can be believed any more."""
+        return self._distrust or self.calibrator.failure
 
     def know(self, worker: str) -> None:
         if worker not in self.trust:
@@ -209,7 +213,7 @@ class Audits:
         if trace <= self._last_before_resume and not standing.contributor:
             standing.streak = 0  # the name may be another machine's now
         if not finding.passed and self.trust.miscalibrated:
-            self.halted = (
+            self._distrust = (
                 f"Most traces of the auditing workers fail marginally ({finding.reason}). Raise "
                 "audit.calibration_traces and calibration_tokens, and run tracemill calibrate."
             )
@@ -246,7 +250,7 @@ class Audits:
         self._disputes[author] += 1
         if self._disputes[author] >= _DISPUTES_TO_HALT and not self.halted:
             dispute = f"{author} passes its own audits and fails those of {first.accuser}"
-            self.halted = (
+            self._distrust = (
                 f"{dispute} ({first.finding.reason}). Add a third auditor to tell which is right."
             )
             for worker in (author, first.accuser):

@@ -6,16 +6,17 @@ then measures each sample. These traces are not stored.
 
 import itertools
 import logging
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from tracemill.pipeline.config import AuditSettings
+from tracemill.pipeline.config import MOST_DRIFT_CEILING, AuditSettings
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.proofs.audit import judge
 from tracemill.pipeline.proofs.calibration import Calibration, Pair, PairFit, Setup
 from tracemill.pipeline.proofs.measure import Measures
-from tracemill.pipeline.proofs.thresholds import UNCALIBRATED, fit
+from tracemill.pipeline.proofs.thresholds import ceiling_needed, ceilings, fit
 from tracemill.pipeline.scheduling.member import Member
 from tracemill.pipeline.scheduling.protocol import AuditJob, Job, Lease, Report, Submission
 from tracemill.tasks.task import digest
@@ -62,11 +63,20 @@ class Calibrator:
     ) -> None:
         self._model, self._settings, self._messages = model, settings, messages
         self._save, self._job_ids = save, job_ids
-        self._known = {each.pair: each for each in known}
+        self._ceiling = ceiling = model.settings.drift_ceiling
+        # What was fitted under a lower ceiling may have been cut off by it.
+        stored = stored.with_fits(each for each in stored.fits if each.ceiling >= ceiling)
+        self._known = {each.pair: each for each in known if each.ceiling >= ceiling}
+        self._past_ceiling: str | None = None
         self._samples: dict[Setup, _Sample] = {}
         self._studies: dict[Pair, _Study] = {}
         self._settled = {each.pair for each in stored.fits}
         self.calibration, self.thresholds = stored, stored.thresholds()
+
+    @property
+    def failure(self) -> str | None:
+        """Why no trace of the model could pass an audit, once that is known."""
+        return None if self.active or self.calibration.fits else self._past_ceiling
 
     @property
     def active(self) -> bool:
@@ -142,11 +152,8 @@ class Calibrator:
             for study in self._studies.values():
                 if result.job in member.calibrating & study.out.keys():
                     del study.out[result.job]
-                    measures = result.measures
-                    # A broken card must not be taken for the norm.
-                    if judge(measures, UNCALIBRATED, stopped=False).passed:
-                        assert isinstance(measures, Measures)
-                        study.measures.append(measures)
+                    if isinstance(result.measures, Measures):
+                        study.measures.append(result.measures)
             member.calibrating.discard(result.job)
         self._advance()
 
@@ -182,10 +189,20 @@ class Calibrator:
                 del self._studies[pair]
                 self._conclude(pair, study.measures, sample)
 
-    def _conclude(self, pair: Pair, honest: list[Measures], sample: _Sample) -> None:
+    def _conclude(self, pair: Pair, measured: list[Measures], sample: _Sample) -> None:
+        # A broken card must not be taken for the norm.
+        limits = ceilings(self._ceiling)
+        honest = [each for each in measured if judge(each, limits, stopped=False).passed]
         (author, auditor), count = pair, len(honest)
         subject = f"{self._model.label} for {author}, audited by {auditor}"
-        thresholds = fit(honest) if 2 * count > sample.size else None
+        if sample.trusted and 2 * len(measured) > sample.size:
+            needed = ceiling_needed(measured)
+            if needed > self._ceiling or 2 * count <= sample.size:
+                self._settled.add(pair)
+                self._past_ceiling = f"Cannot calibrate {subject}: {self._way_on(sample, needed)}"
+                _log.warning("%s", self._past_ceiling)
+                return
+        thresholds = fit(honest, self._ceiling) if 2 * count > sample.size else None
         most = 2 * max(_BF16_MANTISSA, self.thresholds.mantissa_mean)
         if thresholds is None or (not sample.trusted and thresholds.mantissa_mean > most):
             self._settled.add(pair)
@@ -194,10 +211,28 @@ class Calibrator:
         tokens = sum(len(each.gaps) for each in honest)
         self._add(
             PairFit(
-                author=author, auditor=auditor, traces=count, tokens=tokens, thresholds=thresholds
+                author=author,
+                auditor=auditor,
+                traces=count,
+                tokens=tokens,
+                thresholds=thresholds,
+                ceiling=self._ceiling,
             )
         )
         _log.info("Calibrated %s.", subject)
+
+    def _way_on(self, sample: _Sample, needed: float) -> str:
+        found = f"your own auditor {sample.author} drifts past the ceilings on honest drift"
+        if max(needed, self._ceiling) >= MOST_DRIFT_CEILING:
+            return (
+                f"{found}, as far as another model would. Check the card with tracemill doctor, "
+                "use a higher precision, or start a run with audit.proofs: false."
+            )
+        wanted = min(MOST_DRIFT_CEILING, math.ceil(2.5 * max(needed, self._ceiling)) / 2)
+        return (
+            f"{found}, as a deep FP8 mixture of experts may. If the card is sound, set the model's "
+            f"drift_ceiling: {wanted:g} and run again. Its audits then catch only larger cheats."
+        )
 
     def _add(self, pair_fit: PairFit) -> None:
         self._settled.add(pair_fit.pair)

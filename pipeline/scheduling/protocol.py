@@ -74,10 +74,11 @@ class Trial:
     accelerator: str
     tokens: int
     finding: Finding | None
+    numerics: str = ""
 
     @property
     def setup(self) -> Setup:
-        return Setup.of(self.engine, self.dtype, self.accelerator)
+        return Setup.of(self.engine, self.dtype, self.accelerator, self.numerics)
 
 
 @dataclass(frozen=True)

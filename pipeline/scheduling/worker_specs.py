@@ -44,10 +44,12 @@ def worker_spec(
     budget = min(_TRIAL_TOKENS, model.sampling.max_tokens)
     prompt = model.prompt(_TRIAL_PROMPT).input_ids[budget - model.context :]
     trial = Generate("trial", prompt, model.sampling.model_copy(update={"max_tokens": budget}), 0)
-    return WorkerSpec(name, model.key, engine, group.audits, trial)
+    return WorkerSpec(name, model.key, engine, group.audits, trial, model.settings.drift_ceiling)
 
 
 def endpoint_spec(name: str, model: Model) -> EndpointSpec:
     settings = model.settings.endpoint
     assert settings is not None
-    return EndpointSpec(name, model.key, model.location, settings, read_key(settings))
+    return EndpointSpec(
+        name, model.key, model.location, settings, read_key(settings), model.reasoning
+    )

@@ -47,6 +47,7 @@ class AuditRecords:
                     "writes_data": model.settings.writes_data,
                     "template": model.template,
                     "template_args": model.settings.template_args,
+                    **_own_settings(model),
                     "tool_format": config.tools.format,
                     "sampling": model.sampling.model_dump(),
                     "calibration": self.calibration(model).model_dump(),
@@ -54,6 +55,19 @@ class AuditRecords:
                 for model in models
             },
         }
+
+
+def _own_settings(model: Model) -> dict[str, Any]:
+    """Those that an audit needs to load the model as the run did, if they are set."""
+    settings = model.settings
+    values = {
+        "label": settings.label,
+        "own_template": bool(settings.chat_template),
+        "reasoning": settings.reasoning and settings.reasoning.model_dump(),
+        "vllm": settings.auditor_args,
+        "context": settings.overrides and model.context,
+    }
+    return {name: value for name, value in values.items() if value}
 
 
 def known_fits(model: Model) -> list[PairFit]:

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tracemill.pipeline.config import StoreSettings
 from tracemill.pipeline.store.continuation import replace_rows
@@ -18,7 +19,7 @@ from tracemill.pipeline.store.folder import FORMAT, RunFolder
 from tracemill.pipeline.store.ledger import REJECTED, Ledger
 from tracemill.pipeline.store.part_file import new_part_names, writing_part
 from tracemill.pipeline.store.revocation import move_revoked
-from tracemill.pipeline.store.schema import TRACE_SCHEMA
+from tracemill.pipeline.store.schema import conform, schema_for
 from tracemill.pipeline.store.slot import Slot
 
 MB = 2**20
@@ -36,6 +37,21 @@ class PartWriter:
         self._folder, self._ledger, self._settings = folder, ledger, settings
         self._metadata = metadata
         self._waiting_since: float | None = None
+
+    def upgrade(self) -> None:
+        """Gives earlier parts the present columns, since `datasets` refuses a mixed folder."""
+        schema = self._schema()
+        for place in (self._folder.traces, self._folder.rejected):
+            paths = sorted(place.glob("part-*.parquet"))
+            if not paths or pq.read_schema(paths[0]).equals(schema):
+                continue
+            # The first goes last, so that it shows whether an interrupted upgrade has ended.
+            for path in reversed(paths):
+                with pq.ParquetFile(path) as old:
+                    new = schema.with_metadata(old.schema_arrow.metadata or {})
+                    with writing_part(self._folder, f"{place.name}/{path.name}", new) as writer:
+                        for group in map(old.read_row_group, range(old.num_row_groups)):
+                            writer.write_table(conform(group, new))
 
     def flush_if_due(self, now: float) -> None:
         if self._ledger.bytes_at["revoking"]:
@@ -111,8 +127,9 @@ class PartWriter:
                 writer.write_table(pa.Table.from_pylist(rows, schema))
 
     def _schema(self) -> pa.Schema:
-        metadata = json.dumps({"format": FORMAT, **self._metadata()})
-        return TRACE_SCHEMA.with_metadata({"tracemill": metadata})
+        metadata = {"format": FORMAT, **self._metadata()}
+        schema = schema_for(metadata.get("models", {}))
+        return schema.with_metadata({"tracemill": json.dumps(metadata)})
 
     def _row(self, trace: int) -> dict[str, Any]:
         row = self._ledger.row(trace)

@@ -1,6 +1,11 @@
 """The columns of a trace. `docs/traces.md` says what each means."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import pyarrow as pa
+
+from tracemill.pipeline.config import ADDED_SAMPLING
 
 _TEXT, _IDS = pa.string(), pa.list_(pa.int32())
 
@@ -72,6 +77,19 @@ TRACE_SCHEMA = pa.schema(
         "verify_seconds": pa.float64(),
     }
 )
+
+
+WIDE_SCHEMA = TRACE_SCHEMA.set(
+    TRACE_SCHEMA.get_field_index("sampling"),
+    pa.field("sampling", pa.struct([*_SAMPLING, *((key, pa.float64()) for key in ADDED_SAMPLING)])),
+)
+"""That of a run in which a model sets `min_p` or a penalty."""
+
+
+def schema_for(models: Mapping[str, Mapping[str, Any]]) -> pa.Schema:
+    """`models` is from a part's metadata."""
+    keys = {key for model in models.values() for key in model.get("sampling") or ()}
+    return WIDE_SCHEMA if keys & ADDED_SAMPLING.keys() else TRACE_SCHEMA
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:

@@ -11,11 +11,12 @@ from tracemill.pipeline.tools import plain
 from tracemill.pipeline.tools.syntax import Syntax
 from tracemill.tasks.chat import Message
 from tracemill.verifiers.python_tool import SCHEMA
+from tracemill.verifiers.reasoning.formats import CLOSE, OPEN
 
 _TAG = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]{4,}\]")
 # Other tokenizers' special tokens too, since a release trains other models.
 _ALWAYS_RESERVED = (
-    *("<|", "<｜", "<think>", "</think>", "<s>", "</s>"),
+    *("<|", "<｜", OPEN, CLOSE, "<s>", "</s>"),
     *("<tool_response>", "</tool_response>", "<output>", "</output>"),
 )
 
@@ -28,14 +29,11 @@ class Bridge:
     between: str
     after: str
     quoted: bool = False
+    opens_reasoning: bool = False
 
     def text(self, results: Sequence[str]) -> str:
         shown = (json.dumps(each, ensure_ascii=False) if self.quoted else each for each in results)
         return self.before + self.between.join(shown) + self.after
-
-    @property
-    def opens_reasoning(self) -> bool:
-        return self.after.rstrip().endswith("<think>")
 
 
 @dataclass(frozen=True)

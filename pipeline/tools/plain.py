@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from tracemill.pipeline.tools.syntax import Syntax
 from tracemill.tasks.chat import Message
 from tracemill.verifiers.python_tool import SCHEMA
+from tracemill.verifiers.reasoning.learning import FIELDS
 
 SYNTAX = Syntax("<python>\n", "\n</python>\n<python>\n", "\n</python>")
 BEFORE_RESULT, AFTER_RESULT = "<output>\n", "\n</output>"
@@ -55,7 +56,11 @@ PRELUDE = f"""\
 {{%- set plain.messages = plain.messages[:-1] -%}}
 {{%- endif -%}}
 {{%- endif -%}}
-{{%- set plain.messages = plain.messages + [dict(role=turn.role, content=turn.text)] -%}}
+{{%- set turn.message = dict(role=turn.role, content=turn.text) -%}}
+{{%- for field in {json.dumps(FIELDS)} if message[field] -%}}
+{{%- set turn.message = dict(turn.message, **{{field: message[field]}}) -%}}
+{{%- endfor -%}}
+{{%- set plain.messages = plain.messages + [turn.message] -%}}
 {{%- endfor -%}}
 {{%- set messages = plain.messages -%}}
 {{%- set tools = none -%}}

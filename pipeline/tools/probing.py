@@ -12,6 +12,7 @@ from tracemill.pipeline.tools.dialect import Bridge, Dialect
 from tracemill.pipeline.tools.syntax import Syntax
 from tracemill.pipeline.tools.trainer_format import calling, result_of
 from tracemill.verifiers.python_tool import SCHEMA
+from tracemill.verifiers.reasoning.formats import THINK, ReasoningFormat
 from tracemill.verifiers.response import Response
 
 Render = Callable[[Sequence[Mapping[str, Any]], Mapping[str, Any]], str]
@@ -22,25 +23,28 @@ _ASKED = {"role": "user", "content": "What is 1 + 1?"}
 _PROGRAMS = [f"if {n} < 2 & 3:\n    print(\"é\\t\", '{n}')" for n in (1, 2)]
 _RESULTS = [f'{n} < "é"\n\\{n}' for n in (1, 2)]
 _OFFERED = {"tools": [SCHEMA]}
-_NO_REASONING_AT_END = re.compile(r"(?:\s|</?think>)*$")
 
 
-def native_dialect(render: Render, stop_tokens: Sequence[str]) -> Dialect | None:
+def native_dialect(
+    render: Render, stop_tokens: Sequence[str], form: ReasoningFormat = THINK
+) -> Dialect | None:
     """None if the template has no tools, or writes calls in a way that cannot be read back."""
     with suppress(Exception):  # a template may raise anything
         opened = render([_ASKED], _OFFERED)
         if SCHEMA["function"]["description"] not in opened:
             return None
-        syntax, bridge = _learn(render, opened, stop_tokens, 1)
+        syntax, bridge = _learn(render, opened, stop_tokens, form, 1)
         with suppress(Exception):
-            several, bridged = _learn(render, opened, stop_tokens, 2)
+            several, bridged = _learn(render, opened, stop_tokens, form, 2)
             if (replace(several, between=None), replace(bridged, between="")) == (syntax, bridge):
                 syntax, bridge = several, bridged
         return Dialect(syntax, bridge, native=True)
     return None
 
 
-def plain_dialect(render: Render, stop_tokens: Sequence[str]) -> Dialect:
+def plain_dialect(
+    render: Render, stop_tokens: Sequence[str], form: ReasoningFormat = THINK
+) -> Dialect:
     """Raises whatever the template does, if it allows no second turn."""
     said, told = "Let me see.", "It printed this."
     turns = [_ASKED, {"role": "assistant", "content": said}, {"role": "user", "content": told}]
@@ -48,11 +52,12 @@ def plain_dialect(render: Render, stop_tokens: Sequence[str]) -> Dialect:
     with suppress(ValueError):
         _, before = _at_end_token(before, stop_tokens)
     between = f"{plain.AFTER_RESULT}\n{plain.BEFORE_RESULT}"
-    return Dialect(bridge=Bridge(before + plain.BEFORE_RESULT, between, plain.AFTER_RESULT + after))
+    before, after = before + plain.BEFORE_RESULT, plain.AFTER_RESULT + after
+    return Dialect(bridge=Bridge(before, between, after, opens_reasoning=form.opened_by(after)))
 
 
 def _learn(
-    render: Render, opened: str, stop_tokens: Sequence[str], count: int
+    render: Render, opened: str, stop_tokens: Sequence[str], form: ReasoningFormat, count: int
 ) -> tuple[Syntax, Bridge]:
     """Raises ValueError."""
     programs, results = _PROGRAMS[:count], _RESULTS[:count]
@@ -64,10 +69,10 @@ def _learn(
         raise ValueError("the model would have to make up each call's id")
     (calls, quoted), (told, told_quoted) = _as_written(programs, text), _as_written(results, text)
     lead, *gaps, after = _around(text, calls + told)
-    header = _NO_REASONING_AT_END.sub("", opened)
+    header = re.sub(rf"(?:\s|{form.markers.pattern})*$", "", opened)
     if not lead.startswith(header):
         raise ValueError("a turn with a call does not begin as the model's turns do")
-    opening = lead[len(header) :].rpartition("</think>")[2]
+    opening = lead[len(header) :].rpartition(form.close)[2]
     if not quoted and opening.endswith(("'", '"')):
         raise ValueError("the model would escape a program in a way that the template does not")
     closing, before = _at_end_token(gaps[count - 1], stop_tokens)
@@ -75,7 +80,8 @@ def _learn(
     written = syntax.opening + (syntax.between or "").join(calls) + closing
     if [call.code for call in syntax.calls(Response(written))] != programs:
         raise ValueError("its calls cannot be read back")
-    return syntax, Bridge(before, gaps[-1] if count > 1 else "", after, told_quoted)
+    between = gaps[-1] if count > 1 else ""
+    return syntax, Bridge(before, between, after, told_quoted, form.opened_by(after))
 
 
 def _as_written(values: list[str], text: str) -> tuple[list[str], bool]:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from tracemill.verifiers.reasoning.formats import unescaped
 from tracemill.verifiers.response import Response
 
 MOST_CALLS = 8
@@ -42,17 +43,17 @@ class Syntax:
 
     def calls(self, turn: Response) -> list[Call]:
         """Raises BadCall. What a model writes while it reasons is no call."""
-        text, answer = turn.text, turn.after_reasoning()
-        if turn.cut_off or answer is None or not self.mark:
+        text, start = turn.text, turn.answer_start
+        if turn.cut_off or start is None or not self.mark:
             return []
-        if not (marked := _loosely(self.mark).search(text, len(text) - len(answer))):
+        if not (marked := _loosely(self.mark).search(text, start)):
             return []
         calls, lead = list[Call](), _loosely(self.opening).match(text, marked.start())
         while lead:
             if len(calls) == MOST_CALLS:
                 raise BadCall(f"it makes more than {MOST_CALLS} tool calls in one turn")
             code, end = self._program(text, lead.end())
-            calls.append(Call(lead.start(), code))
+            calls.append(Call(lead.start(), unescaped(code)))
             if _loosely(self.closing).fullmatch(text[end:].strip()):
                 return calls
             lead = _loosely(self.between, r"\s*").match(text, end) if self.between else None

@@ -34,7 +34,9 @@ def _grade(verifiers: Verifiers, row: PlacedRow, has_judge: bool) -> Graded:
             raise BadTask(row.problem)
         task = task_from_row(row.values, needs_prompt=False)
         finish_reason = optional_text(values.get("finish_reason"))
-        response = Response(_response(values), finish_reason, _flag(values, "reasoning_open"))
+        response = Response.as_written(
+            _response(values), finish_reason, _flag(values, "reasoning_open")
+        )
         verdict = verify_with_retries(verifiers, task, response)
     except BadTask as error:
         problem = f"{row.place}: {error}"

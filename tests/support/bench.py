@@ -34,9 +34,10 @@ from tracemill.verifiers.settings import VerifierSettings
 
 
 @cache
-def _grader(keys, chat, dialect):
+def _grader(keys, chat, dialect, form):
     dialects = dict.fromkeys(keys, dialect)
-    return Grader(VerifierSettings(), dict.fromkeys(keys, chat.as_json), None, dialects)
+    tokenizers, formats = dict.fromkeys(keys, chat.as_json), dict.fromkeys(keys, form)
+    return Grader(VerifierSettings(), tokenizers, None, dialects, formats)
 
 
 SETUP = Setup(engine="scripted", dtype="float32", accelerator="CPU")
@@ -121,7 +122,9 @@ class Bench(ExitStack):
     def grade(self, jobs=None):
         jobs = self.coordinator.grading.take(100) if jobs is None else jobs
         dialect = self.models[0].dialect if self.ledger.tasks.allow_tools() else None
-        grader = _grader(tuple(self.coordinator.models), self.models[0].chat, dialect)
+        grader = _grader(
+            tuple(self.coordinator.models), self.models[0].chat, dialect, self.models[0].reasoning
+        )
         self.coordinator.grading.submit(grader.grade(jobs))
 
     def finish(self):

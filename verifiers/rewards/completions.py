@@ -4,24 +4,34 @@ import re
 from collections.abc import Mapping
 
 from tracemill.tasks.errors import InputError
+from tracemill.verifiers.reasoning.formats import (
+    CLOSE,
+    ReasoningFormat,
+)
+from tracemill.verifiers.reasoning.known import KNOWN, after_parser
+from tracemill.verifiers.reasoning.learning import FIELDS
 from tracemill.verifiers.response import Response
 
 # A tag with quotes on both sides is only spoken of.
 _UNQUOTED = r"""(?<![`'"]){0}|{0}(?![`'"])"""
 TOOL_RESULT = re.compile(_UNQUOTED.format("</?tool_response>"))
-_TOOL_CALL = re.compile(_UNQUOTED.format("</?tool_call>"))
-# What shows a prompt's <think> to be part of an instruction: its name, or the end of that turn.
+_TOOL_CALL = re.compile(_UNQUOTED.format("</?tool_call>") + r"| to=functions\.\w+")
+# What shows a prompt's marker to be part of an instruction: its name, or the end of that turn.
 _ONLY_NAMED = re.compile(
     r"""\A(?:[`'"](?!\w)| (?:tags?|tokens?|blocks?)\b)"""
-    r"|<[|｜]|<(?:start|end)_of_turn>|\[/INST\]|\nAssistant:"
+    r"|<[|｜]|<(?:start|end)_of_turn>|<turn\|>|<seed:eos>|\[/SYSTEM_PROMPT\]|\[/INST\]|\nAssistant:"
 )
 
 # Without its special tokens, the header of the next turn is a bare word.
 _NEXT_TURN = re.compile(r"\A\s*(?:assistant(?:\n|\Z))?")
-_REASONING = ("reasoning_content", "reasoning", "thinking")
 
 
-def response_of(completion: object, finish_reason: str | None, reasoning_open: bool) -> Response:
+def response_of(
+    completion: object,
+    finish_reason: str | None,
+    reasoning_open: bool,
+    form: ReasoningFormat | None = None,
+) -> Response:
     """A completion that ends with a tool's call or result has not answered."""
     if isinstance(completion, str):
         completion = {"content": completion}
@@ -32,31 +42,46 @@ def response_of(completion: object, finish_reason: str | None, reasoning_open: b
         )
     last = messages[-1] if messages else {}
     is_final = last.get("role", "assistant") == "assistant" and not last.get("tool_calls")
-    if not is_final or (text := _after_tools(_text(last.get("content")))) is None:
+    if not is_final or (text := _last_turn(_text(last.get("content")))) is None:
         return Response("", "tool_calls")
-    if any(last.get(name) for name in _REASONING):
+    if _has_own_reasoning(last):
         # A parser has set the reasoning aside. Had it never ended, there would be no content.
-        return Response(f"</think>{text}", finish_reason)
-    return Response(text, finish_reason, reasoning_open)
+        response = Response(CLOSE + after_parser(text), finish_reason)
+    else:
+        response = Response.as_written(text, finish_reason, reasoning_open, form)
+    calls = _TOOL_CALL.search(response.text.rpartition(CLOSE)[2])
+    return Response("", "tool_calls") if calls else response
+
+
+def _has_own_reasoning(message: Mapping[str, object]) -> bool:
+    content = message.get("content")
+    parts = (
+        [each for each in content if isinstance(each, Mapping)] if isinstance(content, list) else []
+    )
+    return any(each.get(name) for each in (message, *parts) for name in FIELDS)
 
 
 def opens_reasoning(prompt: object) -> bool:
-    """Whether a prompt, as text or with the start of the model's message, ends inside `<think>`."""
+    """Whether a prompt, as text or with the start of the model's message, ends in reasoning."""
     if isinstance(prompt, list) and prompt and isinstance(last := prompt[-1], Mapping):
         prompt = _text(last.get("content")) if last.get("role") == "assistant" else None
-    if not isinstance(prompt, str):
+    return isinstance(prompt, str) and any(_leaves_open(each, prompt) for each in KNOWN)
+
+
+def _leaves_open(form: ReasoningFormat, prompt: str) -> bool:
+    if form.open.strip() not in prompt:
         return False
-    _, *opened = prompt.rpartition("</think>")[2].split("<think>")
+    _, *opened = prompt.rpartition(form.close)[2].split(form.open.strip())
     return any(not _ONLY_NAMED.search(rest) for rest in opened)
 
 
-def _after_tools(text: str) -> str | None:
-    """The model's last turn. None if that makes a call, or if a tool has the last word."""
+def _last_turn(text: str) -> str | None:
+    """None if a tool has the last word."""
     if tags := list(TOOL_RESULT.finditer(text)):
         text = _NEXT_TURN.sub("", text[tags[-1].end() :])
         if tags[-1][0] == "<tool_response>" or not text.strip():
             return None
-    return None if _TOOL_CALL.search(text.rpartition("</think>")[2]) else text
+    return text
 
 
 def _text(content: object) -> str:

@@ -1,20 +1,28 @@
 """What a TRL trainer knows of a completion, and does not pass to its reward functions."""
 
+from contextlib import suppress
 from typing import Any, Self
 
+from tracemill.verifiers.reasoning.formats import CLOSE, OPEN, THINK, ReasoningFormat
+from tracemill.verifiers.reasoning.known import recognise
+from tracemill.verifiers.reasoning.learning import ModelFiles, UnplacedMarkers, learn
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.rewards.completions import opens_reasoning, response_of
 
 _NEEDED = ("processing_class", "chat_template_kwargs", "eos_token_ids", "max_completion_length")
-_TAGS = ("<think>", "</think>")
 
 
 class Trainer:
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
         self._tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
-        added = self._tokenizer.added_tokens_decoder.items()
-        self._hidden = {at for at, token in added if token.special and token.content not in _TAGS}
+        added = self._tokenizer.added_tokens_decoder.values()
+        self._special = [token.content for token in added if token.special]
+        self._form: ReasoningFormat | None = None
+        with suppress(UnplacedMarkers, ValueError):  # a base model has no chat template
+            template = getattr(trainer, "chat_template", None)
+            files = ModelFiles.of(self._tokenizer, template, **trainer.chat_template_kwargs)
+            self._form = learn(files)
 
     @classmethod
     def behind(cls, log_metric: object) -> Self | None:
@@ -36,17 +44,24 @@ class Trainer:
         )
 
     def response(self, completion: Any, ids: list[int], reasoning_open: bool) -> Response:
-        """Decoding drops think tags that are special tokens, and parsing those around nothing."""
-        ending = self._finish_reason(ids)
-        response = response_of(completion, ending, reasoning_open)
-        written = self._tokenizer.decode([each for each in ids if each not in self._hidden])
+        """Decoding drops markers that are special tokens, and parsing those around nothing."""
+        ending, form = self._finish_reason(ids), self._form
+        response = response_of(completion, ending, reasoning_open, form)
+        written = str(self._tokenizer.decode(ids))
         if isinstance(completion, list) and len(completion) > 1:
             # The ids hold the opening of each later turn, and what the tools said.
-            is_open = written.rfind("<think>") > written.rfind("</think>")
-            return response_of(completion, ending, is_open)
-        if response.text and not response.has_reasoning and any(tag in written for tag in _TAGS):
-            return response_of(written, ending, reasoning_open)
+            return response_of(completion, ending, (form or THINK).opened_by(written), form)
+        form = form or recognise(written)
+        if response.text and not response.has_reasoning and form.markers.search(written):
+            stored = self._without_special(form.stored(written, reasoning_open))
+            return response_of(stored, ending, reasoning_open, THINK)
         return response
+
+    def _without_special(self, text: str) -> str:
+        for token in self._special:
+            if token not in (OPEN, CLOSE):
+                text = text.replace(token, "")
+        return text
 
     def _finish_reason(self, ids: list[int]) -> str:
         """A stop string also leaves no end token, but comes before the limit."""

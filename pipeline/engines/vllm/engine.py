@@ -2,20 +2,27 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from tracemill.pipeline.engines.base import Engine, EngineSpec, Finished, Generate, Prefill, Request
 from tracemill.pipeline.engines.machine import accelerator_name, compute_dtype, weights_folder
+from tracemill.pipeline.engines.vllm.arguments import described
+from tracemill.tasks.errors import InputError, suggest
 
 _HOOK = "tracemill.pipeline.engines.vllm.hook.Hook"
 _CPU_CACHE_BYTES = 2**31
+# A longer step is no faster on a CPU, and the trial has to exceed it.
+_CPU_STEP_TOKENS = 512
 
 
 def _import_vllm() -> Any:
     # The engine core stays in this process, so that a request is watched before it is scheduled.
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     os.environ["VLLM_NO_USAGE_STATS"] = "1"
+    # Asking torch for the GPUs has started CUDA, which a forked worker could not use.
+    os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
     os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
     os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
@@ -44,7 +51,10 @@ def engine_args(spec: EngineSpec) -> dict[str, Any]:
         "generation_config": "vllm",
         # Or it would prefer a `consolidated` file, which no other engine reads and no hash covers.
         "load_format": "safetensors",
+        "config_format": "hf",
         "skip_tokenizer_init": True,
+        # A multimodal wrapper would load its encoders and processor, which need the tokenizer.
+        "language_model_only": True,
         "disable_log_stats": True,
         "use_tqdm_on_load": False,
     }
@@ -59,6 +69,7 @@ def engine_args(spec: EngineSpec) -> dict[str, Any]:
             "enforce_eager": True,
             "kv_cache_memory_bytes": _CPU_CACHE_BYTES,
             "gpu_memory_utilization": 0.2,
+            "max_num_batched_tokens": max(_CPU_STEP_TOKENS, spec.batch_size),
         }
     return args | spec.vllm_args
 
@@ -70,8 +81,9 @@ class VllmEngine(Engine):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         self._vllm = _import_vllm()
         self._spec = spec
-        args = self._vllm.EngineArgs(**engine_args(spec), worker_extension_cls=_HOOK)
-        self.llm = self._vllm.LLMEngine.from_engine_args(args)
+        self.llm = self._vllm.LLMEngine.from_engine_args(self._engine_args())
+        self.prefill_chunk = self.llm.vllm_config.scheduler_config.max_num_batched_tokens
+        self.numerics = described(spec.vllm_args)
         runner, *_ = self._call_hook("install", spec.proofs)
         self._samples_itself = runner == "V2"
         split = f", {spec.stages} x {spec.shards} processes" * (spec.stages * spec.shards > 1)
@@ -80,6 +92,19 @@ class VllmEngine(Engine):
         self.dtype = compute_dtype(spec)
         # By our id: the request, and vLLM's id for it, which carries a random suffix.
         self._requests: dict[str, tuple[Request, str]] = {}
+
+    def _engine_args(self) -> Any:
+        known = {field.name for field in fields(self._vllm.EngineArgs)}
+        for name in self._spec.vllm_args.keys() - known:
+            version = self._vllm.__version__
+            raise InputError(
+                f'workers.vllm: vLLM {version} has no "{name}". {suggest(name, known)}'
+            )
+        args = engine_args(self._spec) | {"worker_extension_cls": _HOOK}
+        if "swa_bounded_replay" in known:
+            # With it, DeepSeek-V4.1 computes only the last rows of a prefill.
+            args["swa_bounded_replay"] = False
+        return self._vllm.EngineArgs(**args)
 
     def add(self, requests: Sequence[Request]) -> None:
         added = {}
@@ -126,6 +151,7 @@ class VllmEngine(Engine):
                     "top_p": request.sampling.top_p,
                     "top_k": request.sampling.top_k or 0,
                     "seed": request.seed,
+                    **request.sampling.added_keys,
                 }
         return self._vllm.SamplingParams(
             **params,

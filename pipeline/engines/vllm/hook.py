@@ -9,7 +9,7 @@ import torch
 
 from tracemill.pipeline.engines.base import Generate, Prefill, Request
 from tracemill.pipeline.engines.load import VLLM_VERSIONS
-from tracemill.pipeline.engines.vllm.old_runner import Record, adapt_old_runner
+from tracemill.pipeline.engines.vllm.old_runner import Draws, Record, adapt_old_runner
 from tracemill.pipeline.proofs.recorder import Recorder
 from tracemill.pipeline.proofs.replay import Shortlist
 from tracemill.pipeline.proofs.shortlist import Shortlister
@@ -34,7 +34,7 @@ class Hook:
         recorder = Recorder() if has_rows and get_tp_group().is_first_rank else None
         shortlister = Shortlister(runner.get_model().compute_logits) if has_rows else None
         self._tracemill_recorder, self._tracemill_shortlister = recorder, shortlister
-        self._tracemill_draws: dict[str, Generate] = {}
+        self._tracemill_draws: dict[str, Draws] = {}
         records: list[Record] = [each.record for each in (recorder, shortlister) if each]
         if hasattr(runner, "sample"):
             if records:
@@ -48,7 +48,7 @@ class Hook:
     def tracemill_watch(self, requests: dict[str, Request]) -> None:
         for name, request in requests.items():
             if isinstance(request, Generate):
-                self._tracemill_draws[name] = request
+                self._tracemill_draws[name] = Draws(request)
             elif self._tracemill_shortlister:
                 self._tracemill_shortlister.watch(name, request)
             if self._tracemill_recorder:

@@ -4,18 +4,25 @@ Requests are sent to it as greedy. The token is drawn here, and made the largest
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from tracemill.pipeline.engines.base import Generate
-from tracemill.pipeline.engines.sampler import draw
+from tracemill.pipeline.engines.penalties import next_token
 
 Record = Callable[[torch.Tensor, Sequence[str], Sequence[int], Sequence[int]], None]
 """Takes a step's hidden states, with the name, start and length of each request in them."""
 
 
-def adapt_old_runner(runner: Any, records: list[Record], draws: Mapping[str, Generate]) -> None:
+@dataclass
+class Draws:
+    request: Generate
+    tokens: list[int] = field(default_factory=list)
+
+
+def adapt_old_runner(runner: Any, records: list[Record], draws: Mapping[str, Draws]) -> None:
     from vllm.distributed import get_pp_group
 
     if not get_pp_group().is_first_rank and runner.intermediate_tensors is None:
@@ -33,12 +40,15 @@ def adapt_old_runner(runner: Any, records: list[Record], draws: Mapping[str, Gen
             lengths = [state.scheduler_output.num_scheduled_tokens[name] for name in requests]
             for record in records:
                 record(state.hidden_states, requests, starts, lengths)
-            logits = state.logits.float().cpu().numpy()
+            logits = state.logits.to("cpu", torch.float32, copy=True)
             for row, name in enumerate(requests):
-                position = starts[row] + lengths[row] - 1
-                if (request := draws.get(name)) and position >= request.first_position:
-                    token = draw(logits[row], request.sampling, request.seed, position)
-                    state.logits[row, token] = torch.finfo(state.logits.dtype).max
+                if (own := draws.get(name)) is None:
+                    continue
+                index = starts[row] + lengths[row] - len(own.request.input_ids)
+                if index == len(own.tokens):
+                    own.tokens.append(next_token(logits[row], own.request, own.tokens))
+                if index >= 0:  # after a preemption, a token may be asked for again
+                    state.logits[row, own.tokens[index]] = torch.finfo(state.logits.dtype).max
         return sample_tokens(*args, **named)
 
     runner.sample_tokens = record_and_draw

@@ -29,7 +29,7 @@ def read(*pieces, reasoning_open=False):
         ("why", "42", "stop", "<think>why</think>42", "42"),
         ("why", "4", "length", "<think>why</think>4", "4"),
         ("maybe 42", None, "length", "<think>maybe 42", None),
-        ("a</think>42", "", "length", "<think>a</think><think>42", None),
+        ("a</think>42", "", "length", "<think>a<\u2060/think>42", None),
         ("maybe 42", None, "stop", "<think>maybe 42</think>", ""),
         ("<think>why</think>", "42", "stop", "<think>why</think>42", "42"),
         ("why", "<think>why</think>42", "stop", "<think>why</think>42", "42"),

@@ -26,6 +26,8 @@ def test_noise_is_murmur3_of_seed_position_and_token():
         (Sampling(temperature=1, top_p=0.8), [0, 50, 0, 20, 15]),
         (Sampling(temperature=1, top_p=1, top_k=2), [0, 50, 0, 20, 0]),
         (Sampling(temperature=1, top_p=0.8, top_k=3), [0, 50, 0, 20, 0]),
+        (Sampling(temperature=1, top_p=1, min_p=0.25), [0, 50, 0, 20, 15]),
+        (Sampling(temperature=1, top_p=0.8, min_p=0.25), [0, 50, 0, 20, 0]),
         (Sampling(temperature=0), [0, 1, 0, 0, 0]),
     ],
 )

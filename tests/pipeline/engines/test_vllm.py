@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.models import audit, engine_spec, resolved
 from tests.support.runs import ROOT
+from tests.support.thresholds import BF16
 from tracemill.pipeline.config import Sampling
 from tracemill.pipeline.engines.base import Generate
 from tracemill.pipeline.engines.load import load_engine
@@ -16,6 +17,7 @@ pytestmark = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not insta
 
 # The cache holds all four prompts, and not their traces as well.
 CRAMPED = {"block_size": 32, "num_gpu_blocks_override": 7, "max_num_batched_tokens": 48}
+KEYS = {"min_p": 0.3, "presence_penalty": 1.5, "frequency_penalty": 1, "repetition_penalty": 1.3}
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +35,7 @@ def requests():
         ask("nucleus", story, 2**62 + 1, max_tokens=50),
         ask("top-k", story, 2**40 + 2, max_tokens=33, temperature=1, top_k=20),
         ask("whole", story, 3, max_tokens=32, temperature=0.8, top_p=1),
+        *(ask(key, story, 5, max_tokens=24, temperature=1, **{key: KEYS[key]}) for key in KEYS),
         ask("stops", "Hi", 4, temperature=0, max_tokens=40),
     ]
 
@@ -92,3 +95,14 @@ def test_vllm_audits_the_traces_of_the_transformers_engine(outcome, requests, ex
     assert not audit(
         requests[0], replace(expected[0], peaks=expected[1].peaks), recomputed[0]
     ).passed
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_a_worker_that_ignores_a_sampling_key_is_caught(key, embedded, requests):
+    (request,) = (each for each in requests if each.id == key)
+    request = replace(request, sampling=request.sampling.model_copy(update={"max_tokens": 64}))
+    careless = replace(request, sampling=request.sampling.model_copy(update={key: None}))
+    (trace,) = embedded.complete([careless])
+    (again,) = embedded.complete([request.prefill("a", trace.output_ids)])
+    finding = audit(request, trace, again, BF16)
+    assert not finding.passed and "gap" in finding.reason

@@ -299,3 +299,26 @@ def test_nothing_is_built_on_a_strangers_trace_before_it_is_audited(tmp_path, mo
     rows = stored_rows(tmp_path / "run")
     assert slots_of(rows) == all_slots(20)
     assert sum(row["segments"][0]["worker"] == eve.worker for row in rows) <= 10
+
+
+def test_a_model_is_offered_only_to_contributors_that_declare_its_sampling_keys(tmp_path):
+    models = [{"name": SMALL, "sampling": {"min_p": 0}}]
+    models.append({"name": SMALL, "label": "new", "sampling": {"presence_penalty": 1.5}})
+    with Pool(pool_config(tmp_path, models=models)) as pool:
+        pool.join("second", model=1)
+        pool.desk.tick()
+        ada, (plain, new) = Visitor(pool, "ada"), (model.key for model in pool.models)
+        declared = {"sampling_keys": ["presence_penalty"]}
+        assert [each.id for each in ada.send(messages.Joining(name="ada")).models] == [plain]
+        assert len(ada.send(messages.Joining(name="ada", **declared)).models) == 2
+        with pytest.raises(Refused, match="not on offer"):
+            ada.send(asking(new))
+        assert ada.send(asking(new, **declared)).leases[0].presence_penalty == 1.5
+
+
+def test_a_contributor_that_can_run_no_model_is_told_to_upgrade(tmp_path):
+    with (
+        Pool(pool_config(tmp_path, sampling__min_p=0.1)) as pool,
+        pytest.raises(Refused, match=r"samples with min_p\. Upgrade"),
+    ):
+        Visitor(pool, "ada")

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from tracemill.pipeline.config import Sampling
-from tracemill.pipeline.engines.base import Prefill
-from tracemill.pipeline.engines.sampler import draw
-from tracemill.pipeline.proofs.replay import replay
+from tracemill.pipeline.engines.base import Generate, Prefill
+from tracemill.pipeline.engines.penalties import next_token
+from tracemill.pipeline.proofs.replay import RIVALS, replay
 from tracemill.pipeline.proofs.shortlist import Shortlister
 
 SAMPLINGS = [
@@ -15,6 +15,12 @@ SAMPLINGS = [
     Sampling(temperature=1.5, top_p=0.5),
     Sampling(temperature=1, top_p=1, top_k=3),
     Sampling(temperature=0.8, top_p=0.9, top_k=20),
+    Sampling(temperature=1, top_p=1, min_p=0.1),
+    Sampling(temperature=1, top_p=0.9, min_p=0.2),
+    Sampling(temperature=1.5, top_p=0.95, min_p=0.001),
+    Sampling(temperature=1, top_p=0.95, top_k=5, min_p=0.05),
+    Sampling(temperature=1, top_k=20, presence_penalty=1.5, frequency_penalty=0.5),
+    Sampling(temperature=0, repetition_penalty=1.5),
 ]
 each_sampling = pytest.mark.parametrize("sampling", SAMPLINGS, ids=str)
 
@@ -24,7 +30,10 @@ def random_logits(rows=600, vocabulary=4096):
 
 
 def drawn(logits, sampling, seed=7):
-    return [draw(row, sampling, seed, 2 + at) for at, row in enumerate(logits)]
+    request, ids = Generate("a", [0, 0, 0], sampling, seed), []
+    for row in torch.tensor(logits):
+        ids.append(next_token(row, request, ids))
+    return ids
 
 
 def gaps_of(ids, logits, sampling, seed=7, head=torch.clone):
@@ -48,7 +57,8 @@ def test_rounding_opens_no_gap_wider_than_itself_even_at_the_edge_of_the_nucleus
     logits = random_logits(2000)
     rounded = logits + np.random.default_rng(1).uniform(-0.05, 0.05, logits.shape).astype("f4")
     gaps = gaps_of(drawn(rounded, sampling), logits, sampling)
-    assert 0 < gaps.max() <= 0.1
+    # Min-p's edge and the mass that top-p is a share of may both move.
+    assert 0 < gaps.max() <= (0.25 if sampling.min_p and sampling.top_p < 1 else 0.1)
 
 
 @pytest.mark.parametrize(
@@ -71,6 +81,14 @@ def test_another_seed_or_setting_opens_wide_gaps(sampling, seed):
 def test_the_least_likely_token_is_far_from_any_draw(sampling):
     logits = random_logits(50)
     assert gaps_of(logits.argmin(axis=1).tolist(), logits, sampling).min() > 2
+
+
+def test_a_penalty_applies_before_the_shortlist():
+    """It pushes each token that was written out, until the draws lie beyond the likeliest."""
+    logits = np.tile(np.linspace(0, -1, 4096, dtype=np.float32), (300, 1))
+    sampling = Sampling(top_k=2, presence_penalty=2)
+    ids = drawn(logits, sampling)
+    assert max(ids) > 2 * RIVALS and gaps_of(ids, logits, sampling).max() < 1e-4
 
 
 def test_the_logits_of_a_whole_trace_are_never_held_at_once():

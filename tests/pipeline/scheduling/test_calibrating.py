@@ -115,3 +115,27 @@ def test_the_test_models_ship_calibrated_for_both_engines(name):
     calibration = shipped_calibration(resolved(name).key)
     assert {setup.engine for setup in calibration.setups()} == {"transformers", "vllm"}
     assert len(calibration.fits) == len(calibration.setups()) ** 2
+
+
+def test_auditors_that_drift_past_the_ceilings_stop_the_model_and_are_told_a_way_on(tmp_path):
+    with uncalibrated(tmp_path) as bench:
+        bench.join("a", drift=11)
+        bench.join("b", drift=11)
+        summary = bench.finish()
+        assert "set the model's drift_ceiling: 2 and run" in bench.coordinator.distrust(bench.key)
+    assert (summary.rejected, fits(bench)) == (0, {})
+    with uncalibrated(tmp_path, tasks=20, models__0__drift_ceiling=2) as bench:
+        bench.join("a", drift=11)
+        bench.join("b", drift=11)
+        bench.join("cheat", audits=False, cheats=True)
+        bench.finish()
+    rows = stored_rows(bench.folder.path)
+    assert slots_of(rows) == all_slots(20) and "cheat" not in {row["worker"] for row in rows}
+    assert bench.records.calibration(bench.models[0]).thresholds().mantissa_mean == 11
+
+
+def test_no_ceiling_admits_the_drift_of_another_model(tmp_path):
+    with uncalibrated(tmp_path, models__0__drift_ceiling=3) as bench:
+        bench.join("a", drift=40)
+        bench.finish()
+        assert "as far as another model would" in bench.coordinator.distrust(bench.key)

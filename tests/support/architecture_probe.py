@@ -1,0 +1,51 @@
+"""Has vLLM load a model as a worker does, pass its trial, and write and audit one trace.
+
+Usage: python -m tests.support.architecture_probe FOLDER DTYPE
+"""
+
+import json
+import sys
+from dataclasses import replace
+
+from tracemill.pipeline.config_file import load_config
+from tracemill.pipeline.engines.load import load_engine
+from tracemill.pipeline.intake.resolving import resolve_models
+from tracemill.pipeline.proofs.audit import judge
+from tracemill.pipeline.proofs.measure import measure
+from tracemill.pipeline.proofs.thresholds import UNCALIBRATED
+from tracemill.pipeline.proofs.toploc import build_proof
+from tracemill.pipeline.scheduling.sizing import Shape
+from tracemill.pipeline.scheduling.worker_specs import worker_spec
+from tracemill.pipeline.trial import run_trial
+from tracemill.tasks.errors import InputError
+
+
+def audited(engine, request, trace):
+    prefill = request.prefill("audit", trace.output_ids)
+    measures = measure(prefill, build_proof(trace.peaks), *engine.complete([prefill]))
+    finding = judge(measures, UNCALIBRATED, stopped=False)
+    return {"passed": finding.passed, **vars(finding.drift)}
+
+
+def probe(folder, dtype):
+    settings = {"name": folder, "engine": "vllm", "dtype": dtype, "context": 1024}
+    settings["workers"] = {"vllm": {"kv_cache_memory_bytes": 2**27}}
+    config = load_config({"tasks": {"source": "-"}, "models": [settings]})
+    (model,) = resolve_models(config, {})
+    spec = worker_spec("a", model, config.models[0].workers[0], Shape(0, 1, 1, 1, 4), 1, True)
+    engine = load_engine(replace(spec.engine, stop_ids=()))
+    run_trial(engine, spec.trial, spec.engine.context)
+    request = replace(spec.trial, sampling=model.sampling.model_copy(update={"max_tokens": 96}))
+    (trace,) = engine.complete([request])
+    found = {"vllm": audited(engine, request, trace)}
+    found["another seed"] = audited(engine, replace(request, seed=1), trace)
+    try:
+        embedded = load_engine(replace(spec.engine, engine="transformers"))
+        found["transformers"] = audited(embedded, request, trace)
+    except InputError as error:
+        found["transformers"] = str(error)
+    return found
+
+
+if __name__ == "__main__":
+    print(json.dumps(probe(*sys.argv[1:])))

@@ -1,0 +1,1 @@
+"""How models mark their reasoning, and the one form in which tracemill stores it."""
