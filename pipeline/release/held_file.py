@@ -13,7 +13,14 @@ from tracemill.tasks.errors import InputError, first_line
 
 _LARGEST_BATCH, _SMALLEST_BATCH = 64 * 2**20, 4 * 2**20
 # Columns that older runs lack, and what they would have held.
-_DEFAULTS = {"planned": True, "history": None, "tools": None, "tool_calls": None}
+_DEFAULTS = {
+    "planned": True,
+    "history": None,
+    "tools": None,
+    "tool_calls": None,
+    "server_finish_reason": None,
+    "graded_with": None,
+}
 
 
 class HeldFile:

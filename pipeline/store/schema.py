@@ -75,6 +75,8 @@ TRACE_SCHEMA = pa.schema(
         "generation_seconds": pa.float64(),
         "audit_seconds": pa.float64(),
         "verify_seconds": pa.float64(),
+        "server_finish_reason": _TEXT,
+        "graded_with": _TEXT,
     }
 )
 
