@@ -21,7 +21,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tests.support.written_parts import MODEL, message, task_of, trace, write_beside
+from tests.support.written_parts import MODEL, graded_with, message, task_of, trace, write_beside
 from tracemill.pipeline.release.chats import conversations
 from tracemill.pipeline.store.schema import TRACE_SCHEMA
 from tracemill.tasks.task import KEY_DIGITS
@@ -85,6 +85,7 @@ def answering(tasks, drawn):
     own = {
         "trace_id": pc.binary_join_element_wise(of_tasks(lambda task: task.key), slots, ""),
         "problem_id": of_tasks(lambda task: task.problem_id),
+        "graded_with": of_tasks(graded_with),
         "prompt": of_tasks(lambda task: task.prompt),
         "messages": conversations(np.arange(count + 1) * 2, roles, turns.take(order)),
     }

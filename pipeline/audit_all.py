@@ -1,12 +1,15 @@
 """Audits every trace of a run that was only vouched for, on the run's own workers."""
 
 import logging
+import sqlite3
 import time
+from collections.abc import Callable
 from functools import partial
 
 from tracemill.pipeline.cluster.connect import connect
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.config_file import load_config
+from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.gateway.registry import Registry
 from tracemill.pipeline.intake.resolving import resolve_models
 from tracemill.pipeline.progress import pacer
@@ -15,14 +18,17 @@ from tracemill.pipeline.scheduling.coordinator import Coordinator
 from tracemill.pipeline.scheduling.member import Member
 from tracemill.pipeline.stopped_run import changing
 from tracemill.pipeline.store.audit_records import AuditRecords
+from tracemill.pipeline.store.contributions import VOUCHED
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.parts import PartWriter
+from tracemill.pipeline.store.peeking import peek
 from tracemill.pipeline.store.stored_rows import amend_parts
 from tracemill.pipeline.worker import EngineLoader
 from tracemill.tasks.errors import InputError
 
 _log = logging.getLogger(__name__)
+_AMENDED = "SELECT 1 FROM columns CROSS JOIN traces ON id = trace WHERE stage = 'stored' LIMIT 1"
 
 
 class AuditingCoordinator(Coordinator):
@@ -39,35 +45,62 @@ class AuditingCoordinator(Coordinator):
         return False
 
 
-def audit_all(folder: RunFolder, load: EngineLoader | None = None) -> None:
+def audit_all(
+    folder: RunFolder, load: EngineLoader | None = None, only_contributors: bool = False
+) -> None:
     if folder.in_use():
         raise InputError(f"{folder.path} is in use. Stop its run, or release without --audit-all.")
     config = load_config(folder.config)
     with changing(folder, config) as ledger:
-        if _vouched(ledger):
-            _log.info(f"Vouched traces to audit: {_vouched(ledger):,}.")
-            rejected = _rejected(ledger)
-            _audit(config, folder, ledger, load)
-            if more := _rejected(ledger) - rejected:
-                _log.warning(f"Traces rejected: {more:,}. Resume the run to fill their slots.")
-        amend_parts(folder, ledger)
+        left = ledger.contributions.vouched if only_contributors else partial(_vouched, ledger)
+        try:
+            if left():
+                _log.info(f"Vouched traces to audit: {left():,}.")
+                rejected = _rejected(ledger)
+                _audit(config, folder, ledger, load, only_contributors, left)
+                if more := _rejected(ledger) - rejected:
+                    _log.warning(f"Traces rejected: {more:,}. Resume the run to fill their slots.")
+        finally:
+            amend_parts(folder, ledger)
 
 
-def _audit(config: Config, folder: RunFolder, ledger: Ledger, load: EngineLoader | None) -> None:
+def audit_contributors(folder: RunFolder) -> None:
+    """Before a release, which leaves out whatever this cannot audit."""
+    if folder.in_use() or not folder.ledger.exists():
+        return
+    try:
+        if peek(folder, f"SELECT 1 FROM traces WHERE {VOUCHED} LIMIT 1") or peek(folder, _AMENDED):
+            audit_all(folder, only_contributors=True)
+    except (InputError, RunFailed, sqlite3.Error) as error:
+        _log.warning("Contributors' traces of %s cannot be audited now. %s", folder.path, error)
+
+
+def _audit(
+    config: Config,
+    folder: RunFolder,
+    ledger: Ledger,
+    load: EngineLoader | None,
+    only_contributors: bool,
+    left: Callable[[], int],
+) -> None:
     models, records = resolve_models(config, folder.manifest()), AuditRecords(folder)
     metadata = partial(records.for_outsiders, config, models)
     parts = PartWriter(folder, ledger, config.store, metadata)
+    parts.upgrade()
     parts.flush()
     coordinator = AuditingCoordinator(config, models, ledger, records, time.monotonic, time.time)
     coordinator.on_ban, due = Registry(folder).note_ban, pacer()
     with ledger.transaction():
         for audits in coordinator.audits.values():
-            audits.reviews.ask_for(None)
+            if only_contributors:
+                audits.reviews.ask_for_contributors()
+            else:
+                audits.reviews.ask_for(None)
 
     def on_tick() -> None:
         parts.flush_if_due(time.monotonic())
         if due():
-            _log.info(f"Vouched traces left to audit: {_vouched(ledger):,}.")
+            _log.info(f"Vouched traces left to audit: {left():,}.")
 
     with connect(config.cluster):
         from tracemill.pipeline.cluster.loop import drive

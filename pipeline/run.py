@@ -12,16 +12,21 @@ from tracemill.pipeline.cluster.connect import connect
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.config_file import load_config, out_of
 from tracemill.pipeline.engines.endpoint_key import read_key
+from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.gateway.bans import enforce_bans
 from tracemill.pipeline.gateway.registry import Registry
 from tracemill.pipeline.intake.enrol import enrol
+from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.intake.tasks import require_sources
+from tracemill.pipeline.judging.rows import Graded
 from tracemill.pipeline.progress import Show, show_progress
+from tracemill.pipeline.regrading.stale import regrade_stale
 from tracemill.pipeline.reporter import Reporter
 from tracemill.pipeline.scheduling.coordinator import Coordinator
 from tracemill.pipeline.store.audit_records import AuditRecords
 from tracemill.pipeline.store.continuation import reopen_cut_off
 from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.opening import open_store
 from tracemill.pipeline.store.parts import PartWriter
 from tracemill.pipeline.store.stored_rows import amend_parts
@@ -31,8 +36,7 @@ from tracemill.pipeline.worker import EngineLoader
 if TYPE_CHECKING:
     from tracemill.pipeline.gateway.link import Gateway
 
-# Good news is not worth writing a whole large run again.
-_PARTS_AMENDED = 16
+_MOST_FAULTS = 0.1
 
 
 def run(
@@ -64,13 +68,12 @@ def execute(config: Config, show: Show, load: EngineLoader | None = None) -> Sum
         records = AuditRecords(folder)
         metadata = partial(records.for_outsiders, config, models)
         parts = PartWriter(folder, ledger, config.store, metadata)
-        parts.upgrade()
         registry = Registry(folder)
-        enforce_bans(registry, ledger)
-        parts.flush()
-        reopen_cut_off(ledger, models)
+        unheard = bring_up_to_date(config, models, folder, ledger, parts, registry)
         while True:
             coordinator = Coordinator(config, models, ledger, records, time.monotonic, time.time)
+            coordinator.grading.hear_again(unheard)
+            unheard = {}
             with Reporter(folder, coordinator, show) as reporter:
                 if coordinator.grading.unfinished or any(
                     map(coordinator.unfinished, coordinator.models)
@@ -78,10 +81,43 @@ def execute(config: Config, show: Show, load: EngineLoader | None = None) -> Sum
                     with _gateway(config, coordinator, registry, listener) as gateway:
                         stack.enter_context(connect(config.cluster))
                         _generate(config, coordinator, parts, reporter, load, gateway)
-                    amend_parts(folder, ledger, _PARTS_AMENDED)
+                    amend_parts(folder, ledger)
             # A resume may also have finished traces that an earlier budget had cut off.
             if coordinator.meter.reached or not reopen_cut_off(ledger, models):
-                return summarise(folder, reporter.status)
+                return _if_sound(summarise(folder, reporter.status), folder)
+
+
+def bring_up_to_date(
+    config: Config,
+    models: list[Model],
+    folder: RunFolder,
+    ledger: Ledger,
+    parts: PartWriter,
+    registry: Registry,
+) -> dict[str, Graded]:
+    """Applies to the stored traces what has changed since. Gives those that wait for the judge."""
+    parts.upgrade()
+    enforce_bans(registry, ledger)
+    parts.flush()
+    amend_parts(folder, ledger)
+    unheard = regrade_stale(config, folder, ledger)
+    reopen_cut_off(ledger, models)
+    return unheard
+
+
+def _if_sound(summary: Summary, folder: RunFolder) -> Summary:
+    """What is left after so many faults is no fair sample, and must not release itself."""
+    errors = summary.statuses.get("error", 0)
+    if summary.set_aside + errors > _MOST_FAULTS * (total := summary.filled + summary.set_aside):
+        faults = [f"{summary.set_aside:,} were set aside, as {folder.set_aside} lists"] * bool(
+            summary.set_aside
+        )
+        faults += [f'{errors:,} could not be graded, and have the status "error"'] * bool(errors)
+        raise RunFailed(
+            f"Of {total:,} slots, {', and '.join(faults)}. That is over a tenth. Every trace is "
+            "safe. Mend the cause and run again, which tries those slots again."
+        )
+    return summary
 
 
 def _require_inputs(config: Config) -> None:

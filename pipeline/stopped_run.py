@@ -1,22 +1,31 @@
 """Changes a run that is not going, as a ban, a regrade and `--audit-all` do."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tracemill.pipeline.config import Config
+from tracemill.pipeline.config_file import load_config
 from tracemill.pipeline.figures import update_figures
 from tracemill.pipeline.gateway.bans import enforce_bans
 from tracemill.pipeline.gateway.registry import Registry
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import Ledger
+from tracemill.pipeline.store.mirror_files import Record
 from tracemill.pipeline.store.opening import open_store
 from tracemill.pipeline.store.revocation import move_revoked
+
+_log = logging.getLogger(__name__)
 
 
 @contextmanager
 def changing(folder: RunFolder, config: Config, dry_run: bool = False) -> Iterator[Ledger]:
     """The owner's orders are carried out first. The figures and the mirror follow the change."""
-    with open_store(folder.path, None if dry_run else config.store.mirror) as store:
+    mirror = None if dry_run else config.store.mirror
+    if mirror and not _may_write(folder, mirror):
+        _log.warning("%s is a copy of a run, so the mirror is left as it is.", folder.path)
+        mirror = None
+    with open_store(folder.path, mirror) as store:
         store.start_mirror()
         if not dry_run:
             enforce_bans(Registry(folder), store.ledger)
@@ -25,3 +34,8 @@ def changing(folder: RunFolder, config: Config, dry_run: bool = False) -> Iterat
         yield store.ledger
         if not dry_run:
             update_figures(config, folder, store.ledger)
+
+
+def _may_write(folder: RunFolder, mirror: str) -> bool:
+    """A copy may have a mirror of its own, which is then not the one in the stored config."""
+    return Record.read(folder).wrote(folder) or mirror != load_config(folder.config).store.mirror

@@ -97,9 +97,11 @@ def _arrow_rows(name: str, origin: str, file: IO[bytes], kind: str) -> Iterator[
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    from tracemill.tasks.batches import STREAMING, small_batches
+
     try:
         if kind == "Parquet":
-            batches = pq.ParquetFile(file).iter_batches(batch_size=256, use_threads=False)
+            batches = small_batches(pq.ParquetFile(file, **STREAMING), most_bytes=2**20)
         else:
             batches = pa.ipc.open_stream(file)
         rows = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="lossy"))

@@ -4,20 +4,28 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
+
+import yaml
 
 from tracemill.pipeline.cli.arguments import add_out_file, add_set, add_workers
 from tracemill.pipeline.cli.output import json_lines, report_counts
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.config_file import load_config, parse_assignments
 from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.judging.rows import row_judge
 from tracemill.pipeline.progress import pacer, say, show_messages
 from tracemill.pipeline.reading.filters import NAMED, Filters
 from tracemill.pipeline.regrading.corrections import Corrections
+from tracemill.pipeline.regrading.judged import with_judge
+from tracemill.pipeline.regrading.origins import Origins
 from tracemill.pipeline.regrading.regrader import Regrader
-from tracemill.pipeline.regrading.verdicts import grader
+from tracemill.pipeline.regrading.verdicts import by_rule
 from tracemill.pipeline.stopped_run import changing
 from tracemill.pipeline.store.folder import RunFolder, find_run
+from tracemill.pipeline.store.stored_rows import amend_parts
+from tracemill.pipeline.store.upgrade import upgrade_parts
 from tracemill.tasks.errors import InputError, suggest
 from tracemill.tasks.paths import user_path
 
@@ -60,14 +68,22 @@ def main(args: Namespace) -> int:
         corrections = Corrections(config, folder, ledger, args.tasks)
         if not args.dry_run:
             corrections.save()
+            amend_parts(folder, ledger)
+            upgrade_parts(folder)
         pending, report = corrections.pending(), _reporter(write)
-        with grader(
-            config, args.workers, corrections.task, lambda key: bool(args.only) or key in pending
-        ) as grade:
+        origins = Origins(load_config(folder.config).verify)
+        with (
+            by_rule(origins, corrections.stored, config.verify, args.workers) as rules,
+            row_judge(config) as judge,
+        ):
+            grade = partial(
+                with_judge, config, rules, judge, lambda key: bool(args.only) or key in pending
+            )
             regrader = Regrader(folder, ledger, grade, report, args.dry_run)
             regrader.run(filters)
         if not (args.dry_run or args.only or regrader.first_error):
             corrections.settle()
+            _keep_judge(folder, config)
     counts = {"corrected_tasks": len(corrections.changed), **regrader.counts}
     report_counts(counts, args.json, rows_on_stdout=args.out in (None, "-"))
     if regrader.first_error:
@@ -104,6 +120,17 @@ def _config(folder: RunFolder, assignments: Sequence[str]) -> Config:
     for key in (key for key in overrides if not key.startswith(("verify.", "store.mirror"))):
         raise InputError(f'--set {key}: only settings under "verify." bear on a regrade.')
     return load_config(folder.config, overrides)
+
+
+def _keep_judge(folder: RunFolder, config: Config) -> None:
+    """Once another judge has seen every judged trace, it is the run's."""
+    stored = yaml.safe_load(folder.config.read_bytes())
+    judge = config.verify.model_dump(mode="json")["judge"]
+    if judge and config.verify.judge != load_config(folder.config).verify.judge:
+        stored["verify"]["judge"] = judge
+        folder.write_text(
+            folder.config, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True)
+        )
 
 
 def _reporter(write: Callable[[Any], object]) -> Callable[[Sequence[Any], Counter[str]], None]:

@@ -22,10 +22,17 @@ def add_run_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--tasks", metavar="SOURCE", help=SOURCE_HELP)
     add_reading(parser)
     add_limit(parser)
+    parser.add_argument(
+        "--confirm-withdrawal",
+        action="store_true",
+        default=None,
+        help="withdraw over a tenth of a run's tasks, if its sources no longer hold them",
+    )
     add_set(parser)
 
 
 def config_of(args: Namespace) -> Config:
     flags = {"out": args.out, "tasks.source": args.tasks, "tasks.limit": args.limit}
+    flags["tasks.confirm_withdrawal"] = args.confirm_withdrawal
     given = {key: value for key, value in flags.items() if value is not None}
     return load_config(args.config, parse_assignments(args.set) | given | reading_settings(args))

@@ -29,11 +29,12 @@ def enforce_bans(registry: Registry, ledger: Ledger) -> None:
         reason = f"its worker was removed for {entry and entry.banned}"
         with ledger.transaction():
             built_on = ledger.doubt_turns(ledger.turns.written_by(worker), reason)
-            traces = list({trace["id"]: trace for trace in traces + built_on}.values())
+            traces = ledger.with_continuations(traces + built_on)
             for trace in traces:
                 ledger.revoke(trace, reason)
                 slot = Slot.of_trace(trace["trace_id"])
-                ledger.slots.move(replace(slot, attempt=slot.attempt + 1), "filled", "open")
+                if not trace["continued"]:
+                    ledger.slots.move(replace(slot, attempt=slot.attempt + 1), "filled", "open")
         if traces:
             _log.warning("%s is banned. Traces revoked: %d.", worker, len(traces))
 

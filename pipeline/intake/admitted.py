@@ -14,3 +14,4 @@ class Admitted:
     need: str | None
     place: str = ""
     doubt: str | None = None
+    source_id: str | None = None

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice, takewhile
 
 from tracemill.pipeline.intake.admitted import Admitted
@@ -25,6 +26,7 @@ from tracemill.tasks.task import Task
 from tracemill.verifiers.registry import Verifiers
 
 Report = Callable[[Finding], None]
+OnRemoved = Callable[[Admitted, Finding], None]
 
 # After the first bad row, so that a sheet's mistakes can be mended at one go.
 _ROWS_AHEAD, _BAD_ROWS_SHOWN, _ALIKE_SHOWN = 500, 10, 3
@@ -40,10 +42,15 @@ class Cleaner:
     """
 
     def __init__(
-        self, settings: TaskSettings, verifiers: Verifiers, report: Report, skip: str
+        self,
+        settings: TaskSettings,
+        verifiers: Verifiers,
+        report: Report,
+        skip: str,
+        on_removed: OnRemoved = lambda *_: None,
     ) -> None:
         self._settings, self._verifiers = settings, verifiers
-        self._report, self._skip = report, skip
+        self._report, self._skip, self._on_removed = report, skip, on_removed
         problems = (each for source in settings.benchmarks() for each in problems_of(source))
         self._benchmarks = (
             Benchmarks(problems, settings.overlap) if settings.decontaminate else None
@@ -61,6 +68,19 @@ class Cleaner:
             tasks = self._with_good_references(tasks)
         return islice(filter(self._is_new, tasks), source.limit)
 
+    def all_of(self, source: Source) -> Iterator[Admitted]:
+        """Every row that is a task, with no filter, cleaning or limit."""
+        for row in read_rows(source.path, source.options()):
+            with suppress(BadTask):
+                if not row.problem:
+                    yield self._checked(row, task_from_row(_typed(row.values, source.task_type)))
+
+    def _checked(self, row: PlacedRow, task: Task, source_id: str | None = None) -> Admitted:
+        """Raises BadTask."""
+        verifier = self._verifiers.for_family(task.task_type)
+        verifier.check(task)
+        return Admitted(task, row.origin, verifier.need(task), row.place, row.doubt, source_id)
+
     def close(self) -> None:
         self._duplicates.close()
 
@@ -69,7 +89,7 @@ class Cleaner:
         return self._rows_ahead >= 0
 
     def _read(self, source: Source) -> Iterator[Admitted]:
-        where = Filter(source.where)
+        where, identity = Filter(source.where), source.identity()
         for row in takewhile(self._reads_on, read_rows(source.path, source.options())):
             values = _typed(row.values, source.task_type)
             try:
@@ -78,9 +98,7 @@ class Cleaner:
                 if not (column := where.rejects_row(values)):
                     task = task_from_row(values)
                     if not (column := where.rejects_task(values, task)):
-                        verifier = self._verifiers.for_family(task.task_type)
-                        verifier.check(task)
-                        yield Admitted(task, row.origin, verifier.need(task), row.place, row.doubt)
+                        yield self._checked(row, task, identity)
                         continue
             except BadTask as error:
                 self._unusable(row, str(error))
@@ -109,13 +127,23 @@ class Cleaner:
             self.refusal.add_note(f"also {place}: {cause}")
             self._causes[cause] += 1
 
-    def _is_fit(self, each: Admitted) -> bool:
+    def unfit(self, each: Admitted) -> Finding | None:
+        """Why the task is removed, whatever the other rows are."""
         if self._benchmarks and (finding := self._benchmarks.check(each.task, each.place)):
-            self._report(finding)
-            return False
+            return finding
         if self._settings.proof_questions == "remove" and _is_proof(each):
-            return self._note(each, "proof_question", _PROOF, kept=False)
-        return True
+            return Finding(each.place, "proof_question", _PROOF, each.task.problem_id)
+        return None
+
+    def _is_fit(self, each: Admitted) -> bool:
+        return (finding := self.unfit(each)) is None or self._tell(each, finding)
+
+    def _tell(self, each: Admitted, finding: Finding) -> bool:
+        """Says whether the task is kept."""
+        self._report(finding)
+        if not finding.kept:
+            self._on_removed(each, finding)
+        return finding.kept
 
     def _with_good_references(self, tasks: Iterable[Admitted]) -> Iterator[Admitted]:
         keep = self._settings.bad_references == "flag"
@@ -135,10 +163,8 @@ class Cleaner:
         except BadTask as error:
             self._bad_row(each.place, str(error), each.task.problem_id)
             return False
-        if finding:
-            self._report(finding)
-            if not finding.kept:
-                return False
+        if finding and not self._tell(each, finding):
+            return False
         if doubt := each.doubt or _lost_backslash(each.task):
             self._note(each, "doubtful_value", doubt, kept=True)
         if self._settings.proof_questions == "flag" and _is_proof(each):
@@ -146,8 +172,7 @@ class Cleaner:
         return True
 
     def _note(self, each: Admitted, kind: Kind, reason: str, kept: bool) -> bool:
-        self._report(Finding(each.place, kind, reason, each.task.problem_id, kept=kept))
-        return kept
+        return self._tell(each, Finding(each.place, kind, reason, each.task.problem_id, kept=kept))
 
 
 def _typed(row: Row, task_type: str | None) -> Row:

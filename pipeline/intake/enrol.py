@@ -10,11 +10,14 @@ import yaml
 
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.intake import pins
+from tracemill.pipeline.intake.admitted import Admitted
 from tracemill.pipeline.intake.cleaning import Report
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.intake.resolving import resolve_models
 from tracemill.pipeline.intake.tasks import clean_tasks, fingerprint
+from tracemill.pipeline.intake.withdrawal import Review
 from tracemill.pipeline.regrading.corrections import given_corrections, with_gold_of
+from tracemill.pipeline.regrading.origins import RULES, rule_settings
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.task_table import StoredTask
@@ -40,7 +43,7 @@ def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
         stack.enter_context(ledger.transaction())
         if not started:
             ledger.forget_tasks()
-        outcomes = Counter(same=ledger.tasks.count())
+        outcomes = Counter[str]()
         if report:
             outcomes = _take_in(config, folder, ledger, report)
             ledger.notes.set("sources", sources)
@@ -63,9 +66,12 @@ def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
             pinned=_settings_pins(config, ledger) | model_pins,
         )
         ledger.slots.prepare([model.key for model in models], config.fixed_samples)
+        if ledger.slots.follow_withdrawals():
+            ledger.recount()
+        ledger.notes.set(RULES, rule_settings(config.verify).model_dump(mode="json"))
     ledger.tasks.export(folder)
     folder.write_text("config.yaml", _resolved(config, models))
-    _tell(outcomes, ledger.tasks.count(), started)
+    _tell(outcomes, ledger.tasks.count() - len(ledger.tasks.withdrawn()), started)
     return models
 
 
@@ -77,17 +83,22 @@ def _settings_pins(config: Config, ledger: Ledger) -> pins.Pins:
 def _take_in(config: Config, folder: RunFolder, ledger: Ledger, report: Report) -> Counter[str]:
     """What `regrade --tasks` has corrected counts before the sources, as it does in a regrade."""
     verifiers, corrections = Verifiers(config.verify), given_corrections(folder)
+    review = Review(config.tasks, verifiers, ledger.tasks)
     outcomes: Counter[str] = Counter()
-    for admitted in clean_tasks(config.tasks, verifiers, report):
+
+    def put(admitted: Admitted) -> None:
         task, need = admitted.task, admitted.need
         if corrections and (given := corrections.get(task.key)):
             task = with_gold_of(task, given) or task
             need = verifiers.for_family(task.task_type).need(task)
         message = user_message(task, config.prompt.instructions)
-        outcome = ledger.tasks.put(StoredTask(task, admitted.origin, need, message))
-        outcomes[
-            "same" if outcome == "corrected" and not ledger.has_traces(task.key) else outcome
-        ] += 1
+        stored = StoredTask(task, admitted.origin, need, message)
+        outcomes[ledger.tasks.put(stored, admitted.source_id)] += 1
+
+    for admitted in clean_tasks(config.tasks, verifiers, report, on_removed=review.removed):
+        put(admitted)
+        review.admitted(admitted.task)
+    review.decide(put, config.tasks.confirm_withdrawal)
     return outcomes
 
 
@@ -132,10 +143,5 @@ def _tell(outcomes: Counter[str], total: int, resumed: bool) -> None:
     _log.info(
         f"Tasks: {total:,}" + (f", of which {outcomes['added']:,} are new." if resumed else ".")
     )
-    if absent := total - outcomes.total():
-        _log.warning("Tasks that the sources no longer give, and that stay in the run: %d.", absent)
-    if outcomes["corrected"]:
-        _log.warning(
-            "Tasks with a changed gold answer: %d. Their stored traces keep the old verdicts.",
-            outcomes["corrected"],
-        )
+    if corrected := outcomes["corrected"]:
+        _log.info(f"Tasks with a changed gold answer: {corrected:,}.")

@@ -1,5 +1,6 @@
 """The `tasks` section of a config: the sources, how they mix, and how they are cleaned."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -13,7 +14,10 @@ from pydantic import (
 
 from tracemill.pipeline.setting_types import Number, OneOrMore, Text, Whole
 from tracemill.tasks.columns import our_name
+from tracemill.tasks.paths import user_path
 from tracemill.tasks.rows import ReadOptions
+from tracemill.tasks.sources import local_files
+from tracemill.tasks.task import digest
 from tracemill.verifiers.settings import Section
 
 
@@ -80,6 +84,13 @@ class Source(Reading):
     limit: Whole | None = Field(default=None, ge=1)
     """Take at most this many of its tasks."""
 
+    def identity(self) -> str:
+        """The same for as long as a config lists this source."""
+        path = str(user_path(self.path).resolve()) if local_files(self.path) else self.path
+        # Each job of `ray job submit` has its own copy of the working directory.
+        path = re.sub(r".*/working_dir_files/[^/]+/", "", path)
+        return digest(path, self.subset, self.split, self.sheet)
+
     def options(self, usual_split: str = "train") -> ReadOptions:
         return ReadOptions(
             self.subset, self.split, self.revision, self.sheet, self.columns, usual_split
@@ -121,6 +132,8 @@ class TaskSettings(Reading):
     """Tasks whose own solution fails their verifier. With `ignore`, solutions are not run."""
     proof_questions: Literal["ignore", "flag", "remove"] = "flag"
     """Math tasks that ask for a proof, which no rule can grade."""
+    confirm_withdrawal: bool = Field(default=False, exclude=True)
+    """Let this resume withdraw over a tenth of the run's tasks. It is not stored with the run."""
 
     def sources(self) -> list[Source]:
         """Each with what it inherits from this section."""

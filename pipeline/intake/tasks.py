@@ -8,7 +8,7 @@ from itertools import islice
 
 import tracemill
 from tracemill.pipeline.intake.admitted import Admitted
-from tracemill.pipeline.intake.cleaning import Cleaner, Report
+from tracemill.pipeline.intake.cleaning import Cleaner, OnRemoved, Report
 from tracemill.pipeline.intake.mixing import mixed
 from tracemill.pipeline.intake.task_settings import Source, TaskSettings
 from tracemill.tasks.errors import InputError
@@ -18,6 +18,8 @@ from tracemill.tasks.task import digest
 from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.settings import VerifierSettings
 
+# Raised when an intake records more, so that a resume reads the sources again.
+_INTAKE = 2
 _SKIP = "pass --skip-bad-rows (tasks.on_bad_row: skip)"
 
 
@@ -37,11 +39,17 @@ def fingerprint(settings: TaskSettings, verify: VerifierSettings) -> str | None:
     files = [name.rpartition(":")[0] for name in verify.custom.values() if ".py:" in name]
     versions += [source_version(file, None) for file in files if local_files(file)]
     grading = verify.model_dump(mode="json", include=set(VerifierSettings.model_fields))
-    return digest(tracemill.__version__, settings.model_dump(mode="json"), grading, versions)
+    return digest(
+        tracemill.__version__, _INTAKE, settings.model_dump(mode="json"), grading, versions
+    )
 
 
 def clean_tasks(
-    settings: TaskSettings, verifiers: Verifiers, report: Report, skip_setting: str = _SKIP
+    settings: TaskSettings,
+    verifiers: Verifiers,
+    report: Report,
+    skip_setting: str = _SKIP,
+    on_removed: OnRemoved = lambda *_: None,
 ) -> Iterator[Admitted]:
     """`report` hears of each row that is left out or flagged."""
     require_sources(settings)
@@ -51,7 +59,7 @@ def clean_tasks(
         removed[finding.kind] += not finding.kept
         report(finding)
 
-    with closing(Cleaner(settings, verifiers, counted, skip_setting)) as cleaner:
+    with closing(Cleaner(settings, verifiers, counted, skip_setting, on_removed)) as cleaner:
         streams = [_with_tools(cleaner.tasks_of(each), each) for each in settings.sources()]
         try:
             for admitted in islice(mixed(streams, settings), settings.limit):

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from tracemill.pipeline.reading.part import opened
 from tracemill.pipeline.store.folder import RunFolder
+from tracemill.tasks.batches import STREAMING, small_batches
 from tracemill.tasks.code_tests import read_asserts, read_prediction, read_suite, write_json
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.task import KEY_DIGITS, Task
@@ -61,11 +62,10 @@ def released_tasks(folder: RunFolder) -> list[Path]:
 
 def _rows_with(path: Path, column: str, value: str) -> Iterator[dict[str, Any]]:
     with suppress(FileNotFoundError), opened(path) as source:
-        file = pq.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
+        file = pq.ParquetFile(source, **STREAMING)
         for group in range(file.num_row_groups):
             if pc.index(file.read_row_group(group, [column])[column], value).as_py() >= 0:
-                # A task's tests can be megabytes, so a whole group may not fit.
-                for batch in file.iter_batches(64, [group], use_threads=False):
+                for batch in small_batches(file, groups=[group]):
                     yield from batch.filter(pc.equal(batch[column], value)).to_pylist()
 
 

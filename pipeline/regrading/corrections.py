@@ -48,8 +48,8 @@ class Corrections:
         with self._ledger.transaction():
             self._ledger.notes.set(_PENDING, [])
 
-    def task(self, key: str) -> Task:
-        return (self.changed.get(key) or self._ledger.tasks.get(key)).task
+    def stored(self, key: str) -> StoredTask:
+        return self.changed.get(key) or self._ledger.tasks.get(key)
 
     def save(self) -> None:
         if self._given:
@@ -77,7 +77,7 @@ class Corrections:
         known = 0
         for task in self._known([source], "stop", lambda *_: None):
             known += 1
-            if with_gold_of(self.task(task.key), task):
+            if with_gold_of(self.stored(task.key).task, task):
                 self._given[task.key] = task
                 self._correct(task)
         if not known:
@@ -105,8 +105,7 @@ class Corrections:
         return (each.task for each in admitted if self._has(each.task))
 
     def _has(self, task: Task) -> bool:
-        query = "SELECT 1 FROM tasks WHERE key = ?"
-        return self._ledger.transaction().execute(query, (task.key,)).fetchone() is not None
+        return self._ledger.tasks.has(task.key)
 
 
 def given_corrections(folder: RunFolder) -> dict[str, Task]:

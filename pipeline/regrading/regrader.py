@@ -17,52 +17,59 @@ import pyarrow.parquet as pq
 from tracemill.pipeline.reading.catalog import Catalog
 from tracemill.pipeline.reading.filters import Filters
 from tracemill.pipeline.reading.part import OUTLINE, Rows, opened, read_rows
-from tracemill.pipeline.regrading.verdicts import VERDICT, Grade, Row
+from tracemill.pipeline.regrading.verdicts import READ, VERDICT, Row, storable
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.part_file import writing_part
 
 HISTORY = "regraded.jsonl"
-_READ = ["trace_id", "problem_id", "model", "response", "finish_reason", "reasoning_open", *VERDICT]
+_DECIDING = ["trace_id", "status", "verifier_version", "graded_with"]
 _AT_ONCE = 512
 
 
 class Regrader:
-    """`report` gets the changes of each part. With `dry_run`, nothing is written."""
+    """`grade` gives each row's fresh columns, or None to leave it to a judge's verdict.
+
+    `report` gets the changes of each part. With `dry_run`, nothing is written.
+    """
 
     def __init__(
         self,
         folder: RunFolder,
         ledger: Ledger,
-        grade: Grade,
+        grade: Callable[[Sequence[Row]], list[Row | None]],
         report: Callable[[Sequence[Row], Counter[str]], None],
-        dry_run: bool,
+        dry_run: bool = False,
     ) -> None:
         self._folder, self._ledger, self._grade = folder, ledger, grade
         self._report, self._dry_run = report, dry_run
         self.counts = Counter(graded=0, changed=0, now_correct=0, no_longer_correct=0, errors=0)
         self.first_error: str | None = None
 
-    def run(self, filters: Filters) -> None:
+    def run(self, filters: Filters, is_due: Callable[[Row], bool] | None = None) -> None:
         snapshot, states = Catalog(self._folder).now(), self._ledger.parts()
         for part in snapshot.parts:
             name = part.path.relative_to(self._folder.path).as_posix()
             # A part that is only begun will be written again, from the ledger.
             if states.get(name) == "written":
-                self._part(name, filters.matches(part.outline).nonzero()[0])
+                self._part(name, filters.matches(part.outline).nonzero()[0], is_due)
         waiting = self._ledger.waiting("ready") + self._ledger.waiting("flushing")
         for start in range(0, len(waiting), _AT_ONCE):
             traces = waiting[start : start + _AT_ONCE]
             rows = [self._ledger.columns(trace["id"]) for trace in traces]
             wanted = filters.matches(pa.Table.from_pylist(rows, OUTLINE)).nonzero()[0]
+            wanted = wanted[[not is_due or is_due(rows[at]) for at in wanted]]
             self._unflushed([traces[at] for at in wanted], [rows[at] for at in wanted])
 
-    def _part(self, name: str, wanted: Rows) -> None:
+    def _part(self, name: str, wanted: Rows, is_due: Callable[[Row], bool] | None) -> None:
         fresh: dict[str, Row] = {}
         changes: list[Row] = []
         with opened(self._folder.path / name) as source:
             file = pq.ParquetFile(source)
-            for _, table in read_rows(file, wanted, _READ):
+            if is_due:
+                rows = file.read(_DECIDING).take(wanted).to_pylist()
+                wanted = wanted[list(map(is_due, rows))]
+            for _, table in read_rows(file, wanted, READ):
                 for batch in table.to_batches(_AT_ONCE):
                     fresh |= self._verdicts(batch.to_pylist(), changes)
                     self._report([], self.counts)
@@ -94,6 +101,7 @@ class Regrader:
                 self.counts["judged_before"] += 1
                 continue
             self.counts["graded"] += 1
+            new = storable(new)
             if new["status"] == "error":
                 self.counts["errors"] += 1
                 self.first_error = self.first_error or f"{old['problem_id']}: {new['reason']}"

@@ -1,82 +1,158 @@
-"""Gives stored rows fresh verdicts, by rule and from the judge."""
+"""Gives stored rows fresh verdicts by rule, and says which of them a judge has to see."""
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from typing import Any
 
-from tracemill.pipeline.config import Config
-from tracemill.pipeline.judging.docket import judged_version
-from tracemill.pipeline.judging.rows import Graded, row_judge
+from tracemill.pipeline.judging.rows import Graded
+from tracemill.pipeline.regrading.origins import JUDGES_PART, LIMITS, Origin, Origins, rule_settings
+from tracemill.pipeline.store.task_table import StoredTask
 from tracemill.pipeline.tools.turns import UNANSWERED
 from tracemill.pipeline.verifying.pool import verifier_pool, verify_with_retries
-from tracemill.tasks.task import KEY_DIGITS, Task
-from tracemill.verifiers.registry import Verifiers
+from tracemill.tasks.task import KEY_DIGITS, Task, digest
+from tracemill.verifiers.reasoning.known import stored_form
+from tracemill.verifiers.registry import Verifiers, shared_verifiers
 from tracemill.verifiers.response import Response
+from tracemill.verifiers.settings import VerifierSettings
 
-VERDICT = ("score", "status", "reason", "extracted", "verifier_version", "task_type")
+VERDICT = ("score", "status", "reason", "extracted", "verifier_version", "task_type", "graded_with")
 """The columns that a regrade may change."""
 
+READ = ["trace_id", "problem_id", "model", "response", "finish_reason", "reasoning_open", *VERDICT]
+
 Row = dict[str, Any]
-Job = tuple[Task, Response]
-Grade = Callable[[Sequence[Row]], list[Row | None]]
-"""Gives each stored row's fresh columns, or None where a judge's verdict still stands."""
+Grade = Callable[[Sequence[Row]], list[Graded]]
+
+
+@dataclass(frozen=True)
+class _Job:
+    task: Task
+    runs_code: bool
+    response: Response
+    origin: Origin
+    settings: str | None
+    """As JSON, if an earlier regrade had raised limits for this row."""
 
 
 @contextmanager
-def grader(
-    config: Config, workers: int, task_of: Callable[[str], Task], judge_again: Callable[[str], bool]
+def by_rule(
+    origins: Origins,
+    task_of: Callable[[str], StoredTask],
+    settings: VerifierSettings | None = None,
+    workers: int | None = None,
 ) -> Iterator[Grade]:
-    """The two functions take a task's key. A judge costs tokens and may waver, so it is spared."""
+    """`settings` are those of one regrade, in place of the run's. `workers` are processes."""
+    own = rule_settings(origins.settings)
+    used = rule_settings(settings) if settings else own
+    other = digest(used.model_dump(mode="json"), size=6) if used != own else ""
 
-    def grade(rows: Sequence[Row]) -> list[Row | None]:
-        keys = [row["trace_id"][:KEY_DIGITS] for row in rows]
-        tasks = {key: task_of(key) for key in set(keys)}
-        graded = by_rule(
-            [(tasks[key], _response(row)) for key, row in zip(keys, rows, strict=True)]
-        )
-        due = {
-            at: new
-            for at, new in enumerate(graded)
-            if judge_again(keys[at]) or not _judgement_stands(config, rows[at], new)
-        }
-        settled = dict(zip(due, judge(due.values()), strict=True))
-        fresh = [_storable(settled[at].line) if at in due else None for at in range(len(rows))]
-        # A call that was never answered leaves no answer to grade.
-        return [
-            {name: row.get(name) for name in VERDICT} if row["finish_reason"] == UNANSWERED else new
-            for row, new in zip(rows, fresh, strict=True)
-        ]
+    # A task's tests can be megabytes, so few are held at once.
+    @lru_cache(maxsize=4)
+    def task_and_origin(key: str) -> tuple[StoredTask, Origin]:
+        return (stored := task_of(key)), origins.of(stored)
 
-    with verifier_pool(config.verify, workers, _verdict) as by_rule, row_judge(config) as judge:
-        yield grade
+    def job(row: Row) -> _Job:
+        stored, origin = task_and_origin(row["trace_id"][:KEY_DIGITS])
+        had, runs_code = Origin.parse(row.get("graded_with")), stored.need is not None
+        limits = _limits(own, used, had) if runs_code else {}
+        response, as_written = _response(row, had)
+        code = used.code.model_validate(used.code.model_dump() | limits)
+        raised = used.model_copy(update={"code": code}).model_dump_json()
+        origin = replace(origin, other_settings=other, limits=limits, as_written=as_written)
+        return _Job(stored.task, runs_code, response, origin, raised if code != used.code else None)
 
-
-def _response(row: Row) -> Response:
-    return Response(row["response"] or "", row["finish_reason"], bool(row["reasoning_open"]))
+    with verifier_pool(used, workers, _verdict) if workers else _threads(used) as verdicts:
+        yield lambda rows: list(map(_weighed, rows, verdicts(map(job, rows))))
 
 
-def _judgement_stands(config: Config, old: Row, new: Graded) -> bool:
-    """The same judge, with the same pass mark, has already answered the same question."""
-    if not new.referral or not config.verify.judge or old["status"] == "error":
-        return False
-    if old["verifier_version"] != judged_version(
-        config, new.referral, new.line["verifier_version"]
+def _limits(own: VerifierSettings, used: VerifierSettings, had: Origin | None) -> dict[str, float]:
+    """Those above the run's. One that settled a timeout stays, unless this regrade sets it."""
+    asked = {
+        n: getattr(used.code, n) for n in LIMITS if getattr(used.code, n) != getattr(own.code, n)
+    }
+    limits = (had.limits if had else {}) | asked
+    return {name: value for name, value in limits.items() if value > getattr(own.code, name)}
+
+
+def _response(row: Row, had: Origin | None) -> tuple[Response, bool]:
+    """With whether its markers had to be converted, which format 1 did not do."""
+    stored, opened = row["response"] or "", bool(row["reasoning_open"])
+    text = stored_form(stored, opened) if had is None or had.as_written else stored
+    return Response(text, row["finish_reason"], opened), text != stored
+
+
+@contextmanager
+def _threads(settings: VerifierSettings) -> Iterator[Callable[[Iterable[_Job]], Iterator[Graded]]]:
+    """Programs run on every core. A new process would run a caller's own script again."""
+    verifiers, cores = Verifiers(settings), len(os.sched_getaffinity(0))
+
+    def in_order(jobs: Iterable[_Job]) -> Iterator[Graded]:
+        pending = deque[Future[Graded] | Graded]()
+        for job in jobs:
+            verifiers.for_family(job.task.task_type)
+            pending.append(
+                pool.submit(_verdict, verifiers, job) if job.runs_code else _verdict(verifiers, job)
+            )
+            if len(pending) > cores:
+                yield _result(pending.popleft())
+        yield from map(_result, pending)
+
+    with ThreadPoolExecutor(cores) as pool:
+        yield in_order
+
+
+def _result(pending: Future[Graded] | Graded) -> Graded:
+    return pending.result() if isinstance(pending, Future) else pending
+
+
+def _verdict(verifiers: Verifiers, job: _Job) -> Graded:
+    verifiers = shared_verifiers(job.settings) if job.settings else verifiers
+    task, verdict = job.task, verify_with_retries(verifiers, job.task, job.response)
+    columns = asdict(verdict) | {
+        "verifier_version": verifiers.version(task.task_type),
+        "task_type": task.task_type,
+        "graded_with": str(job.origin),
+    }
+    return Graded(columns, referral=verifiers.referral(task, job.response, verdict))
+
+
+def _weighed(old: Row, new: Graded) -> Graded:
+    """Some old verdicts stand, whatever the rules now say."""
+    # Format 1 does not tell whether a higher limit had settled this timeout.
+    is_settled = not old.get("graded_with") and old["status"] in ("correct", "incorrect")
+    if old["finish_reason"] == UNANSWERED or (is_settled and new.line["status"] == "timeout"):
+        return Graded({name: old.get(name) for name in VERDICT} | _stamp(new))
+    return new
+
+
+def _stamp(new: Graded) -> Row:
+    return {name: new.line[name] for name in ("task_type", "graded_with")}
+
+
+def judgement_kept(old: Row, new: Graded) -> Row | None:
+    """The row with its judge's score, if that judge was asked the question that is now referred."""
+    assert new.referral is not None
+    judge, rule = re.search(JUDGES_PART, old["verifier_version"] or ""), new.referral.by_rule
+    had, origin = (Origin.parse(row.get("graded_with")) for row in (old, new.line))
+    if not judge or old["score"] is None or (had and origin and had.gold != origin.gold):
+        return None
+    if bool(judge[1]) != bool(rule) or (
+        rule and not old["reason"].endswith(f"(by rule, {rule.reason})")
     ):
-        return False
-    rule = new.referral.by_rule
-    return rule is None or old["reason"].endswith(f"(by rule, {rule.reason})")
+        return None
+    kept = {name: old.get(name) for name in VERDICT} | _stamp(new)
+    if rule is None:  # the pass mark may have moved
+        kept["status"] = "correct" if old["score"] >= new.referral.pass_mark else "incorrect"
+    return kept | {"verifier_version": new.line["verifier_version"] + judge[0]}
 
 
-def _verdict(verifiers: Verifiers, job: Job) -> Graded:
-    task, response = job
-    verdict = verify_with_retries(verifiers, task, response)
-    version = verifiers.version(task.task_type)
-    columns = asdict(verdict) | {"verifier_version": version, "task_type": task.task_type}
-    return Graded(columns, referral=verifiers.referral(task, response, verdict))
-
-
-def _storable(columns: dict[str, Any]) -> dict[str, Any]:
+def storable(columns: Row) -> Row:
     # A reason may quote a program's output, and Parquet refuses half a surrogate pair.
     return {
         name: value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value

@@ -9,8 +9,10 @@ import numpy as np
 
 import tracemill
 from tracemill.pipeline.progress import pacer
+from tracemill.pipeline.release.card import SET_ASIDE
 from tracemill.pipeline.release.chats import PairWriter, read_chats
 from tracemill.pipeline.release.credit import could_be_bad, credit_table
+from tracemill.pipeline.release.fresh import fresh_verdicts
 from tracemill.pipeline.release.placing import TAGS
 from tracemill.pipeline.release.plots import plots
 from tracemill.pipeline.release.recipe import release_recipe, run_recipe
@@ -40,18 +42,23 @@ def build(
 ) -> Report:
     tasks = TaskIndex(runs, settings.held_out)
     sources = sources_of(tasks, settings.source_licenses)
-    roster = draw_up(runs)
+    roster = draw_up(runs, tasks)
     if not len(roster.ids):
-        raise InputError("Every trace was rejected, so there is nothing to release.")
+        raise InputError(
+            "Every trace was rejected, withdrawn or unaudited, so there is nothing to release."
+        )
 
     writers = {name: SubsetWriter(draft, name, settings.shard_mb, helper) for name in SUBSETS}
     show = _progress("Traces", len(roster.ids))
-    facts, contributors = write_traces(runs, roster, tasks, settings.sft, writers["traces"], show)
+    with fresh_verdicts(runs, roster, tasks) as verdicts:
+        facts, contributors = write_traces(
+            runs, roster, tasks, verdicts, settings.sft, writers["traces"], show
+        )
 
     if student and facts.tools.any():
         student.check_tools()
 
-    sft, pairs, paired = choose(runs, facts, len(tasks), settings)
+    sft, pairs, paired = choose(runs, facts, tasks.withdrawn, settings)
     pair_writer, wanted = PairWriter(pairs, facts, draft), sft.kept.copy()
     wanted[pairs] = True
     place = student.check.reasoning_in if student else TAGS
@@ -69,6 +76,10 @@ def build(
         "traces": {
             "failed an audit, or was revoked": roster.rejected,
             "the same trace is in another run": roster.repeated,
+            "its task is withdrawn from its run": roster.withdrawn,
+            "a contributor's, and not audited": roster.unaudited,
+            "still waits for its audit or verdict": sum(run.unfinished for run in runs),
+            SET_ASIDE: sum(run.set_aside for run in runs),
         },
         "sft": sft.left_out,
         "preference": paired.left_out | {"both sides have the same text": same},

@@ -13,6 +13,7 @@ from tracemill.pipeline.release.markdown import code, plain, table
 from tracemill.pipeline.release.placing import TAGS
 from tracemill.pipeline.release.report import TEMPLATE, Report, StudentCheck, Tally
 
+SET_ASIDE = "never written, since its slot was set aside"
 _TITLE = "Verified reasoning traces"
 _PURPOSES = {
     "traces": "every trace that was not rejected, with its score, token ids and proof",
@@ -225,6 +226,8 @@ def _left_out(report: Report) -> Iterator[str]:
     ]
     yield "## What was left out"
     yield table(["From", "Count", "Of", "First reason"], rows) if rows else "Nothing."
+    aside = report.subsets["traces"].left_out.get(SET_ASIDE, 0)
+    yield f"Slots set aside after faults: {aside:,}." + " No pass rate counts them." * bool(aside)
     if report.renumbered:
         yield (
             f"{report.renumbered:,} traces had the id of another run's trace. They are kept, "

@@ -26,12 +26,16 @@ def read_chats(
 ) -> Iterator[tuple[Rows, pa.Table]]:
     """Rising `rows` in batches, with the columns of `sft` and the messages in each `answer`."""
     tools = bool(facts.tools.any())
-    columns = [*_TASK, "model", "score", "messages", "reasoning_open", *COLUMNS * tools]
+    columns = ["problem_id", "source", "model", "messages", "reasoning_open", *COLUMNS * tools]
     for _, span, table in rows_at(runs, columns, roster.positions[rows]):
         messages = _opened(table["messages"].combine_chunks(), table["reasoning_open"])
         chats = {
             "trace_id": roster.ids.take(rows[span]),
-            **{name: table[name] for name in (*_TASK, "model", "score")},
+            "problem_id": table["problem_id"],
+            # These two may have been graded again.
+            "task_type": pa.array(facts.family.names).take(facts.family.codes[rows[span]]),
+            **{name: table[name] for name in ("source", "model")},
+            "score": pa.array(facts.score[rows[span]], from_pandas=True),
             "tokens": facts.tokens[rows[span]].astype(np.int32),
             "messages": messages,
             "answer": np.ones(len(table), np.int32),

@@ -9,9 +9,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tracemill.tasks.batches import STREAMING, small_batches
 from tracemill.tasks.errors import InputError, first_line
 
-_LARGEST_BATCH, _SMALLEST_BATCH = 64 * 2**20, 4 * 2**20
+_LARGEST_BATCH, _SMALLEST_BATCH = 32 * 2**20, 4 * 2**20
 # Columns that older runs lack, and what they would have held.
 _DEFAULTS = {
     "planned": True,
@@ -20,6 +21,8 @@ _DEFAULTS = {
     "tool_calls": None,
     "server_finish_reason": None,
     "graded_with": None,
+    "source_id": None,
+    "withdrawn": None,
 }
 
 
@@ -40,23 +43,22 @@ class HeldFile:
             if missing := [name for name in absent if name not in _DEFAULTS]:
                 raise ValueError(f"it lacks the columns {', '.join(missing)}")
             present = [name for name in columns if name not in absent]
-            for index in range(parquet.num_row_groups):
-                group = parquet.metadata.row_group(index)
-                rows = max(1, _LARGEST_BATCH * group.num_rows // max(1, group.total_byte_size))
-                for batch in parquet.iter_batches(min(rows, 2**16), [index], present):
-                    arrays = [
-                        pa.repeat(_DEFAULTS[name], len(batch)) if name in absent else batch[name]
-                        for name in columns
-                    ]
-                    schema = pa.schema(
-                        types.field(name) if types else (name, pa.string()) for name in columns
-                    )
-                    yield pa.Table.from_arrays(arrays, schema=schema)
+            for batch in small_batches(
+                parquet, present or parquet.schema_arrow.names[:1], most_bytes=_LARGEST_BATCH
+            ):
+                arrays = [
+                    pa.repeat(_DEFAULTS[name], len(batch)) if name in absent else batch[name]
+                    for name in columns
+                ]
+                schema = pa.schema(
+                    types.field(name) if types else (name, pa.string()) for name in columns
+                )
+                yield pa.Table.from_arrays(arrays, schema=schema)
 
     @contextmanager
     def _reading(self) -> Iterator[pq.ParquetFile]:
         try:
-            yield pq.ParquetFile(self._file, pre_buffer=False)
+            yield pq.ParquetFile(self._file, **STREAMING)
         except (OSError, ValueError, pa.ArrowException) as error:
             raise InputError(
                 f"{self.path} cannot be read: {first_line(error)}. Restore that file."

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from tracemill.pipeline.release.chats import conversations
 from tracemill.pipeline.release.flaws import as_mask
 from tracemill.pipeline.release.rates import authors_of, rates_of
-from tracemill.pipeline.release.selection import Sieve
+from tracemill.pipeline.release.selection import WITHDRAWN, Sieve
 from tracemill.pipeline.release.settings import RlSettings
 from tracemill.pipeline.release.shards import SubsetWriter
 from tracemill.pipeline.release.snapshot import Rows
@@ -49,6 +49,7 @@ def write_rl(tasks: TaskIndex, facts: Facts, settings: RlSettings, writer: Subse
 
 def _choose(tasks: TaskIndex, facts: Facts, settings: RlSettings) -> Sieve:
     sieve = Sieve(len(tasks))
+    sieve.drop(WITHDRAWN, tasks.withdrawn)
     unchecked = [name for name, verifier in FAMILIES.items() if verifier.startswith("no_check:")]
     sieve.drop("has no check", as_mask(pc.is_in(tasks.families, pa.array(unchecked, pa.string()))))
     if (settings.min_pass_rate, settings.max_pass_rate) != (0, 1):

@@ -16,6 +16,8 @@ import pyarrow.compute as pc
 from tracemill.pipeline.release.flaws import as_mask
 from tracemill.pipeline.release.held_file import column_of
 from tracemill.pipeline.release.snapshot import Mask, Rows, Run, rows_at
+from tracemill.pipeline.release.task_index import TaskIndex
+from tracemill.pipeline.store.contributions import CONTRIBUTOR
 from tracemill.pipeline.store.ledger import REJECTED
 from tracemill.pipeline.store.slot import Slot
 from tracemill.tasks.errors import InputError
@@ -32,14 +34,22 @@ class Roster:
     rejected: int
     repeated: int
     renumbered: int
+    withdrawn: int
+    unaudited: int
+    """Contributors' traces that are only vouched for."""
 
 
-def draw_up(runs: Sequence[Run]) -> Roster:
+def draw_up(runs: Sequence[Run], tasks: TaskIndex) -> Roster:
     own_ids = [column_of(run.traces, "trace_id") for run in runs]
     standing = [_standing(run, own) for run, own in zip(runs, own_ids, strict=True)]
     ids, kept = pa.concat_arrays(own_ids), np.concatenate([mask for mask, _ in standing])
     if len(runs) > 1:
         kept[_rejected_elsewhere(runs, ids, kept)] = False
+    withdrawn = np.flatnonzero(kept)[tasks.withdrawn[tasks.numbers_of(ids.filter(kept))]]
+    kept[withdrawn] = False
+    # First, so that a copy which another run has audited is the one that stays.
+    unaudited = kept & np.concatenate([_unaudited(run) for run in runs])
+    kept &= ~unaudited
 
     codes = ids.dictionary_encode(null_encoding="encode").indices.to_numpy()
     shared = np.flatnonzero(kept & (np.bincount(codes[kept], minlength=len(ids))[codes] > 1))
@@ -50,7 +60,26 @@ def draw_up(runs: Sequence[Run]) -> Roster:
         changed[list(new_ids)] = True
         ids = pc.replace_with_mask(ids, changed, pa.array(new_ids.values()))
     rejected = sum(count for _, count in standing)
-    return Roster(np.flatnonzero(kept), ids.filter(kept), rejected, len(copies), len(new_ids))
+    return Roster(
+        np.flatnonzero(kept),
+        ids.filter(kept),
+        rejected,
+        len(copies),
+        len(new_ids),
+        len(withdrawn),
+        int(unaudited.sum()),
+    )
+
+
+def _unaudited(run: Run) -> Mask:
+    vouched = as_mask(pc.equal(column_of(run.traces, "audit"), "vouched"))
+    workers = (
+        column_of(run.traces, "worker").filter(vouched)
+        if vouched.any()
+        else pa.array([], pa.string())
+    )
+    vouched[vouched] = as_mask(pc.match_substring_regex(workers, f"^{CONTRIBUTOR}$"))
+    return vouched
 
 
 def _standing(run: Run, ids: pa.Array) -> tuple[Mask, int]:

@@ -10,6 +10,8 @@ from tracemill.pipeline.release.snapshot import Mask, Rows, Run
 from tracemill.pipeline.release.traces import Facts
 from tracemill.tasks.task import digest
 
+WITHDRAWN = "withdrawn from its run"
+
 
 class Sieve:
     """Each row that it drops is counted once, under the first reason."""
@@ -25,7 +27,7 @@ class Sieve:
 
 
 def choose(
-    runs: Sequence[Run], facts: Facts, tasks: int, settings: ReleaseSettings
+    runs: Sequence[Run], facts: Facts, withdrawn: Mask, settings: ReleaseSettings
 ) -> tuple[Sieve, Rows, Sieve]:
     """The traces of `sft`; the pairs, as a row of chosen and a row of rejected; their tasks."""
     sft = Sieve(len(facts.task))
@@ -41,7 +43,8 @@ def choose(
     right = np.flatnonzero(sft.kept)
     right = right[np.lexsort((facts.seed[right], -facts.score[right]))]
     pairs = _pair(runs, facts, right, np.flatnonzero(wrong), settings.preference.per_task)
-    paired = Sieve(tasks)
+    paired = Sieve(tasks := len(withdrawn))
+    paired.drop(WITHDRAWN, withdrawn)
     for reason, rows in (("no usable right trace", right), ("no usable wrong trace", wrong)):
         paired.drop(reason, np.bincount(facts.task[rows], minlength=tasks) == 0)
     paired.drop("asked in other words", np.bincount(facts.task[pairs[0]], minlength=tasks) == 0)

@@ -16,15 +16,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import yaml
 from numpy.typing import NDArray
 
 from tracemill.pipeline.gateway.registry import Registry
 from tracemill.pipeline.open_files import allow_open_files
-from tracemill.pipeline.release.held_file import HeldFile, gathered
+from tracemill.pipeline.release.backlog import Backlog, read_backlog
+from tracemill.pipeline.release.held_file import HeldFile, column_of, gathered
+from tracemill.pipeline.status import find_status
+from tracemill.pipeline.store.database import rebuild_advice
 from tracemill.pipeline.store.folder import RunFolder, find_run
 from tracemill.pipeline.store.peeking import peek
-from tracemill.pipeline.store.schema import TRACE_SCHEMA
+from tracemill.pipeline.store.schema import TRACE_SCHEMA, WIDE_SCHEMA
 from tracemill.tasks.errors import InputError, first_line
 
 _log = logging.getLogger(__name__)
@@ -43,6 +47,9 @@ class Run:
     manifest: dict[str, Any]
     config: dict[str, Any]
     """It holds addresses and paths, which must not be published."""
+    unfinished: int
+    """Traces that wait for an audit or a verdict."""
+    set_aside: int
 
 
 def run_folders(names: Sequence[str | Path]) -> list[RunFolder]:
@@ -53,22 +60,28 @@ def run_folders(names: Sequence[str | Path]) -> list[RunFolder]:
 def snapshot(folders: Sequence[RunFolder]) -> Iterator[list[Run]]:
     """The oldest run comes first, however they were named."""
     with ExitStack() as stack:
-        yield sorted((_hold_run(folder, stack) for folder in folders), key=_age)
+        # A key that one run has banned is not believed in another.
+        banned = sorted({name for folder in folders for name in Registry(folder).shut_out()})
+        yield sorted((_hold_run(folder, banned, stack) for folder in folders), key=_age)
 
 
-def _hold_run(folder: RunFolder, stack: ExitStack) -> Run:
+def _hold_run(folder: RunFolder, banned: list[str], stack: ExitStack) -> Run:
     if folder.in_use():
         _log.info("%s is still running. Its traces so far are released.", folder.path)
     try:
-        # In this order: a row is in rejected/ before the ledger or traces/ lets go of it.
+        # In this order: a row is in a part before the ledger lets go of it, and in rejected/ before
+        # the ledger or traces/ does.
+        backlog = read_backlog(folder, stack)
         traces, revoking = _hold(folder.traces, stack), _revoking(folder)
         rejected = _hold(folder.rejected, stack)
-        revoking += _written_by(traces, Registry(folder).shut_out())
+        _require_whole(folder, backlog, traces, rejected)
+        traces += _unwritten(backlog, traces, stack)
+        revoking += _written_by(traces, banned)
         if not any(part.rows for part in traces):
             raise InputError(f"{folder.path} has no traces yet. Release it once it has some.")
         tasks = HeldFile(folder.tasks, stack.enter_context(pa.OSFile(str(folder.tasks))))
         config = dict(yaml.safe_load(folder.config.read_bytes()))
-    except OSError as error:
+    except (OSError, sqlite3.Error) as error:
         raise InputError(
             f"{folder.path} cannot be read: {first_line(error)}. "
             "Restore that file, or raise `ulimit -n` if too many are open."
@@ -79,21 +92,69 @@ def _hold_run(folder: RunFolder, stack: ExitStack) -> Run:
         raise InputError(
             f"{folder.config} is damaged. Resume the run, which writes it again."
         ) from None
-    return Run(traces, rejected, revoking, tasks, folder.manifest(), config)
+    return Run(
+        traces,
+        rejected,
+        revoking,
+        tasks,
+        folder.manifest(),
+        config,
+        backlog.unfinished,
+        backlog.set_aside,
+    )
+
+
+def _require_whole(
+    folder: RunFolder, backlog: Backlog, traces: list[HeldFile], rejected: list[HeldFile]
+) -> None:
+    held = {part.path.relative_to(folder.path).as_posix() for part in (*traces, *rejected)}
+    for name in sorted(backlog.parts - held):
+        # A live run deletes a part once all of its rows are revoked.
+        if (name,) in peek(folder, "SELECT name FROM parts WHERE state != 'stale'"):
+            raise InputError(
+                f"{folder.path / name} is missing, so the release would lack traces. Put it back. "
+                f"Or, to go on without it: {rebuild_advice(folder.ledger)}"
+            )
+    if not folder.ledger.exists() and (status := find_status(folder)):
+        # A copy without its ledger can be held only against the run's last count.
+        stored, found = (
+            status.counts.filled - sum(status.queues.values()),
+            sum(p.rows for p in traces),
+        )
+        if found < stored:
+            raise InputError(
+                f"{folder.traces} has {found:,} traces, and the run had stored {stored:,}. Put the "
+                "missing parts back, or resume the run to write them again."
+            )
+
+
+def _unwritten(backlog: Backlog, parts: list[HeldFile], stack: ExitStack) -> list[HeldFile]:
+    """The ledger's finished traces, less those that have reached a part meanwhile."""
+    if (finished := backlog.finished) is None:
+        return []
+    stored = column_of(
+        (part for part in parts if f"traces/{part.path.name}" not in backlog.parts), "trace_id"
+    )
+    path = finished.path.with_name("unwritten.parquet")
+    schema = WIDE_SCHEMA.with_metadata({"tracemill": json.dumps(finished.metadata())})
+    with pq.ParquetWriter(path, schema) as writer:
+        for table in finished.read(schema.names, schema):
+            if len(table := table.filter(pc.invert(pc.is_in(table["trace_id"], stored)))):
+                writer.write_table(table)
+    return [HeldFile(path, stack.enter_context(pa.OSFile(str(path))))]
 
 
 def _written_by(parts: list[HeldFile], banned: list[str]) -> list[str]:
     """A ban is saved before its traces are revoked, and the run may have stopped in between."""
     if not banned:
         return []
-    found, columns = list[str](), ["trace_id", "worker", "segments", "tool_calls"]
+    found, columns = list[str](), ["trace_id", "worker", "segments"]
     for table in (table for part in parts for table in part.read(columns, TRACE_SCHEMA)):
         segments = table["segments"].combine_chunks()
         spans = pc.is_in(segments.flatten().field("worker"), pa.array(banned))
         shared = table.take(segments.value_parent_indices().filter(spans))
         own = table.filter(pc.is_in(table["worker"], pa.array(banned)))
-        turns = shared.filter(shared["tool_calls"].is_valid())
-        found += {*own["trace_id"].to_pylist(), *turns["trace_id"].to_pylist()}
+        found += {*own["trace_id"].to_pylist(), *shared["trace_id"].to_pylist()}
     return sorted(found)
 
 
@@ -101,14 +162,7 @@ def _revoking(folder: RunFolder) -> list[str]:
     if not folder.ledger.exists():
         return []
     query = "SELECT trace_id FROM traces WHERE stage != 'stored' AND stage = 'revoking'"
-    try:
-        return [name for (name,) in peek(folder, query)]
-    except sqlite3.Error as error:
-        _log.warning(
-            "%s cannot be read (%s), so only the traces in rejected/ are known to be revoked.",
-            *(folder.ledger, error),
-        )
-        return []
+    return [name for (name,) in peek(folder, query)]
 
 
 def _hold(place: Path, stack: ExitStack) -> list[HeldFile]:

@@ -49,7 +49,8 @@ def _tally(name: str, facts: Facts, traces: Mask) -> Tally:
 def sources_of(tasks: TaskIndex, licenses: Mapping[str, str]) -> list[Source]:
     """The largest first. One whose tasks state several licences is listed for each."""
     counts = Counter[tuple[str, str | None]]()
-    for _, _, table in tasks.read(["source", "origin", "metadata"]):
+    for _, span, table in tasks.read(["source", "origin", "metadata"]):
+        table = table.filter(~tasks.withdrawn[span])
         stated = pc.struct_field(pc.extract_regex(table["metadata"], _LICENSE), "name")
         rows = pa.table({"name": pc.coalesce(table["source"], table["origin"]), "license": stated})
         for row in rows.group_by(["name", "license"]).aggregate([([], "count_all")]).to_pylist():

@@ -28,6 +28,11 @@ class TaskIndex:
         self._first: Mask = np.zeros(len(keys), bool)
         self._first[np.unique(keys.indices.to_numpy(), return_index=True)[1]] = True
         self.families = column_of(files, "task_type").filter(self._first)
+        self.withdrawn: Mask = np.zeros(len(self), bool)
+        """By any of the runs."""
+        self.withdrawn[keys.indices.filter(column_of(files, "withdrawn").is_valid()).to_numpy()] = (
+            True
+        )
         self.held: Mask = np.zeros(len(self), bool)
         if held_out:
             for _, span, table in self.read(["prompt"]):

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tracemill.pipeline.release.flaws import FLAWS, as_mask, to_inspect
+from tracemill.pipeline.release.fresh import Verdicts
 from tracemill.pipeline.release.report import Contributor
 from tracemill.pipeline.release.roster import Roster
 from tracemill.pipeline.release.scrub import Scrubber
@@ -84,6 +85,7 @@ def write_traces(
     runs: Sequence[Run],
     roster: Roster,
     tasks: TaskIndex,
+    verdicts: Verdicts,
     settings: SftSettings,
     writer: SubsetWriter,
     show: Callable[[int], None],
@@ -96,7 +98,8 @@ def write_traces(
     scrubbers = [Scrubber(run.config) for run in runs]
     noted, traces, tokens, vouched = [], Counter[str](), Counter[str](), Counter[str]()
     for run, span, table in rows_at(runs, types.names, roster.positions, types):
-        table = scrubbers[run].rows(table.set_column(0, "trace_id", roster.ids[span]))
+        table = verdicts.in_rows(table, span).set_column(0, "trace_id", roster.ids[span])
+        table = scrubbers[run].rows(table)
         writer.write(table.replace_schema_metadata(metadata[run]), tasks.held[task[span]])
         segments = table["segments"].combine_chunks()
         spans = pa.table(segments.flatten()).append_column("row", segments.value_parent_indices())

@@ -71,6 +71,16 @@ class AuditQueue:
                 return unaudited
         return None
 
+    def withdraw(self, traces: Set[int]) -> list[Unaudited]:
+        """Gives those of them that waited for a second audit."""
+        kept = (
+            (a, deque(u for u in queue if u.trace not in traces))
+            for a, queue in self._first.items()
+        )
+        self._first = {author: queue for author, queue in kept if queue}
+        accused = [author for author, each in self._second.items() if each.trace in traces]
+        return list(map(self._second.pop, accused))
+
     def drop(self, author: str) -> None:
         self._first.pop(author, None)
         self._second.pop(author, None)

@@ -28,7 +28,7 @@ from tracemill.pipeline.scheduling.trust import (
     picked_for_audit,
 )
 from tracemill.pipeline.store.contributions import is_contributor
-from tracemill.pipeline.store.ledger import Ledger
+from tracemill.pipeline.store.ledger import REJECTED, Ledger
 from tracemill.pipeline.store.slot import Slot
 
 _log = logging.getLogger(__name__)
@@ -165,6 +165,10 @@ class Audits:
         if isinstance(sent, Reply) or isinstance(assignment.lease, Chat):
             self._pass_on(trace, audit="unproven", audit_reason="an endpoint makes no proofs")
             return
+        if (old := assignment.beginning.trace) and self._ledger.trace(old)["audit"] in REJECTED:
+            reason, author = "it goes on from a revoked trace", self._ledger.trace(old)["worker"]
+            self._revoke_trace(self._ledger.trace(trace), reason, self.crew(), author)
+            return
         settings, slot, ids = self._settings, assignment.slot, sent.ids
         author = assignment.holder.name
         stopped = len(ids) > 0 and int(ids[-1]) in self._model.stop_ids
@@ -282,11 +286,21 @@ class Audits:
         audits = {number: trace["audit"] for number, trace in traces.items()}
         doubted = self.trust[worker].doubts(audits | {turn["id"]: "passed" for turn in turns})
         built_on = self._ledger.doubt_turns([t for t in turns if t["id"] in doubted], reason)
-        revoked = {n: traces[n] for n in doubted & traces.keys()} | {t["id"]: t for t in built_on}
-        crew = self.crew()
-        for number in sorted(revoked):
-            self._revoke_trace(revoked[number], reason, crew, worker)
+        own_doubted = [traces[number] for number in doubted & traces.keys()]
+        revoked, crew = self._ledger.with_continuations(own_doubted + built_on), self.crew()
+        self._forget_audits({trace["id"] for trace in revoked})
+        for trace in revoked:
+            self._revoke_trace(trace, reason, crew, worker)
         return len(revoked)
+
+    def _forget_audits(self, traces: set[int]) -> None:
+        """Another author's trace is revoked too if it goes on from a revoked one."""
+        for unaudited in self._queue.withdraw(traces):
+            self.trust[unaudited.author].acquit()
+        for member in self._members.values():
+            for job in [job for job, each in member.auditing.items() if each.trace in traces]:
+                if (unaudited := member.auditing.pop(job)).accusation:
+                    self.trust[unaudited.author].acquit()
 
     def _revoke_trace(
         self, trace: sqlite3.Row, reason: str, crew: Sequence[Member], author: str
@@ -294,7 +308,8 @@ class Audits:
         self._ledger.revoke(trace, reason)
         if trace["stage"] == "audit":
             self._grading.add(trace["id"])
-        self._leases.again(Slot.of_trace(trace["trace_id"]), author, reason, crew)
+        if not trace["continued"]:
+            self._leases.again(Slot.of_trace(trace["trace_id"]), author, reason, crew)
 
     def _settle(self, unaudited: Unaudited, finding: Finding, **columns: Any) -> None:
         columns |= {"audit_reason": finding.reason}

@@ -7,7 +7,7 @@ from tracemill.pipeline.scheduling.coordinator import Coordinator
 from tracemill.pipeline.scheduling.member import Member
 from tracemill.pipeline.scheduling.protocol import Trial
 
-_FIRST_LEASES = 4
+_FIRST_LEASES, _PAGE = 4, 256
 
 
 class Contributors:
@@ -87,7 +87,20 @@ class Contributors:
         coordinator = self._coordinator
         ended = {key for key in coordinator.models if not coordinator.unfinished(key)}
         due = [name for name, model in self._unreviewed.items() if model in ended]
-        return sum(map(self._review, due)) > 0
+        return sum(map(self._review, due)) + sum(map(self._review_the_rest, coordinator.models)) > 0
+
+    def _review_the_rest(self, model: str) -> int:
+        """An auditor with nothing to do takes vouched traces, which a release would leave out."""
+        coordinator, audits = self._coordinator, self._coordinator.audits[model]
+        leased = coordinator.roster.leases(model)
+        unleased = (
+            coordinator.ledger.counts[model]["open"] - leased + coordinator.pursuit.waiting(model)
+        )
+        idle = sum(member.capacity - member.held for member in audits.ready())
+        if unleased > 0 or idle <= 0 or audits.reviews or coordinator.meter.reached:
+            return 0
+        with coordinator.ledger.transaction():
+            return audits.reviews.ask_for_contributors(max(_PAGE, idle))
 
     def _review(self, name: str) -> int:
         if (model := self._unreviewed.pop(name, None)) is None:

@@ -1,18 +1,26 @@
 """The traces that wait for a verdict. A fault of ours is retried before it is stored."""
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from functools import partial
+from typing import Any
 
 from tracemill.pipeline.judging.role import Judging
+from tracemill.pipeline.judging.rows import Graded
 from tracemill.pipeline.packed_ids import pack
+from tracemill.pipeline.regrading.origins import RULES, Origins
+from tracemill.pipeline.regrading.verdicts import storable
 from tracemill.pipeline.scheduling.protocol import REJECTED_UNGRADED, VerifyJob, VerifyResult
 from tracemill.pipeline.scheduling.tool_turns import ToolTurns
 from tracemill.pipeline.store.ledger import REJECTED, Ledger
 from tracemill.pipeline.store.slot import Slot
 from tracemill.pipeline.tools.turns import UNANSWERED, turn_spans
+from tracemill.verifiers.settings import VerifierSettings
 from tracemill.verifiers.verdict import Verdict
 
 _TRIES = 3
+_BATCH_BYTES = 16 * 2**20
 
 
 class GradingQueue:
@@ -24,6 +32,8 @@ class GradingQueue:
         self._ledger, self._judging, self._turns = ledger, judging, turns
         self._waiting, self._retries = deque[int](), deque[int]()
         self._faults: Counter[int] = Counter()
+        self._origins = Origins(VerifierSettings.model_validate(ledger.notes.get(RULES, {})))
+        self._graded_with: dict[int, str] = {}
         self.unfinished = 0
         for trace in ledger.waiting("verify"):
             self.add(trace["id"])
@@ -41,8 +51,30 @@ class GradingQueue:
     def take(self, limit: int) -> list[VerifyJob]:
         """A retry goes alone, so that a trace that kills its verifier takes no other with it."""
         if self._retries:
-            return [self._job(self._retries.popleft())]
-        return [self._job(self._waiting.popleft()) for _ in range(min(limit, len(self._waiting)))]
+            return [self._job(self._retries.popleft())[0]]
+        jobs, size = list[VerifyJob](), 0
+        # A task's tests can be megabytes.
+        while self._waiting and len(jobs) < limit and size < _BATCH_BYTES:
+            job, more = self._job(self._waiting.popleft())
+            jobs.append(job)
+            size += more
+        return jobs
+
+    def hear_again(self, rows: Mapping[str, Graded]) -> None:
+        """Has the judge see stored traces, by `trace_id`. Their parts are amended later."""
+        for trace_id, row in rows.items():
+            if (trace := self._ledger.named(trace_id)) and self._judging:
+                self.unfinished += 1
+                verdict = Verdict(*(row.line[each.name] for each in fields(Verdict)))
+                version = row.line["verifier_version"]
+                result = VerifyResult(trace["id"], None, verdict, version, 0, row.referral)
+                self._judging.refer(result, partial(self._amend, row.line))
+
+    def _amend(self, line: Mapping[str, Any], result: VerifyResult) -> None:
+        self.unfinished -= 1
+        if trace := self._ledger.trace(result.trace):  # or a continuation has replaced it
+            columns = {**line, **vars(result.verdict), "verifier_version": result.verifier_version}
+            self._ledger.advance(result.trace, trace["stage"], storable(columns))
 
     def submit(self, results: Iterable[VerifyResult]) -> None:
         with self._ledger.transaction():
@@ -66,12 +98,13 @@ class GradingQueue:
 
     def _store(self, result: VerifyResult) -> None:
         """Called in a transaction."""
-        verdict = {name: _storable(value) for name, value in vars(result.verdict).items()}
+        verdict = storable(vars(result.verdict))
         columns = {
             **({} if result.response is None else {"response": result.response}),
             **({"finish_reason": UNANSWERED} if result.ends_in_call else {}),
             "verifier_version": result.verifier_version,
             "verify_seconds": result.seconds,
+            "graded_with": self._graded_with.get(result.trace),
         }
         if self._turns:
             self._turns.end(result.trace)
@@ -80,6 +113,7 @@ class GradingQueue:
 
     def _finish(self, trace: int) -> None:
         self._faults.pop(trace, None)
+        self._graded_with.pop(trace, None)
         self.unfinished -= 1
 
     def lost(self, traces: Iterable[int]) -> None:
@@ -87,16 +121,18 @@ class GradingQueue:
             self._faults[trace] += 1
             self._retries.append(trace)
 
-    def _job(self, trace: int) -> VerifyJob:
+    def _job(self, trace: int) -> tuple[VerifyJob, int]:
+        """With the size of its task."""
         row = self._ledger.row(trace)
         slot, verdict = Slot.of_trace(row["trace_id"]), None
         if row["audit"] in REJECTED:
             verdict = REJECTED_UNGRADED
         elif self._faults[trace] >= _TRIES:
             verdict = Verdict(None, "error", "its verifier died on every try")
-        task, ids = self._ledger.tasks.get(slot.task).task, row["output_ids"]
+        stored, ids = self._ledger.tasks.get(slot.task), row["output_ids"]
+        task, self._graded_with[trace] = stored.task, str(self._origins.of(stored))
         start, _ = turn_spans(row["segments"])[-1]
-        return VerifyJob(
+        job = VerifyJob(
             trace=trace,
             model=slot.model,
             task=task,
@@ -106,8 +142,4 @@ class GradingQueue:
             verdict=verdict,
             left=self._turns.allowance(row) if self._turns and task.tools else None,
         )
-
-
-def _storable(value: object) -> object:
-    """A reason may quote a program's output, and Parquet refuses half a surrogate pair."""
-    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+        return job, stored.size

@@ -42,6 +42,7 @@ class Leases:
         self._model, self._config, self._ledger = model, config, ledger
         self._pursuit, self._beginnings, self._job_ids = pursuit, beginnings, job_ids
         self._slots = SlotQueue(ledger, model.key)
+        self._withdrawn = ledger.tasks.withdrawn()
         self._prompt = lru_cache(maxsize=256)(self._build_prompt)
         self.suspects, self.stragglers = Suspects(), Stragglers()
 
@@ -80,10 +81,12 @@ class Leases:
         self._slots.withhold(kept.slot)
         if (assignment := self._assign(kept.slot, member)) is None:
             return
-        if assignment.lease.sampling.max_tokens != kept.max_tokens:
+        if (sampling := assignment.lease.sampling).max_tokens < kept.max_tokens:
             self._slots.put_back(kept.slot)
             return
-        assignment.lease = replace(assignment.lease, id=kept.id)
+        # It was written on its old budget, and is continued like any other if it ran into that.
+        sampling = sampling.model_copy(update={"max_tokens": kept.max_tokens})
+        assignment.lease = replace(assignment.lease, id=kept.id, sampling=sampling)
         self._hand(assignment)
 
     def _hand(self, assignment: Assignment) -> Assignment:
@@ -155,6 +158,10 @@ class Leases:
 
     def _assign(self, slot: Slot, member: Member) -> Assignment | None:
         model = self._model
+        if slot.task in self._withdrawn:  # a rejection has opened it again
+            self._ledger.slots.move(slot, "open", "withdrawn")
+            self._pursuit.bar(slot)
+            return None
         if reason := self.suspects.convicted.get(slot.task):
             self.set_aside(slot, reason)
             return None
@@ -187,6 +194,9 @@ class Leases:
 
     def _build_prompt(self, task: str) -> tuple[StoredTask, Prompt]:
         stored = self._ledger.tasks.get(task)
+        # A lease needs no tests, which can be megabytes.
+        light = replace(stored.task, verification_info={}, gold_standard_solution=None, metadata={})
+        stored = replace(stored, task=light)
         return stored, self._model.prompt(
             stored.message, stored.task.history, bool(stored.task.tools)
         )

@@ -27,6 +27,8 @@ class Pursuit:
         self.tasks, self._tools = ledger.tasks.count(), ledger.tasks.allow_tools()
         tallies = self._tallies(bool(config.goal))
         self._correct = tallies.correct.copy()
+        self._withdrawn = {ledger.tasks.number(key) for key in ledger.tasks.withdrawn()}
+        self._correct[list(self._withdrawn)] = 0
         self.solved = int((self._correct >= self._wanted).sum())
         self.router: Router | None = None
         if config.goal:
@@ -35,7 +37,14 @@ class Pursuit:
             for task in ledger.unverifiable_tasks():
                 self.router.retract(task, None)
                 self.router.abandon(task)
+            for task in self._withdrawn:
+                self.router.withdraw(task)
         ledger.on_outcome = self._note
+
+    @property
+    def active(self) -> int:
+        """The tasks that are not withdrawn."""
+        return self.tasks - len(self._withdrawn)
 
     def _tallies(self, with_open_slots: bool) -> Tallies:
         size = self.tasks + 1
@@ -92,15 +101,17 @@ class Pursuit:
         if (rank := self._ranks.get(trace["model"])) is None:
             return
         task, was = trace["task"], outcome_of(trace["audit"], trace["status"])
-        if change := (outcome == "correct") - (was == "correct"):
+        if task not in self._withdrawn and (change := (outcome == "correct") - (was == "correct")):
             self.solved -= int(self._correct[task] >= self._wanted)
             self._correct[task] += change
             self.solved += int(self._correct[task] >= self._wanted)
         if not self.router:
             return
-        if outcome == "pending":
+        if was != "pending":
             self.router.retract(task, _VERDICTS[was])
-        elif status == "unverified":
+        if outcome == "pending":
+            return
+        if status == "unverified":
             self.router.abandon(task)
         else:
             tokens = trace["tokens"] + (self._tools and self._ledger.turns.tokens(trace["id"]))

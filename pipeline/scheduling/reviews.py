@@ -34,6 +34,10 @@ class Reviews:
         self._more = True
         return self._ledger.contributions.ask_for_reviews(self._model, worker, last)
 
+    def ask_for_contributors(self, most: int = -1) -> int:
+        self._more = True
+        return self._ledger.contributions.ask_for_contributors(self._model, most)
+
     def take(self) -> Unaudited | None:
         while self:
             number = self._page.popleft()

@@ -30,7 +30,12 @@ _PARTS_HELD = 4
 
 def reopen_cut_off(ledger: Ledger, models: Sequence[Model]) -> int:
     with ledger.transaction():
-        count = sum(ledger.reopen_cut_off(m.key, m.sampling.max_tokens, m.context) for m in models)
+        count = sum(
+            (ledger.redraw_cut_off if m.settings.endpoint else ledger.reopen_cut_off)(
+                m.key, m.sampling.max_tokens, m.context
+            )
+            for m in models
+        )
     if count:
         _log.info(f"Traces that were cut off, and now have room to go on: {count:,}.")
     return count

@@ -12,7 +12,9 @@ from tracemill.pipeline.store.slot import Slot
 ACCEPTED = ("passed", "vouched")
 # SQLite uses the index of contributors' traces only if a query repeats its condition.
 OF_CONTRIBUTOR = "instr(worker, '@') AND worker = ?"
-_CONTRIBUTOR = re.compile(r".+@[0-9a-f]{16}")
+VOUCHED = "audit = 'vouched' AND instr(worker, '@') AND NOT instr(worker, '#')"
+CONTRIBUTOR = r".+@[0-9a-f]{16}"
+_CONTRIBUTOR = re.compile(CONTRIBUTOR)
 
 
 def is_contributor(worker: str) -> bool:
@@ -103,6 +105,17 @@ class Contributions:
             "WHERE audit = 'vouched' ORDER BY id",
             (*values, model, last),
         ).rowcount
+
+    def ask_for_contributors(self, model: str, most: int) -> int:
+        """Of any contributor's vouched traces that have not been asked for."""
+        return self._db.execute(
+            f"INSERT INTO reviews (trace) SELECT id FROM traces WHERE {VOUCHED} AND +model = ? "
+            "AND id NOT IN (SELECT trace FROM reviews) ORDER BY id LIMIT ?",
+            (model, most),
+        ).rowcount
+
+    def vouched(self) -> int:
+        return int(self._db.execute(f"SELECT count(*) FROM traces WHERE {VOUCHED}").fetchone()[0])
 
     def review(self, traces: list[int]) -> None:
         self._db.executemany("INSERT OR IGNORE INTO reviews (trace) VALUES (?)", zip(traces))

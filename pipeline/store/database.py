@@ -18,12 +18,17 @@ CREATE TABLE IF NOT EXISTS tasks (
 CREATE INDEX IF NOT EXISTS task_needs ON tasks (task_type, need);
 CREATE INDEX IF NOT EXISTS task_cohorts ON tasks (source, level);
 
--- state: open, filled, or aside (with a reason, until the next resume)
+-- source: which of the config's sources gave the task. A withdrawn one is in no release.
+CREATE TABLE IF NOT EXISTS task_sources (task INTEGER PRIMARY KEY, source TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS withdrawn (task TEXT PRIMARY KEY, reason TEXT NOT NULL);
+
+-- state: open, filled, withdrawn, or aside (with a reason, until the next resume)
 CREATE TABLE IF NOT EXISTS slots (
     task TEXT NOT NULL, model TEXT NOT NULL, sample INTEGER NOT NULL,
     attempt INTEGER NOT NULL DEFAULT 0, state TEXT NOT NULL DEFAULT 'open', reason TEXT,
     UNIQUE (task, model, sample));
 CREATE INDEX IF NOT EXISTS open_slots ON slots (model) WHERE state = 'open';
+CREATE INDEX IF NOT EXISTS slots_withdrawn ON slots (task) WHERE state = 'withdrawn';
 CREATE INDEX IF NOT EXISTS slots_aside ON slots (model) WHERE state = 'aside';
 
 -- stage: audit, verify, ready, flushing, stored, revoking (stored, and due to move to rejected/)
@@ -39,6 +44,8 @@ CREATE INDEX IF NOT EXISTS unstored ON traces (stage) WHERE stage != 'stored';
 CREATE INDEX IF NOT EXISTS cut_off ON traces (model, cut_at, prompt_tokens)
     WHERE cut_at IS NOT NULL;
 CREATE INDEX IF NOT EXISTS by_contributor ON traces (worker) WHERE instr(worker, '@');
+CREATE INDEX IF NOT EXISTS vouched_of_contributors ON traces (id)
+    WHERE audit = 'vouched' AND instr(worker, '@') AND NOT instr(worker, '#');
 
 -- The leases that contributors hold, and the vouched traces that are to be audited after all.
 CREATE TABLE IF NOT EXISTS leases (
@@ -52,7 +59,8 @@ CREATE TABLE IF NOT EXISTS payloads (
 CREATE TABLE IF NOT EXISTS columns (trace INTEGER NOT NULL, json TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS columns_by_trace ON columns (trace);
 
--- Tool turns that were answered. id: the number it had as a trace. trace: the one that it ended in.
+-- Tool turns that were answered, and contributors' segments that others continued.
+-- id: the number it had as a trace. trace: the one that it ended in.
 -- doubt: why its worker was removed. A beginning is the text of a slot's turns that have not ended.
 CREATE TABLE IF NOT EXISTS turns (
     id INTEGER PRIMARY KEY, task TEXT NOT NULL, model TEXT NOT NULL, sample INTEGER NOT NULL,

@@ -22,6 +22,7 @@ from tracemill.pipeline.store.slot import Slot
 from tracemill.pipeline.store.slot_table import SlotTable
 from tracemill.pipeline.store.task_table import TaskTable, numbers_in
 from tracemill.pipeline.store.turns import Turns
+from tracemill.tasks.task import KEY_DIGITS
 
 REJECTED = ("failed", "revoked")
 """The audits whose traces go to `rejected/`."""
@@ -35,7 +36,8 @@ _OUTCOMES: dict[str | None, Outcome] = {
     "error": "void",
     "unverified": "void",
 }
-_CURRENT = "coalesce(audit, '') NOT IN ('failed', 'revoked') AND NOT continued"
+_STANDING = "coalesce(audit, '') NOT IN ('failed', 'revoked')"
+_CURRENT = f"{_STANDING} AND NOT continued"
 # SQLite uses the index of unstored traces only if a query repeats its condition.
 _AT_STAGE = "stage != 'stored' AND stage = ?"
 # A tool turn keeps the number that it had as a trace.
@@ -123,7 +125,7 @@ class Ledger:
         return self._db.execute(query, (task, f"{task}~")).fetchone() is not None
 
     def forget_tasks(self) -> None:
-        for table in ("slots", "tasks"):
+        for table in ("slots", "tasks", "task_sources", "withdrawn"):
             self._db.execute(f"DELETE FROM {table}")
         self._db.execute("DELETE FROM notes WHERE name LIKE 'slots of %' OR name = 'tools'")
         self.counts.clear()
@@ -209,6 +211,23 @@ class Ledger:
     def revoke(self, trace: sqlite3.Row, reason: str) -> None:
         stage = {"audit": "verify", "stored": "revoking"}.get(trace["stage"], trace["stage"])
         self.advance(trace["id"], stage, {"audit": "revoked", "audit_reason": reason})
+        if trace["continued"]:  # its slot is open already, and now starts afresh
+            self._db.execute("UPDATE traces SET continued = 0 WHERE id = ?", (trace["id"],))
+            self.turns.drop(Slot.of_trace(trace["trace_id"]))
+
+    def with_continuations(self, traces: Iterable[sqlite3.Row]) -> list[sqlite3.Row]:
+        """The traces in order, and those under way that go on from them."""
+        found = {trace["id"]: trace for trace in traces}
+        query = f"SELECT * FROM traces WHERE stage != 'stored' AND continues AND {_STANDING}"
+        found |= {
+            each["id"]: each for each in self._db.execute(query) if each["continues"] in found
+        }
+        return [found[number] for number in sorted(found)]
+
+    def named(self, trace_id: str) -> sqlite3.Row | None:
+        query = "SELECT * FROM traces WHERE trace_id = ?"
+        row: sqlite3.Row | None = self._db.execute(query, (trace_id,)).fetchone()
+        return row
 
     def hold_as_turn(self, trace: sqlite3.Row, beginning: Beginning) -> None:
         """It is no trace any more, and its slot is open for the next turn. Its tokens count."""
@@ -242,12 +261,12 @@ class Ledger:
     def written_by(self, worker: str) -> list[sqlite3.Row]:
         """The worker's traces that have not been rejected."""
         whose = OF_CONTRIBUTOR if "@" in worker else "worker = ?"
-        query = f"SELECT * FROM traces WHERE {whose} AND {_CURRENT}"
+        query = f"SELECT * FROM traces WHERE {whose} AND {_STANDING}"
         return self._db.execute(query, (worker,)).fetchall()
 
     def doubt_turns(self, turns: Iterable[sqlite3.Row], reason: str) -> list[sqlite3.Row]:
         """Gives the finished traces that hold them, and have not been rejected."""
-        query = f"SELECT * FROM traces WHERE id = ? AND {_CURRENT}"
+        query = f"SELECT * FROM traces WHERE id = ? AND {_STANDING}"
         numbers = sorted(self.turns.doubt(turns, reason))
         return [row for number in numbers for row in self._db.execute(query, (number,))]
 
@@ -292,18 +311,27 @@ class Ledger:
 
     # Traces that were cut off
 
-    def reopen_cut_off(self, model: str, max_tokens: int, context: int) -> int:
-        """Opens the slots of stored traces that may now be longer, and says how many."""
-        traces = self._db.execute(
+    def _cut_off(self, model: str, max_tokens: int, context: int) -> list[sqlite3.Row]:
+        return self._db.execute(
             "SELECT id, trace_id, worker, audit FROM traces WHERE model = ? AND cut_at < ? "
-            f"AND cut_at + prompt_tokens < ? AND stage = 'stored' AND {_CURRENT}",
+            f"AND cut_at + prompt_tokens < ? AND stage = 'stored' AND {_CURRENT} "
+            f"AND substr(trace_id, 1, {KEY_DIGITS}) NOT IN (SELECT task FROM withdrawn)",
             (model, max_tokens, context),
         ).fetchall()
+
+    def redraw_cut_off(self, model: str, max_tokens: int, context: int) -> int:
+        """For an endpoint, which cannot go on. To replace only failures would bias pass rates."""
+        traces = self._cut_off(model, max_tokens, context)
+        return sum(self.slots.add_redraw(Slot.of_trace(each["trace_id"])) for each in traces)
+
+    def reopen_cut_off(self, model: str, max_tokens: int, context: int) -> int:
+        """Opens the slots of stored traces that may now be longer, and says how many."""
+        traces = self._cut_off(model, max_tokens, context)
         # A ban could not reach what others have built on, so a stranger's part is audited first.
         doubted = {each[0] for each in traces if each[3] == "vouched" and is_contributor(each[2])}
         self.contributions.review(sorted(doubted))
-        traces = [each[:2] for each in traces if each[0] not in doubted]
-        for trace, trace_id in traces:
+        traces = [each for each in traces if each[0] not in doubted]
+        for trace, trace_id, *_ in traces:
             slot = Slot.of_trace(trace_id)
             self.slots.move(replace(slot, attempt=self.slots.attempt(slot) + 1), "filled", "open")
             self._db.execute("UPDATE traces SET continued = 1 WHERE id = ?", (trace,))
@@ -324,6 +352,12 @@ class Ledger:
             (old["tokens"], trace["id"]),
         )
         self.turns.hand_over(old["id"], trace["id"])
+        if is_contributor(old["worker"]):
+            self.turns.restore(
+                Slot.of_trace(old["trace_id"]),
+                trace["id"],
+                [{"worker": old["worker"], "tokens": 0}],
+            )
         self.counts[old["model"]]["generated"] -= 1
         self._count(old["model"], old["audit"], old["status"], -1)
 
@@ -372,5 +406,7 @@ class Ledger:
                 0 if row["used_tools"] else sum(e["tokens"] for e in earlier)
             )
             trace = self._insert(slot, row, stage="stored", part=name, tokens=tokens)
-            if row["used_tools"] and row["audit"] not in REJECTED:
+            if not row["used_tools"]:  # their tokens are the trace's own
+                earlier = [e | {"tokens": 0} for e in earlier if is_contributor(e["worker"])]
+            if earlier and row["audit"] not in REJECTED:
                 self.turns.restore(slot, trace, earlier)

@@ -59,7 +59,7 @@ class _Mirror:
 
     def start(self) -> None:
         record = self._record
-        record.owner = record.owner or secrets.token_hex(16)
+        record.owner, record.place = record.owner or secrets.token_hex(16), str(self._folder.path)
         record.save(self._folder)
         with self._reaching():
             self._remote.claim(record.owner)

@@ -66,6 +66,8 @@ class Record:
     """The mirror gets a new mark before each change, and holds one of these. A copy of the folder
     that was made before the change lacks it."""
     restoring: bool = False
+    place: str | None = None
+    """The folder that last wrote to the mirror."""
     copied: dict[str, Stamp] = field(default_factory=dict)
 
     @classmethod
@@ -76,6 +78,18 @@ class Record:
         except (OSError, ValueError, TypeError, LookupError, AttributeError):
             return cls()
         return record
+
+    def original(self, folder: RunFolder) -> Path | None:
+        """The run of which this folder is a copy, if that is still there."""
+        place = Path(self.place or folder.path)
+        is_copy = place != folder.path and Record.read(RunFolder(place)).owner == self.owner
+        return place if is_copy else None
+
+    def wrote(self, folder: RunFolder) -> bool:
+        """Whether these very files were mirrored. A copy has other inodes, on any machine."""
+        local = local_files(folder)
+        same = (local[name][2] == sent[2] for name, sent in self.copied.items() if name in local)
+        return not self.original(folder) and (not self.copied or any(same))
 
     def knows(self, mark: str | None) -> bool:
         return mark is None or mark in self.marks

@@ -46,6 +46,11 @@ def restore(folder: RunFolder, remote: Remote) -> Record:
                 f"{remote.name} has changes that it does not know. To resume from the mirror, give "
                 "--out an empty folder. To go on with this copy, give store.mirror a new place."
             )
+        if original := record.original(folder):
+            raise InputError(
+                f"{folder.path} is a copy of {original}, whose mirror is {remote.name}. Give "
+                "store.mirror a new place, or null. If the copy is to take over, remove the other."
+            )
         record.copied = {
             name: sent if sent[0] == copies[name] else UNSURE
             for name, sent in record.copied.items()

@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tracemill.pipeline.config import StoreSettings
 from tracemill.pipeline.store.continuation import replace_rows
@@ -19,10 +18,14 @@ from tracemill.pipeline.store.folder import FORMAT, RunFolder
 from tracemill.pipeline.store.ledger import REJECTED, Ledger
 from tracemill.pipeline.store.part_file import new_part_names, writing_part
 from tracemill.pipeline.store.revocation import move_revoked
-from tracemill.pipeline.store.schema import conform, schema_for
+from tracemill.pipeline.store.schema import schema_for
 from tracemill.pipeline.store.slot import Slot
+from tracemill.pipeline.store.upgrade import upgrade_parts
 
 MB = 2**20
+METADATA = "metadata"
+"""The note with which a release describes traces that are not yet in a part."""
+
 _ROW_GROUP_BYTES = 16 * MB
 
 
@@ -37,21 +40,14 @@ class PartWriter:
         self._folder, self._ledger, self._settings = folder, ledger, settings
         self._metadata = metadata
         self._waiting_since: float | None = None
+        self._note_metadata()
+
+    def _note_metadata(self) -> None:
+        with self._ledger.transaction():
+            self._ledger.notes.set(METADATA, {"format": FORMAT, **self._metadata()})
 
     def upgrade(self) -> None:
-        """Gives earlier parts the present columns, since `datasets` refuses a mixed folder."""
-        schema = self._schema()
-        for place in (self._folder.traces, self._folder.rejected):
-            paths = sorted(place.glob("part-*.parquet"))
-            if not paths or pq.read_schema(paths[0]).equals(schema):
-                continue
-            # The first goes last, so that it shows whether an interrupted upgrade has ended.
-            for path in reversed(paths):
-                with pq.ParquetFile(path) as old:
-                    new = schema.with_metadata(old.schema_arrow.metadata or {})
-                    with writing_part(self._folder, f"{place.name}/{path.name}", new) as writer:
-                        for group in map(old.read_row_group, range(old.num_row_groups)):
-                            writer.write_table(conform(group, new))
+        upgrade_parts(self._folder, self._schema())
 
     def flush_if_due(self, now: float) -> None:
         if self._ledger.bytes_at["revoking"]:
@@ -63,6 +59,7 @@ class PartWriter:
             return
         if self._waiting_since is None:
             self._waiting_since = now
+            self._note_metadata()
         # Waiting for a full part must not be what holds up leasing.
         enough = min(self._settings.part_mb, self._settings.backlog_mb / 2) * MB
         if ready >= enough or now - self._waiting_since >= self._settings.flush_seconds:
@@ -122,7 +119,7 @@ class PartWriter:
     def _write(self, name: str, traces: Sequence[sqlite3.Row]) -> None:
         schema = self._schema()
         with writing_part(self._folder, name, schema) as writer:
-            for group in _split(traces, _ROW_GROUP_BYTES):
+            for group in row_groups(traces):
                 rows = [self._row(trace["id"]) for trace in group]
                 writer.write_table(pa.Table.from_pylist(rows, schema))
 
@@ -132,9 +129,17 @@ class PartWriter:
         return schema.with_metadata({"tracemill": json.dumps(metadata)})
 
     def _row(self, trace: int) -> dict[str, Any]:
-        row = self._ledger.row(trace)
-        row["messages"].append({"role": "assistant", "content": row["response"]})
-        return row
+        return finished_row(self._ledger, trace)
+
+
+def finished_row(ledger: Ledger, trace: int) -> dict[str, Any]:
+    row = ledger.row(trace)
+    row["messages"].append({"role": "assistant", "content": row["response"]})
+    return row
+
+
+def row_groups(traces: Sequence[sqlite3.Row]) -> Iterator[list[sqlite3.Row]]:
+    return _split(traces, _ROW_GROUP_BYTES)
 
 
 def _split(traces: Sequence[sqlite3.Row], most_bytes: float) -> Iterator[list[sqlite3.Row]]:

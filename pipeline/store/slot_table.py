@@ -12,6 +12,8 @@ from tracemill.pipeline.store.slot import Slot
 from tracemill.pipeline.store.task_table import numbers_in
 
 _SLOT = "task = ? AND model = ? AND sample = ?"
+# Beyond any number of fixed samples, so that a redraw never counts as planned.
+_REDRAW = 1_000_000
 
 
 class SlotTable:
@@ -47,9 +49,29 @@ class SlotTable:
             opened = added.rowcount + reopened.rowcount - dropped.rowcount
             self._counts[model].update(open=opened, aside=-reopened.rowcount)
 
+    def follow_withdrawals(self) -> int:
+        """Closes the open slots of withdrawn tasks, and opens those of tasks that are back."""
+        withdrawn = "task IN (SELECT task FROM withdrawn)"
+        closed = "SELECT 1 FROM slots WHERE state = 'withdrawn'"
+        if not self._db.execute(f"SELECT 1 FROM withdrawn UNION ALL {closed} LIMIT 1").fetchone():
+            return 0
+        changes = (
+            f"state = 'withdrawn' WHERE state = 'open' AND {withdrawn}",
+            f"state = 'open' WHERE state = 'withdrawn' AND NOT {withdrawn}",
+        )
+        return sum(self._db.execute(f"UPDATE slots SET {each}").rowcount for each in changes)
+
+    def add_redraw(self, slot: Slot) -> bool:
+        """Opens a further sample for one that was cut off, unless it has had one."""
+        query = "INSERT OR IGNORE INTO slots (task, model, sample) VALUES (?, ?, ?)"
+        added = self._db.execute(query, (slot.task, slot.model, slot.sample + _REDRAW)).rowcount
+        self._counts[slot.model]["open"] += added
+        return bool(added)
+
     def add(self, task: str, model: str) -> Slot:
         """Opens the model's next sample of the task."""
         query = "SELECT coalesce(max(sample) + 1, 0) FROM slots WHERE task = ? AND model = ?"
+        query += f" AND sample < {_REDRAW}"
         slot = Slot(task, model, self._db.execute(query, (task, model)).fetchone()[0])
         self._db.execute("INSERT INTO slots (task, model, sample) VALUES (?, ?, ?)", slot.place)
         self._counts[model]["open"] += 1

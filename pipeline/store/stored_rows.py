@@ -42,9 +42,9 @@ class StoredRows:
         raise OSError(f"{part} lacks the trace {trace_id}")
 
 
-def amend_parts(folder: RunFolder, ledger: Ledger, most: int | None = None) -> None:
-    """Writes in the audits that stored traces have passed since, in the latest `most` parts."""
-    for name, traces in list(ledger.contributions.amended().items())[:most]:
+def amend_parts(folder: RunFolder, ledger: Ledger) -> None:
+    """Writes in the audits and judgements that stored traces have had since."""
+    for name, traces in ledger.contributions.amended().items():
         changes = {trace_id: ledger.columns(number) for trace_id, number in traces.items()}
         with (
             pq.ParquetFile(folder.path / name) as old,

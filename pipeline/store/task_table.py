@@ -3,7 +3,8 @@
 import json
 import math
 import sqlite3
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from tracemill.pipeline.store import fast_json
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.notes import Notes
+from tracemill.tasks.batches import STREAMING, small_batches
 from tracemill.tasks.task import Task
 
 _AS_JSON = ("verification_info", "metadata")
@@ -26,8 +28,15 @@ _SCHEMA = pa.schema(
         *_AS_JSON,
         *_OWN,
         *_RARE,
+        *("source_id", "withdrawn"),
     )
 )
+COLUMNS = _SCHEMA.names
+GRADED = "graded with"
+"""The note that no stored verdict is stale."""
+
+# A task's tests can be megabytes.
+_BATCH_ROWS, _BATCH_BYTES = 2048, 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,8 @@ class StoredTask:
     origin: str
     need: str | None
     message: str
+    size: int = field(default=0, compare=False)
+    """Its bytes in the ledger."""
 
     @property
     def source(self) -> str:
@@ -48,7 +59,21 @@ class TaskTable:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._db, self._notes = database, Notes(database)
 
-    def put(self, stored: StoredTask) -> Literal["added", "same", "corrected"]:
+    def put(
+        self, stored: StoredTask, source_id: str | None = None
+    ) -> Literal["added", "same", "corrected"]:
+        outcome = self._put(stored)
+        if source_id:
+            moved = self._db.execute(
+                "INSERT INTO task_sources SELECT rowid, ?2 FROM tasks WHERE key = ?1 "
+                "ON CONFLICT DO UPDATE SET source = ?2 WHERE source != ?2",
+                (stored.task.key, source_id),
+            )
+            if moved.rowcount and outcome != "added":
+                self._notes.set("tasks to export", True)
+        return outcome
+
+    def _put(self, stored: StoredTask) -> Literal["added", "same", "corrected"]:
         task = stored.task
         key, text = task.key, json.dumps(task.as_row())
         old = self._db.execute("SELECT task FROM tasks WHERE key = ?", (key,)).fetchone()
@@ -65,15 +90,36 @@ class TaskTable:
             self._notes.set("tools", True)
         if old is None:
             return "added"
+        self._notes.set(GRADED, None)
         was = Task(**json.loads(old["task"]))
         same = (was.task_type, was.verification_info) == (task.task_type, task.verification_info)
         return "same" if same else "corrected"
 
     def get(self, key: str) -> StoredTask:
         row = self._db.execute("SELECT * FROM tasks WHERE key = ?", (key,)).fetchone()
-        return StoredTask(
-            Task(**fast_json.loads(row["task"])), row["origin"], row["need"], row["message"]
-        )
+        task = Task(**fast_json.loads(row["task"]))
+        return StoredTask(task, row["origin"], row["need"], row["message"], len(row["task"]))
+
+    def has(self, key: str) -> bool:
+        return self._db.execute("SELECT 1 FROM tasks WHERE key = ?", (key,)).fetchone() is not None
+
+    def keys(self) -> set[str]:
+        return {row[0] for row in self._db.execute("SELECT key FROM tasks")}
+
+    def source_id(self, key: str) -> str | None:
+        query = "SELECT source FROM task_sources WHERE task = ?"
+        return next((row[0] for row in self._db.execute(query, (self.number(key),))), None)
+
+    def withdrawn(self) -> dict[str, str]:
+        """By key, the reason."""
+        return dict(map(tuple, self._db.execute("SELECT * FROM withdrawn")))
+
+    def withdraw(self, reasons: Mapping[str, str]) -> None:
+        """Exactly these tasks are withdrawn from now on."""
+        if reasons != self.withdrawn():
+            self._db.execute("DELETE FROM withdrawn")
+            self._db.executemany("INSERT INTO withdrawn VALUES (?, ?)", reasons.items())
+            self._notes.set("tasks to export", True)
 
     def allow_tools(self) -> bool:
         return bool(self._notes.get("tools"))
@@ -116,23 +162,47 @@ class TaskTable:
     def export(self, folder: RunFolder) -> None:
         if folder.tasks.exists() and not self._notes.get("tasks to export"):
             return
-        rows = self._db.execute("SELECT * FROM tasks ORDER BY rowid")
+        rows = self._db.execute(
+            "SELECT tasks.*, task_sources.source AS source_id, reason AS withdrawn FROM tasks "
+            "LEFT JOIN task_sources ON task_sources.task = tasks.rowid "
+            "LEFT JOIN withdrawn ON withdrawn.task = key ORDER BY tasks.rowid"
+        )
         with (
             folder.replacing(folder.tasks) as draft,
             pq.ParquetWriter(draft, _SCHEMA, compression="zstd") as writer,
         ):
-            while batch := rows.fetchmany(2048):
+            for batch in _batches(rows):
                 writer.write_table(pa.Table.from_pylist(list(map(_exported, batch)), _SCHEMA))
         with self._db:
             self._db.execute("DELETE FROM notes WHERE name = 'tasks to export'")
 
     def restore(self, folder: RunFolder) -> None:
-        for batch in pq.ParquetFile(folder.tasks).iter_batches(2048):
+        withdrawn: dict[str, str] = {}
+        for batch in small_batches(pq.ParquetFile(folder.tasks, **STREAMING)):
             for row in batch.to_pylist():
-                _, origin, need, message = (row.pop(name) for name in _OWN)
-                row |= {name: json.loads(row.get(name) or "[]") for name in _RARE}
-                task = Task(**row | {name: json.loads(row[name]) for name in _AS_JSON})
-                self.put(StoredTask(task, origin, need, message))
+                self.put(from_columns(row), row.get("source_id"))
+                withdrawn |= {row["key"]: row["withdrawn"]} if row.get("withdrawn") else {}
+        self.withdraw(withdrawn)
+
+
+def from_columns(row: Mapping[str, Any]) -> StoredTask:
+    """Takes a row of `tasks.parquet`."""
+    values = {each.name: row.get(each.name) for each in fields(Task)}
+    values |= {name: json.loads(row.get(name) or "[]") for name in _RARE}
+    values |= {name: json.loads(row[name]) for name in _AS_JSON}
+    return StoredTask(Task(**values), row["origin"], row["need"], row["message"])  # type: ignore[arg-type]
+
+
+def _batches(rows: Iterable[sqlite3.Row]) -> Iterator[list[sqlite3.Row]]:
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += len(row["task"])
+        if len(batch) == _BATCH_ROWS or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def numbers_in(joined: str | None) -> NDArray[np.int64]:
@@ -155,4 +225,5 @@ def _exported(row: sqlite3.Row) -> dict[str, Any]:
     task: dict[str, Any] = fast_json.loads(row["task"])
     difficulty = None if task["difficulty"] is None else str(task["difficulty"])
     as_json = {name: json.dumps(task[name]) for name in (*_AS_JSON, *_RARE) if name in task}
-    return task | as_json | {name: row[name] for name in _OWN} | {"difficulty": difficulty}
+    own = {name: row[name] for name in (*_OWN, "source_id", "withdrawn")}
+    return task | as_json | own | {"difficulty": difficulty}

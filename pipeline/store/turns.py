@@ -55,6 +55,11 @@ class Turns:
             query = f"UPDATE turns SET trace = ? WHERE {_SLOT} AND trace IS NULL"
             self._db.execute(query, (trace, *slot.place))
 
+    def drop(self, slot: Slot) -> None:
+        """Forgets the slot's held turns."""
+        self._db.execute(f"DELETE FROM beginnings WHERE {_SLOT}", slot.place)
+        self._db.execute(f"DELETE FROM turns WHERE {_SLOT} AND trace IS NULL", slot.place)
+
     def hand_over(self, old: int, new: int) -> None:
         self._db.execute("UPDATE turns SET trace = ? WHERE trace = ?", (new, old))
 

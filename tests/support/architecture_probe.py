@@ -33,17 +33,19 @@ def probe(folder, dtype):
     config = load_config({"tasks": {"source": "-"}, "models": [settings]})
     (model,) = resolve_models(config, {})
     spec = worker_spec("a", model, config.models[0].workers[0], Shape(0, 1, 1, 1, 4), 1, True)
+    try:  # first, since vLLM changes the classes of transformers that it runs
+        embedded = load_engine(replace(spec.engine, engine="transformers"))
+    except InputError as error:
+        embedded = str(error)
     engine = load_engine(replace(spec.engine, stop_ids=()))
     run_trial(engine, spec.trial, spec.engine.context)
     request = replace(spec.trial, sampling=model.sampling.model_copy(update={"max_tokens": 96}))
     (trace,) = engine.complete([request])
     found = {"vllm": audited(engine, request, trace)}
     found["another seed"] = audited(engine, replace(request, seed=1), trace)
-    try:
-        embedded = load_engine(replace(spec.engine, engine="transformers"))
-        found["transformers"] = audited(embedded, request, trace)
-    except InputError as error:
-        found["transformers"] = str(error)
+    found["transformers"] = (
+        embedded if isinstance(embedded, str) else audited(embedded, request, trace)
+    )
     return found
 
 

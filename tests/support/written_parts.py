@@ -8,13 +8,17 @@ import pyarrow.parquet as pq
 import yaml
 
 from tracemill.pipeline.config_file import load_config
+from tracemill.pipeline.regrading.origins import Origins
 from tracemill.pipeline.release.publish import Release
 from tracemill.pipeline.release.settings import ReleaseSettings
 from tracemill.pipeline.store.schema import TRACE_SCHEMA
 from tracemill.pipeline.store.slot import Slot
+from tracemill.pipeline.store.task_table import StoredTask
 from tracemill.tasks.task import Task, digest
+from tracemill.verifiers.settings import VerifierSettings
 
 MODEL = "maker/teacher"
+_ORIGINS = Origins(VerifierSettings())
 _SCORES = {"correct": 1.0, "error": None, "unverified": None}
 
 
@@ -26,6 +30,11 @@ def task_of(number, **changes):
 
 def message(task):
     return f"{task.prompt}\n\nBox it."
+
+
+def graded_with(task):
+    """A release takes these verdicts as they are."""
+    return str(_ORIGINS.of(StoredTask(task, "sums", None, "")))
 
 
 def trace(task, sample=0, status="correct", *, run_seed=0, attempt=0, tokens=20, **changes):
@@ -61,6 +70,7 @@ def trace(task, sample=0, status="correct", *, run_seed=0, attempt=0, tokens=20,
         "audit": "passed",
         "score": _SCORES.get(status, 0.0),
         "status": status,
+        "graded_with": graded_with(task),
         "created_at": datetime(2030, 1, 1),
     } | changes
 

@@ -1,0 +1,73 @@
+"""What a run's ledger knows and its parts do not yet show. It is only read."""
+
+import json
+import sqlite3
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tracemill.pipeline.release.held_file import HeldFile
+from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.store.ledger import REJECTED, Ledger
+from tracemill.pipeline.store.parts import METADATA, finished_row, row_groups
+from tracemill.pipeline.store.peeking import peeking
+from tracemill.pipeline.store.schema import WIDE_SCHEMA
+from tracemill.tasks.errors import InputError
+
+
+@dataclass(frozen=True)
+class Backlog:
+    parts: set[str] = field(default_factory=set)
+    """Those that the ledger has written."""
+    finished: HeldFile | None = None
+    """The traces that wait only to be written to a part."""
+    unfinished: int = 0
+    """Those that wait for an audit or a verdict."""
+    set_aside: int = 0
+
+
+def read_backlog(folder: RunFolder, stack: ExitStack) -> Backlog:
+    if not folder.ledger.exists():
+        listed = folder.set_aside.read_bytes().splitlines() if folder.set_aside.exists() else []
+        return Backlog(set_aside=len(listed))
+    try:
+        with peeking(folder) as database:
+            database.execute("BEGIN")  # one moment of it
+            return _read(Ledger(database), stack)
+    except sqlite3.Error as error:
+        raise InputError(
+            f"{folder.ledger} cannot be read ({error}), and it may hold traces and revocations. "
+            "Check its owner. If it is damaged, move it out of the folder and resume the run."
+        ) from None
+
+
+def written_parts(ledger: Ledger) -> set[str]:
+    return {name for name, state in ledger.parts().items() if state in ("written", "regrading")}
+
+
+def _read(ledger: Ledger, stack: ExitStack) -> Backlog:
+    # A continuation has yet to replace its stored beginning, which is released in its place.
+    ready, waiting = (
+        [
+            t
+            for s in stages
+            for t in ledger.waiting(s)
+            if t["audit"] not in REJECTED and not t["continues"]
+        ]
+        for stages in (("flushing", "ready"), ("audit", "verify"))
+    )
+    finished = None
+    if ready:
+        path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "ledger.parquet")
+        metadata = {"tracemill": json.dumps(ledger.notes.get(METADATA, {}))}
+        with pq.ParquetWriter(path, WIDE_SCHEMA.with_metadata(metadata)) as writer:
+            for group in row_groups(ready):
+                rows = [finished_row(ledger, trace["id"]) for trace in group]
+                writer.write_table(pa.Table.from_pylist(rows, writer.schema))
+        finished = HeldFile(path, stack.enter_context(pa.OSFile(str(path))))
+    aside = sum(counts["aside"] for counts in ledger.counts.values())
+    return Backlog(written_parts(ledger), finished, len(waiting), aside)

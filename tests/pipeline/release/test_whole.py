@@ -1,0 +1,72 @@
+"""A release holds every trace that a run has finished, or says why not."""
+
+import pytest
+
+import tracemill
+from tests.support.bench import Bench
+from tests.support.resumed import Resumed, config_of, row_of
+from tests.support.runs import small_config, stored_rows
+from tests.support.written_parts import contents, release, subset_rows
+from tracemill.pipeline.cli.main import main
+from tracemill.pipeline.recheck.source import find_files, survey
+from tracemill.tasks.errors import InputError
+
+
+@pytest.mark.parametrize("ledger", ["kept", "lost"])
+def test_a_run_with_a_missing_part_is_refused(tmp_path, ledger):
+    with Bench(config := small_config(tmp_path, 8, store__part_mb=0.01)) as bench:
+        bench.finish()
+    tracemill.run(config.model_dump())
+    max(bench.folder.traces.iterdir()).unlink()
+    if ledger == "lost":
+        bench.folder.ledger.unlink()
+    with pytest.raises(InputError, match=r"is missing|had stored 16"):
+        release(tmp_path / "out", config.out)
+
+
+@pytest.mark.parametrize("flushed", [True, False])
+def test_a_killed_run_releases_what_its_ledger_holds_and_counts_the_rest(tmp_path, flushed):
+    with Bench(config := small_config(tmp_path, 20)) as bench:
+        bench.join("a")
+        for turn in range(6):
+            bench.grade()
+            if flushed and turn == 3:
+                bench.parts.flush()
+            bench.work("a")
+        bench.work("a")
+        counts = bench.ledger.counts[bench.key]
+        graded = counts["status:correct"] + counts["status:incorrect"]
+    assert len(stored_rows(config.out)) < graded < counts["generated"]
+    before = contents(bench.folder.path)
+    made = release(tmp_path / "out", config.out)
+    assert len({row["trace_id"] for row in subset_rows(made.folder, "traces")}) == graded
+    waiting = {"still waits for its audit or verdict": counts["generated"] - graded}
+    assert made.report.subsets["traces"].left_out == waiting
+    assert contents(bench.folder.path) == before
+    assert survey(find_files(str(made.folder)), None)[0].metadata.seed == 0
+
+
+@pytest.mark.parametrize(("long", "status"), [(1, 0), (2, 1)])
+def test_past_a_tenth_set_aside_a_run_fails_and_does_not_release_itself(
+    tmp_path, capsys, long, status
+):
+    rows = [row_of(n) for n in range(10)]
+    for row in rows[:long]:
+        row["question"] += " and so on" * 200
+    config = config_of(tmp_path, rows, samples=1, models__0__context=256, release={})
+    with Resumed(config) as bench:
+        bench.finish()
+
+    def set_aside_at_once(config, coordinator, *_):
+        bench.coordinator, bench.ledger = coordinator, coordinator.ledger
+        bench.join("b")
+        bench.work("b")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tracemill.pipeline.run._generate", set_aside_at_once)
+        patch.setattr("tracemill.pipeline.run.connect", lambda _: pytest.MonkeyPatch.context())
+        assert main(["run", f"{config.out}/config.yaml"]) == status
+    assert ("Of 10 slots, 2 were set aside" in capsys.readouterr().err) == bool(status)
+    assert (bench.folder.path / "release/README.md").exists() == (not status)
+    card = (release(tmp_path / "out", config.out).folder / "README.md").read_text()
+    assert f"Slots set aside after faults: {long}." in card

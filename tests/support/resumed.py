@@ -1,0 +1,31 @@
+"""A bench that resumes as a run does, and task files that are edited between two resumes."""
+
+from tests.support.bench import Bench
+from tests.support.runs import small_config, write_rows
+from tracemill.pipeline.gateway.registry import Registry
+from tracemill.pipeline.run import bring_up_to_date
+
+
+class Resumed(Bench):
+    def __init__(self, config, **options):
+        super().__init__(config, **options)
+        self.coordinator.grading.hear_again(self.unheard)
+
+    def before_the_coordinator(self):
+        self.unheard = bring_up_to_date(
+            self.config, self.models, self.folder, self.ledger, self.parts, Registry(self.folder)
+        )
+
+
+def row_of(number, answer="1"):
+    return {"id": f"t{number}", "question": f"What is {number} / {number}?", "answer": answer}
+
+
+def config_of(folder, rows, **overrides):
+    source = str(write_rows(folder / "edited.jsonl", rows))
+    return small_config(folder, **{"tasks__source": source} | overrides)
+
+
+def resume(folder, rows, **overrides):
+    with Resumed(config_of(folder, rows, **overrides)) as bench:
+        return bench.finish()
