@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
+from tracemill.verifiers.endings import ending_of
 from tracemill.verifiers.reasoning.formats import CLOSE, OPEN, ReasoningFormat, unescaped
 from tracemill.verifiers.reasoning.known import stored_form
+from tracemill.verifiers.verdict import shorten
 
 
 class NoAnswer(Exception):
@@ -32,11 +34,22 @@ class Response:
 
     @property
     def cut_off(self) -> bool:
-        return self.finish_reason == "length"
+        return ending_of(self.finish_reason) == "length"
 
     @property
     def awaits_tool(self) -> bool:
-        return self.finish_reason == "tool_calls"
+        return ending_of(self.finish_reason) == "tool_calls"
+
+    @property
+    def fault(self) -> str | None:
+        """Why it cannot be graded, if its server and not its model ended it."""
+        given = str(self.finish_reason or "").strip()
+        if not given or ending_of(given):
+            return None
+        return (
+            f'its finish reason is "{shorten(given)}", so its server may have broken it off. '
+            'Generate it again, or give "stop" if it is whole.'
+        )
 
     @property
     def has_reasoning(self) -> bool:
