@@ -29,8 +29,8 @@ class Script:
         return reply
 
 
-def says(score):
-    return json.dumps({"explanation": "It is so.", "score": score})
+def says(score, **more):
+    return json.dumps({"explanation": "It is so.", "score": score, **more})
 
 
 @pytest.mark.parametrize(
@@ -39,6 +39,13 @@ def says(score):
         (says(80), 0.8, "correct"),
         (says(79), 0.79, "incorrect"),
         (says("95"), 0.95, "correct"),
+        *((says(top), 1, "correct") for top in ("10/10", "5 out of 5", "100%", "1.0 / 1.0")),
+        ('{"explanation": "It is so.", "score": 9/10}', 0.9, "correct"),
+        (says(4, max_score=5), 0.8, "correct"),
+        (says("2/10"), 0.2, "incorrect"),
+        (says(1), 0.01, "incorrect"),
+        (says(0.0), 0, "incorrect"),
+        (says(1.0, agrees=False), 0.01, "incorrect"),
         (f"<think>{says(100)}</think>\nOn balance:\n```json\n{says(10)}\n```", 0.1, "incorrect"),
     ],
 )
@@ -53,6 +60,10 @@ def test_score_is_the_judges_over_100(reply, score, status):
     [
         *("Looks good!", "", says(101), says(-5), says(0.9), says(True), says(None), says("high")),
         *(f"<think>{says(100)}", f"{says(10)} or {says(100)}", ConnectionError("down"), None),
+        *(says(1.0), says("1.0"), says(10.0), says(8.5), says("11/10"), says("0/0")),
+        *(says(top, agrees=True) for top in (1, 4, 5, 10, 20)),
+        *(says(100, agrees=False), says(5, verdict="correct"), f"I rate it 20/20. {says(20)}"),
+        *(says(10, explanation=words) for words in ("10/10.", "Perfect.", "It matches.")),
     ],
 )
 def test_unreadable_judgement_is_retried_and_then_an_error(bad):
