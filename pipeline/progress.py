@@ -4,7 +4,7 @@ import logging
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING
@@ -73,6 +73,11 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
+def by_cause(faults: Mapping[str, int]) -> str:
+    causes = ", ".join(f"{count:,} {cause}" for cause, count in faults.items())
+    return f"{sum(faults.values()):,} ({causes})"
+
+
 def describe(status: "Status") -> str:
     counts, loading = status.counts, sum(each.state == "loading" for each in status.workers)
     facts = [f"{status.progress:.0%}", f"{counts.filled:,} traces"]
@@ -83,6 +88,10 @@ def describe(status: "Status") -> str:
         facts.append(f"{counts.rejected:,} rejected")
     if errors := counts.statuses.get("error"):
         facts.append(f"{errors:,} verifier errors")
+    if counts.set_aside:
+        facts.append(f"{counts.set_aside:,} set aside")
+    if faults := sum(counts.retried_faults.values()):
+        facts.append(f"{faults:,} faults retried")
     if loading:
         facts.append(f"{loading} of {len(status.workers)} workers loading")
     elif not status.workers:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
 from tracemill.pipeline.errors import RunFailed
-from tracemill.pipeline.progress import Show
+from tracemill.pipeline.progress import Show, by_cause
 from tracemill.pipeline.scheduling.coordinator import Coordinator
 from tracemill.pipeline.scheduling.meter import DISK
 from tracemill.pipeline.scheduling.outlook import status_of
@@ -60,6 +60,7 @@ class Reporter:
             write_pass_rates(self._folder)
             reached = self._coordinator.meter.reached
             self._write("stopped" if reached else "finished", reached)
+            self._tell_of_servers()
             return
         failure = error or RunFailed(
             f"The disk of {self._folder.path} is nearly full, so the run has stopped. "
@@ -73,6 +74,15 @@ class Reporter:
                 self._write("failed", str(failure))
         if error is None:
             raise failure
+
+    def _tell_of_servers(self) -> None:
+        if faults := self.status.counts.retried_faults:
+            _log.info("Faults of servers that were retried: %s.", by_cause(faults))
+        if kept := self._coordinator.kept_for_the_judge:
+            _log.warning(
+                f"Traces that wait for the judge: {kept:,}. They are kept in the ledger. "
+                "Raise stop.cost, and the same command judges them."
+            )
 
     def _watch_disk(self) -> None:
         self._coordinator.meter.note_free_bytes(shutil.disk_usage(self._folder.path).free)

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.store.retried import retried
 
 if TYPE_CHECKING:
     from tracemill.pipeline.intake.models import Model
@@ -29,6 +30,8 @@ class Counts:
     tokens: int
     tokens_per_second: float
     """From the first lease to the last trace, so without start-up, over every resume."""
+    retried_faults: dict[str, int] = field(default_factory=dict, kw_only=True)
+    """Requests that a server failed and that were sent again, by cause."""
 
 
 @dataclass(frozen=True)
@@ -67,15 +70,18 @@ def count_all(ledger: "Ledger", models: Sequence["Model"]) -> tuple[Counts, dict
 
 def count_by_label(ledger: "Ledger", keys: Mapping[str, str]) -> tuple[Counts, dict[str, Counts]]:
     """Of the whole run, and of each model whose key is given."""
-    speeds = ledger.speeds()
+    speeds, faults = ledger.speeds(), retried(ledger.notes)
     by_model = {
-        label: _counts(ledger.counts[key], [speeds.get(key, (0, 0.0))])
+        label: _counts(ledger.counts[key], [speeds.get(key, (0, 0.0))], faults.get(key, Counter()))
         for label, key in keys.items()
     }
-    return _counts(sum(ledger.counts.values(), Counter[str]()), list(speeds.values())), by_model
+    counts, causes = (sum(each.values(), Counter[str]()) for each in (ledger.counts, faults))
+    return _counts(counts, list(speeds.values()), causes), by_model
 
 
-def _counts(counts: Counter[str], speeds: Sequence[tuple[int, float]]) -> Counts:
+def _counts(
+    counts: Counter[str], speeds: Sequence[tuple[int, float]], faults: Counter[str]
+) -> Counts:
     # Models run side by side, so the longest time is the run's.
     seconds = max((seconds for _, seconds in speeds), default=0)
     return Counts(
@@ -93,4 +99,5 @@ def _counts(counts: Counter[str], speeds: Sequence[tuple[int, float]]) -> Counts
         },
         tokens=counts["tokens"],
         tokens_per_second=round(sum(tokens for tokens, _ in speeds) / seconds, 1) if seconds else 0,
+        retried_faults=dict(faults.most_common()),
     )

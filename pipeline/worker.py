@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
 from tracemill.pipeline.engines.base import Engine, EngineSpec, Finished, Generate
-from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
+from tracemill.pipeline.engines.chat import Chat, Deferral, Ended, Overhead, Refusal, Reply
 from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
 from tracemill.pipeline.engines.load import load_engine
 from tracemill.pipeline.errors import RunFailed
@@ -96,7 +96,7 @@ class _Stopped(Exception):
 class Worker(ABC, Generic[_Job]):
     def __init__(self) -> None:
         self._inbox: SimpleQueue[_Job | None] = SimpleQueue()
-        self._outbox: SimpleQueue[_Done | Reply | Refusal | Trial | _Failure] = SimpleQueue()
+        self._outbox: SimpleQueue[_Done | Ended | Overhead | Trial | _Failure] = SimpleQueue()
         self._steps, self._stopping = 0, False
 
     def run(self) -> None:
@@ -134,6 +134,10 @@ class Worker(ABC, Generic[_Job]):
                 report.replies.append(event)
             elif isinstance(event, Refusal):
                 report.refusals.append(event)
+            elif isinstance(event, Deferral):
+                report.deferred.append(event.id)
+            elif isinstance(event, Overhead):
+                report.overhead.append(event)
             elif isinstance(job := event.job, AuditJob):
                 measures = measure(job.prefill, job.proof, event.result)
                 report.audits.append(AuditResult(job.id, measures, event.seconds))
@@ -163,7 +167,9 @@ class EndpointWorker(Worker[Chat]):
 
         spec, held = self._spec, 0
         with closing(
-            EndpointEngine(spec.settings, spec.served_as, spec.key, spec.reasoning)
+            EndpointEngine(
+                spec.settings, spec.served_as, spec.key, spec.reasoning, self._outbox.put
+            )
         ) as engine:
             self._outbox.put(Trial(ENDPOINT, "", ENDPOINT, 0, None))
             while True:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 
 from tracemill.pipeline.cli.output import print_table
-from tracemill.pipeline.progress import duration, printable
+from tracemill.pipeline.progress import by_cause, duration, printable
 from tracemill.pipeline.status import Status, read_status
 
 NOTES = """\
@@ -61,6 +61,8 @@ def _facts(status: Status) -> list[list[str]]:
         facts.append(["Waiting", ", ".join(waiting)])
     if status.counts.set_aside:
         facts.append(["Set aside", f"{status.counts.set_aside:,} slots"])
+    if status.counts.retried_faults:
+        facts.append(["Faults retried", by_cause(status.counts.retried_faults)])
     return facts
 
 

@@ -28,7 +28,10 @@ def drive(
     load: EngineLoader | None = None,
     gateway: "Gateway | None" = None,
 ) -> None:
-    """Returns when every slot is filled or set aside, and every trace has its verdict."""
+    """Returns when every slot is filled or set aside, and every trace has its verdict.
+
+    At `stop.cost`, those that wait for a judge with a price are left for a resume.
+    """
     with closing(WorkerPool(config, coordinator, load or load_configured_engine)) as workers:
         workers.require_room()
         models, tools = list(coordinator.models.values()), coordinator.ledger.tasks.allow_tools()
@@ -46,7 +49,7 @@ def drive(
     for key, model in coordinator.models.items():
         if coordinator.has_work(key):
             raise RunFailed(f"No node is left for {model.label}. Add one, and run again.")
-    if coordinator.grading.unfinished:
+    if coordinator.grading.unfinished > coordinator.kept_for_the_judge:
         raise RunFailed("No auditing worker is left to judge. Add a node for one, and run again.")
 
 

@@ -1,8 +1,15 @@
 """What passes to and from an endpoint, which takes messages and gives text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tracemill.pipeline.config import Sampling
+
+BYTES_PER_TOKEN = 4
+
+
+def estimate(text: str) -> int:
+    """Its tokens, where no server has counted them."""
+    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
 
 
 @dataclass(frozen=True)
@@ -11,6 +18,12 @@ class Chat:
     messages: list[dict[str, str]]
     sampling: Sampling
     seed: int
+    refused_before: bool = False
+    """Its task has been set aside before, so another failure says nothing about the server."""
+
+    @property
+    def prompt_estimate(self) -> int:
+        return sum(estimate(message["content"]) for message in self.messages)
 
 
 @dataclass(frozen=True)
@@ -26,6 +39,10 @@ class Reply:
     seconds: float
     shows_opened: bool | None = None
     """Whether its markers show that the prompt had opened the reasoning. None without any."""
+    server_finish_reason: str | None = field(default=None, compare=False)
+    """The server's own word for it."""
+    had_budget: bool = True
+    """False if `max_tokens` was left out, since it overflowed the context."""
 
 
 @dataclass(frozen=True)
@@ -34,3 +51,22 @@ class Refusal:
 
     id: str
     reason: str
+
+
+@dataclass(frozen=True)
+class Deferral:
+    """A try was paid for and gave no trace. Add the chat again if another can be afforded."""
+
+    id: str
+
+
+Ended = Reply | Refusal | Deferral
+
+
+@dataclass(frozen=True)
+class Overhead:
+    """Tokens that are billed and in no trace, or the cause of a fault that is being retried."""
+
+    prompt_tokens: int = 0
+    tokens: int = 0
+    retried: str | None = None

@@ -2,14 +2,13 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
-from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
+from tracemill.pipeline.engines.chat import Chat, Ended, Overhead, Reply
 from tracemill.pipeline.engines.endpoint_client import Client
 from tracemill.pipeline.engines.endpoint_reasoning import Opening, says_nothing
-from tracemill.pipeline.engines.endpoint_retries import PROBE, Retrier
+from tracemill.pipeline.engines.endpoint_retries import Retrier
 from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.open_files import allow_open_files
@@ -19,7 +18,10 @@ _STEP_SECONDS = 0.05
 
 
 class EndpointEngine:
-    """Make it and use it on one thread. Requests advance only during `step`."""
+    """Make it and use it on one thread. Requests advance only during `step`.
+
+    `note` is told of each fault that is retried, and of all that is billed beside the replies.
+    """
 
     def __init__(
         self,
@@ -27,6 +29,7 @@ class EndpointEngine:
         model: str,
         key: str | None,
         form: ReasoningFormat | None = None,
+        note: Callable[[Overhead], None] = lambda _: None,
     ) -> None:
         async def connect() -> Client:
             return Client(settings, model, key, form)
@@ -35,10 +38,10 @@ class EndpointEngine:
         self._concurrency = settings.concurrency
         self._loop = asyncio.new_event_loop()
         self._client = self._loop.run_until_complete(connect())
-        self._retrier = Retrier(settings, self._client.ask)
+        self._retrier = Retrier(settings, self._client.ask, note)
         self._waiting: deque[Chat] = deque()
         self._lanes: set[asyncio.Task[None]] = set()
-        self._ended: list[Reply | Refusal] = []
+        self._ended: list[Ended] = []
         self._crash: BaseException | None = None
         self._opening, self._probed = Opening(), False
         self._unclear: list[tuple[Chat, Reply]] = []
@@ -46,7 +49,7 @@ class EndpointEngine:
     def add(self, chats: Sequence[Chat]) -> None:
         self._waiting.extend(chats)
 
-    def step(self) -> list[Reply | Refusal]:
+    def step(self) -> list[Ended]:
         """Returns the chats that ended. Raises RunFailed only once all of those are returned."""
         try:
             if self._crash:
@@ -93,9 +96,9 @@ class EndpointEngine:
         if (self._ended or self._unclear) and len(self._lanes) <= self._concurrency // 2:
             self._loop.stop()
 
-    def _take(self, chat: Chat, result: Reply | Refusal) -> None:
+    def _take(self, chat: Chat, result: Ended) -> None:
         """A reply that may be reasoning or an answer waits until another has shown which."""
-        if isinstance(result, Refusal):
+        if not isinstance(result, Reply):
             self._ended.append(result)
         elif says_nothing(result):
             self._unclear.append((chat, result))
@@ -106,7 +109,7 @@ class EndpointEngine:
     async def _probe_opening(self) -> None:
         """Once, if no reply has shown it and none is to come."""
         if self._opening.unknown and not self._probed:
-            heard = await self._client.ask(replace(self._unclear[0][0], messages=PROBE), True)
+            heard = await self._retrier.probe(self._unclear[0][0])
             if isinstance(heard, Reply):
                 self._opening.learn(heard)
             self._probed = True

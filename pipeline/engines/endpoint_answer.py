@@ -4,19 +4,19 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from tracemill.pipeline.engines.chat import Chat, Reply
+from tracemill.pipeline.engines.chat import Chat, Reply, estimate
 from tracemill.pipeline.engines.endpoint_faults import Fault, Kind, reported_fault
 from tracemill.pipeline.engines.endpoint_reasoning import with_tags
-from tracemill.verifiers.reasoning.formats import OPEN, ReasoningFormat
+from tracemill.verifiers.endings import Ending, ending_of
+from tracemill.verifiers.reasoning.formats import CLOSE, OPEN, ReasoningFormat
 from tracemill.verifiers.reasoning.known import after_parser
 
-_BYTES_PER_TOKEN = 4
 _BOM = b"\xef\xbb\xbf"
 
-_STOPPED = {"stop", "eos", "eos_token", "stop_sequence", "end_turn"}
-_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length", "repetition"}
-_FILTERED = {"content_filter", "safety", "recitation", "refusal", "sensitive"}
-_BROKEN = {"abort", "aborted", "error", "cancelled", "timeout", "insufficient_system_resource"}
+_FILTERED = {
+    *("content_filter", "content_filtered", "guardrail_intervened", "safety", "recitation"),
+    *("prohibited_content", "refusal", "sensitive"),
+}
 # OpenRouter passes these providers' summaries on as plain reasoning.
 _SUMMARISING = ("anthropic-claude", "google-gemini")
 
@@ -37,6 +37,7 @@ class Answer:
         self._refusal: list[str] = []
         self._summary: list[str] = []
         self._usage: dict[str, Any] = {}
+        self._began = False
         self.finish_reason = ""
         self.ended = False
 
@@ -65,42 +66,68 @@ class Answer:
     ) -> Reply:
         """Call it when no more will come."""
         self._read_rest()
+        ending = self._ending()
         reasoning, content = "".join(self._reasoning), "".join(self._content)
-        if self.finish_reason in _FILTERED or self._refusal:
-            words = "".join(self._refusal) or f'the finish reason "{self.finish_reason}"'
-            raise Fault(Kind.WITHHELD, words)
-        if self.finish_reason in _BROKEN:
-            raise Fault(Kind.FAILED, f'the finish reason "{self.finish_reason}"')
-        if not self.finish_reason and not (self.ended and (reasoning or content)):
-            if reasoning or content:
-                raise Fault(Kind.FAILED, "a stream that broke off")
-            raise self._unreadable()
-        counted = _count(self._usage.get("completion_tokens"))
-        cut_off = self.finish_reason in _CUT_OFF or (
-            self.finish_reason not in _STOPPED and counted >= self._chat.sampling.max_tokens
-        )
-        prompt = "".join(message["content"] for message in self._chat.messages)
+        (prompt_tokens, tokens), budget = self.billed(), self._chat.sampling.max_tokens
+        # A server's parser may see a call in the text. Ours are read from the text alone.
+        cut_off = ending == "length" or (ending == "tool_calls" and tokens >= budget)
         shown: bool | None
         if self._is_summary(reasoning):
             unended = cut_off and not content.strip()
             text, shown = OPEN if unended else after_parser(content), False
         else:
             text, shown = with_tags(reasoning, content, cut_off, reasoning_open, form)
+        # Reasoning that the server keeps to itself can use up the budget, and leave no text.
+        reasoned = self._summary or self._reasoning_tokens or 2 * tokens >= budget
+        if not text.replace(OPEN, "").replace(CLOSE, "").strip() and not (cut_off and reasoned):
+            raise _unusable("an empty reply", "empty reply")
         return Reply(
             id=self._chat.id,
             text=well_formed(text),
             finish_reason="length" if cut_off else "stop",
-            prompt_tokens=_count(self._usage.get("prompt_tokens")) or _estimate(prompt),
-            tokens=counted or min(_estimate(reasoning + content), self._chat.sampling.max_tokens),
+            prompt_tokens=prompt_tokens,
+            tokens=tokens,
             seconds=seconds,
             shows_opened=shown,
+            server_finish_reason=self.finish_reason,
         )
+
+    def billed(self) -> tuple[int, int]:
+        """The tokens of the prompt and of the reply: as the server says, or from what arrived."""
+        if not (self._began or self._usage):
+            return 0, 0
+        prompt, tokens, total = (
+            _count(self._usage.get(f"{name}_tokens")) for name in ("prompt", "completion", "total")
+        )
+        # Some servers count the reasoning, which they bill, only in the total.
+        tokens = max(tokens, total - prompt if prompt else 0)
+        if not tokens:
+            text = "".join([*self._reasoning, *self._summary, *self._content])
+            tokens = min(estimate(text), self._chat.sampling.max_tokens)
+        return prompt or self._chat.prompt_estimate, tokens
+
+    def _ending(self) -> Ending:
+        words = f'the finish reason "{self.finish_reason}"'
+        if self.finish_reason.lower() in _FILTERED or self._refusal:
+            raise Fault(Kind.WITHHELD, "".join(self._refusal) or words)
+        if ending := ending_of(self.finish_reason):
+            return ending
+        if self.finish_reason:
+            raise _unusable(words, "bad finish reason")
+        if not self._began:
+            raise self._unreadable()
+        if self.ended:
+            raise _unusable("a reply without a finish reason", "no finish reason")
+        raise Fault(Kind.FAILED, "a stream that broke off", cause="no finish reason")
+
+    @property
+    def _reasoning_tokens(self) -> int:
+        details = self._usage.get("completion_tokens_details")
+        return _count(details.get("reasoning_tokens")) if isinstance(details, dict) else 0
 
     def _is_summary(self, reasoning: str) -> bool:
         """The reply says so, or has counted more tokens of reasoning than the text has bytes."""
-        details = self._usage.get("completion_tokens_details")
-        spent = _count(details.get("reasoning_tokens")) if isinstance(details, dict) else 0
-        too_short = 0 < len(reasoning.encode(errors="replace")) < spent
+        too_short = 0 < len(reasoning.encode(errors="replace")) < self._reasoning_tokens
         return too_short or bool(self._summary and not reasoning)
 
     def _read_rest(self) -> None:
@@ -130,16 +157,17 @@ class Answer:
     def _read_object(self, data: bytearray) -> None:
         try:
             body = json.loads(data.decode(errors="replace").removeprefix("\ufeff"), strict=False)
-            if body.get("error") or body.get("object") == "error":
-                raise reported_fault(body.get("error") or body)
             if isinstance(body.get("usage"), dict):
                 self._usage = body["usage"]
+            if body.get("error") or body.get("object") == "error":
+                raise reported_fault(body.get("error") or body)
             for choice in (body.get("choices") or [])[:1]:
                 self._read_choice(choice)
         except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
             raise self._unreadable() from None
 
     def _read_choice(self, choice: dict[str, Any]) -> None:
+        self._began = True
         if choice.get("error"):
             raise reported_fault(choice["error"])
         message = choice["delta"] if choice.get("delta") is not None else choice.get("message")
@@ -154,7 +182,10 @@ class Answer:
         _gather(content, self._content)
         for part in content if isinstance(content, list) else ():
             _gather(part.get("thinking"), self._reasoning)
-        self.finish_reason = str(choice.get("finish_reason") or self.finish_reason).lower()
+        # A proxy may close any stream with a "stop" of its own, which must not hide the first.
+        given = str(choice.get("finish_reason") or "").strip()
+        if given not in ("", "null") and ending_of(self.finish_reason or "stop") == "stop":
+            self.finish_reason = given
 
     def _read_reasoning(self, whole: Any, details: Iterable[dict[str, Any]]) -> None:
         """The details tell the reasoning itself from a summary of it."""
@@ -169,6 +200,10 @@ class Answer:
     def _unreadable(self) -> Fault:
         shown = self._start.decode(errors="replace") or "it is empty"
         return Fault(Kind.FAILED, f"an answer that is no whole chat completion: {shown}")
+
+
+def _unusable(words: str, cause: str) -> Fault:
+    return Fault(Kind.FAILED, words, cause=cause, replied=True)
 
 
 def _gather(value: Any, pieces: list[str]) -> None:
@@ -191,7 +226,3 @@ def well_formed(text: str) -> str:
 
 def _count(value: object) -> int:
     return int(value) if isinstance(value, int | float) and 0 < value < 2**31 else 0
-
-
-def _estimate(text: str) -> int:
-    return -(-len(text.encode(errors="replace")) // _BYTES_PER_TOKEN)

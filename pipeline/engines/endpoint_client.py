@@ -70,10 +70,13 @@ class Client:
                 time.monotonic() - started, self._settings.reasoning_open, self._form
             )
         except Fault as fault:
-            return Fault(fault.kind, self._fit_to_show(fault.words), fault.cure, fault.wait)
+            billed = answer.billed()
+            if fault.kind is Kind.SILENT and not (self._settings.stream or any(billed)):
+                billed = chat.prompt_estimate, chat.sampling.max_tokens  # it may have gone on
+            return replace(fault, words=self._fit_to_show(fault.words), billed=billed)
         if len(self._key) >= _UNMISTAKABLE_KEY and self._key in reply.text:
-            return replace(reply, text=reply.text.replace(self._key, _HIDDEN))
-        return reply
+            reply = replace(reply, text=reply.text.replace(self._key, _HIDDEN))
+        return reply if with_budget else replace(reply, had_budget=False)
 
     async def _receive(self, body: bytes, answer: Answer, patience: float) -> None:
         async with (
@@ -147,11 +150,12 @@ def _connection_fault(error: Exception, patience: float) -> Fault:
         return Fault(Kind.FATAL, "an invalid address", "Check endpoint.url, and any proxy's")
     if isinstance(error, TimeoutError) and not isinstance(error, aiohttp.ClientError):
         cure = "If the server is only slow, raise endpoint.timeout_seconds"
-        return Fault(Kind.SILENT, f"no text for {patience:g} s", cure)
+        return Fault(Kind.SILENT, f"no text for {patience:g} s", cure, cause="time-out")
     # The full text of this one has the proxy's address, and with it any password.
     if isinstance(error, aiohttp.ClientResponseError):
         return Fault(Kind.FAILED, f"a bad response: {error.message}")
-    return Fault(Kind.FAILED, f"a failed connection: {str(error) or type(error).__name__}")
+    words = f"a failed connection: {str(error) or type(error).__name__}"
+    return Fault(Kind.FAILED, words, cause="failed connection")
 
 
 def _proxy_for(url: URL) -> str | None:

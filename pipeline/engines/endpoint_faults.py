@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
@@ -32,6 +33,8 @@ class Kind(Enum):
     FATAL = auto()
     """No request can succeed until the user acts."""
     THROTTLED = auto()
+    UNAVAILABLE = auto()
+    """The server has failed, and says when to ask again."""
     FAILED = auto()
     """It may work the next time."""
     SILENT = auto()
@@ -44,15 +47,32 @@ class Kind(Enum):
     """The server works, and has no usable answer to this prompt."""
 
 
+PAUSES = (Kind.THROTTLED, Kind.UNAVAILABLE)
+
+
+@dataclass(eq=False)
 class Fault(Exception):
     """One request gave no trace."""
 
-    def __init__(self, kind: Kind, words: str, cure: str = "", wait: float | None = None) -> None:
-        super().__init__(kind)
-        self.kind, self.words, self.cure, self.wait = kind, words, cure, wait
+    kind: Kind
+    words: str
+    cure: str = ""
+    wait: float | None = None
+    cause: str = "unreadable reply"
+    """What it is counted under. It never holds the server's own text."""
+    billed: tuple[int, int] = (0, 0)
+    """Tokens of the prompt, and generated ones."""
+    replied: bool = False
+    """The server is up, and its reply is empty or did not end as it should."""
 
 
 def http_fault(status: int, headers: Mapping[str, str], body: str) -> Fault:
+    fault = _by_status(status, headers, body)
+    fault.cause = f"HTTP {status}"
+    return fault
+
+
+def _by_status(status: int, headers: Mapping[str, str], body: str) -> Fault:
     words = f"HTTP {status}: {_message(body)}".removesuffix(": ")
     wait = retry_after(headers, datetime.now(UTC))
     if 300 <= status < 400:
@@ -65,8 +85,10 @@ def http_fault(status: int, headers: Mapping[str, str], body: str) -> Fault:
         return Fault(Kind.REJECTED, words)
     if status in _CURES:
         return Fault(Kind.FATAL, words, _CURES[status])
-    if (status == 429 and not _TOO_LARGE.search(body)) or (status >= 500 and wait is not None):
+    if status == 429 and not _TOO_LARGE.search(body):
         return Fault(Kind.THROTTLED, words, wait=wait)
+    if status >= 500 and wait is not None:
+        return Fault(Kind.UNAVAILABLE, words, wait=wait)
     if status in _GATEWAY_TIMEOUTS:
         return Fault(Kind.FAILED, words, "If long answers are cut off, set endpoint.stream: true")
     if status >= 500 or status in (409, 425):

@@ -54,6 +54,13 @@ class EndpointSettings(Section):
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
     """More fields for each request. `null` leaves out one that the server refuses, like `seed`."""
 
+    @property
+    def priced(self) -> bool:
+        return bool(self.input_price or self.output_price)
+
+    def cost_of(self, prompt_tokens: int, tokens: int) -> float:
+        return (prompt_tokens * self.input_price + tokens * self.output_price) / 1e6
+
     @model_validator(mode="before")
     @classmethod
     def _no_key_field(cls, values: object) -> object:

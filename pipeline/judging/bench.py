@@ -1,12 +1,13 @@
 """A judge that this process drives from a thread: an endpoint, or a model loaded here."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from queue import Empty, SimpleQueue
 from typing import Protocol
 
-from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
+from tracemill.pipeline.engines.chat import Chat, Deferral, Ended, Overhead, Refusal, Reply
 from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.judging.docket import Docket
@@ -18,38 +19,59 @@ _IDLE_SECONDS, _CLOSING_SECONDS = 0.1, 30
 class ChatEngine(Protocol):
     def add(self, chats: Sequence[Chat]) -> None: ...
 
-    def step(self) -> list[Reply | Refusal]: ...
+    def step(self) -> Sequence[Ended]: ...
 
     def close(self) -> None: ...
 
 
 class Bench:
-    """An engine that fails is opened again. One that cannot be opened is an error."""
+    """An engine that cannot be opened is an error.
 
-    def __init__(self, open_engine: Callable[[], ChatEngine], capacity: int) -> None:
-        self._open_engine, self.capacity = open_engine, capacity
+    One that fails refuses what it held, and is opened again. Unless `reopens` is false: then it
+    takes no more, and every question is put back.
+    """
+
+    def __init__(
+        self, open_engine: Callable[[], ChatEngine], capacity: int, reopens: bool = True
+    ) -> None:
+        self._open_engine, self.capacity, self._reopens = open_engine, capacity, reopens
+        self.failure: str | None = None
+        """Why the engine last failed."""
         self._inbox: SimpleQueue[Chat] = SimpleQueue()
-        self._outbox: SimpleQueue[Reply | Refusal | BaseException] = SimpleQueue()
+        self._outbox: SimpleQueue[Ended | Overhead | BaseException] = SimpleQueue()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="judge", daemon=True)
         self._thread.start()
 
-    def serve(self, docket: Docket, wait: float = 0) -> list[Reply]:
-        """Hands out what waits and takes in what has ended. Returns the replies, for their cost."""
-        replies = []
+    def hand_out(self, docket: Docket, money: float) -> None:
+        """Each question that is open is taken to use its whole budget, out of `money`."""
+        most = min(self.capacity, money / price if (price := docket.reserve.most) else math.inf)
+        while docket.asked < most and (chat := docket.take()):
+            self._inbox.put(chat)
+
+    def take_in(self, docket: Docket, wait: float = 0) -> list[Reply | Overhead]:
+        """Tells the docket what has ended, and returns what is to be paid for."""
+        bills: list[Reply | Overhead] = []
         with suppress(Empty):
             while True:
-                while docket.asked < self.capacity and (chat := docket.take()):
-                    self._inbox.put(chat)
-                heard, wait = self._outbox.get(timeout=wait), 0
-                docket.hear(heard := _raised(heard))
-                replies += [heard] if isinstance(heard, Reply) else []
-        return replies
+                heard, wait = _raised(self._outbox.get(timeout=wait)), 0
+                bills += [heard] if isinstance(heard, Reply | Overhead) else []
+                if not isinstance(heard, Overhead):
+                    docket.hear(heard)
+        docket.reserve.learn(bills)
+        return bills
 
-    def ask(self, chat: Chat) -> Reply | Refusal:
+    def ask(self, chat: Chat, pay: Callable[[Reply | Overhead], None] = lambda _: None) -> Ended:
         """One chat, while no other is under way."""
         self._inbox.put(chat)
-        return _raised(self._outbox.get())
+        while isinstance(heard := _raised(self._outbox.get()), Overhead):
+            pay(heard)
+        if isinstance(heard, Reply):
+            pay(heard)
+        return heard
+
+    def note(self, overhead: Overhead) -> None:
+        self._outbox.put(overhead)
 
     def close(self) -> None:
         """Waits for the thread: torch aborts a process that exits while a model is being freed."""
@@ -60,10 +82,17 @@ class Bench:
         try:
             while not self._closed.is_set():
                 if chats := self._new_chats(_IDLE_SECONDS):
-                    with closing(self._open_engine()) as engine:
-                        self._work(engine, chats)
+                    self._take_up(chats)
         except BaseException as error:  # a library may even call sys.exit
             self._outbox.put(error)
+
+    def _take_up(self, chats: list[Chat]) -> None:
+        if self.failure and not self._reopens:
+            for chat in chats:
+                self._outbox.put(Deferral(chat.id))
+            return
+        with closing(self._open_engine()) as engine:
+            self._work(engine, chats)
 
     def _work(self, engine: ChatEngine, chats: list[Chat]) -> None:
         held: set[str] = set()
@@ -76,8 +105,9 @@ class Bench:
                     self._outbox.put(ended)
                 chats = self._new_chats(0 if held else _IDLE_SECONDS)
         except Exception as error:
+            self.failure = cause = str(error) if isinstance(error, RunFailed) else first_line(error)
             for name in held:
-                self._outbox.put(Refusal(name, first_line(error)))
+                self._outbox.put(Refusal(name, cause) if self._reopens else Deferral(name))
 
     def _new_chats(self, wait: float) -> list[Chat]:
         chats: list[Chat] = []
@@ -87,18 +117,20 @@ class Bench:
         return chats
 
 
-def endpoint_bench(settings: EndpointSettings, model: str) -> Bench:
+def endpoint_bench(settings: EndpointSettings, model: str, reopens: bool = True) -> Bench:
     from tracemill.pipeline.engines.endpoint import EndpointEngine
     from tracemill.pipeline.engines.endpoint_key import read_key
 
     key = read_key(settings)
-    return Bench(
-        lambda: EndpointEngine(settings, model, key),
+    bench: Bench = Bench(
+        lambda: EndpointEngine(settings, model, key, note=bench.note),
         2 * settings.concurrency,
+        reopens,
     )
+    return bench
 
 
-def _raised(heard: Reply | Refusal | BaseException) -> Reply | Refusal:
+def _raised(heard: Ended | Overhead | BaseException) -> Ended | Overhead:
     if isinstance(heard, InputError | RunFailed):
         raise heard
     if isinstance(heard, BaseException):

@@ -6,10 +6,12 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tracemill.pipeline.config import Config, ModelSettings, Sampling
-from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
-from tracemill.pipeline.intake.models import model_label
+from tracemill.pipeline.config import Config, Sampling
+from tracemill.pipeline.engines.chat import Chat, Deferral, Ended, Refusal, Reply, estimate
+from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
+from tracemill.pipeline.judging.naming import judge_label
 from tracemill.pipeline.judging.settings import JudgeSettings
+from tracemill.pipeline.scheduling.reserve import Reserve
 from tracemill.tasks.task import digest
 from tracemill.verifiers.judge import TRIES, VERSION, Referral, Unreadable
 from tracemill.verifiers.response import Response
@@ -26,7 +28,12 @@ class _Case:
 
 
 class Docket:
-    def __init__(self, settings: JudgeSettings) -> None:
+    def __init__(self, settings: JudgeSettings, endpoint: EndpointSettings | None) -> None:
+        self.reserve = Reserve(endpoint, settings.max_tokens)
+        self.refused: set[str] = set()
+        """A digest of each question that the judge has refused."""
+        self.refused_before: set[str] = set()
+        """The same, from before this resume."""
         self.sampling = Sampling(temperature=settings.temperature, max_tokens=settings.max_tokens)
         self._waiting: deque[_Case] = deque()
         self._asked: dict[str, _Case] = {}
@@ -40,9 +47,18 @@ class Docket:
     def asked(self) -> int:
         return len(self._asked)
 
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    def most_for_all(self) -> float:
+        """What they cost if every judgement uses its whole budget."""
+        return len(self) * self.reserve.most
+
     def add(self, referral: Referral, settle: Callable[[Verdict], None]) -> None:
         """`settle` is called once, with the verdict."""
         self._waiting.append(_Case(referral, settle))
+        self.reserve.expect(sum(estimate(message["content"]) for message in referral.messages))
 
     def take(self) -> Chat | None:
         """The seed depends on the question and the try alone, so a resume asks the same."""
@@ -50,15 +66,21 @@ class Docket:
             return None
         name, case = next(self._ids), self._waiting.popleft()
         self._asked[name], messages = case, case.referral.messages
-        return Chat(name, messages, self.sampling, int(digest(messages, case.tries, size=7), 16))
+        seed = int(digest(messages, case.tries, size=7), 16)
+        refused = bool(self.refused_before) and digest(messages) in self.refused_before
+        return Chat(name, messages, self.sampling, seed, refused)
 
     def put_back(self, name: str) -> None:
         self._waiting.appendleft(self._asked.pop(name))
 
-    def hear(self, heard: Reply | Refusal) -> None:
+    def hear(self, heard: Ended) -> None:
+        if isinstance(heard, Deferral):
+            self.put_back(heard.id)
+            return
         case = self._asked.pop(heard.id)
         try:
             if isinstance(heard, Refusal):
+                self.refused.add(digest(case.referral.messages))
                 raise Unreadable(heard.reason)
             verdict = case.referral.verdict(Response(heard.text, heard.finish_reason))
         except Unreadable as fault:
@@ -68,17 +90,24 @@ class Docket:
                 return
             cut_off = isinstance(heard, Reply) and heard.finish_reason == "length"
             cure = ". Raise verify.judge.max_tokens" if cut_off else ""
-            verdict = case.referral.failure(f"{fault}{cure}")
-            if not self._warned:
-                self._warned = True
-                _log.warning('A verdict is "error", and more may be: %s', verdict.reason)
+            verdict = self._failure(case, f"{fault}{cure}")
         case.settle(verdict)
+
+    def dismiss(self, cause: str) -> None:
+        """Gives every referral that waits an `error`."""
+        while self._waiting:
+            case = self._waiting.popleft()
+            case.settle(self._failure(case, cause))
+
+    def _failure(self, case: _Case, cause: str) -> Verdict:
+        verdict = case.referral.failure(cause)
+        if not self._warned:
+            self._warned = True
+            _log.warning('A verdict is "error", and more may be: %s', verdict.reason)
+        return verdict
 
 
 def judged_version(config: Config, referral: Referral, version: str | None) -> str:
     """The verifier's version and the judge's name, which marks every row that a judge has seen."""
-    assert config.verify.judge is not None
-    name = model_label(
-        ModelSettings(name=config.verify.judge.model, endpoint=config.judge_endpoint)
-    )
+    name = judge_label(config)
     return f"{version}+{VERSION}:{name}" if referral.by_rule else f"{version}:{name}"

@@ -18,7 +18,7 @@ class Judging:
     """`model` is the key of the model whose workers judge, or None if an endpoint does."""
 
     def __init__(self, settings: JudgeSettings, config: Config, models: Sequence[Model]) -> None:
-        self.docket, self._config = Docket(settings), config
+        self.docket, self._config = Docket(settings, config.judge_endpoint), config
         self.model: str | None = None
         if not config.judge_endpoint:
             model = next(each for each in models if each.settings is config.judge_model)

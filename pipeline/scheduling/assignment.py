@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracemill.pipeline.engines.chat import Chat, Reply
+from tracemill.pipeline.engines.endpoint_sampling import sent_sampling
 from tracemill.pipeline.engines.sampler import NOISE
 from tracemill.pipeline.intake.models import Model, Prompt
 from tracemill.pipeline.scheduling.protocol import Lease, Submission
@@ -52,7 +53,10 @@ class Assignment:
         before, trial, task = self.beginning, self.holder.trial, self.stored.task
         assert trial is not None
         start, sampling, own = before.spent, self.lease.sampling, dict[str, Any]()
+        budget: int | None = start + sampling.max_tokens
         if isinstance(sent, Reply):
+            own["server_finish_reason"] = sent.server_finish_reason
+            budget = budget if sent.had_budget else None
             payload, proof = Payload(None, None, None, before.trace), b""
             tokens, finish_reason, own["response"] = sent.tokens, sent.finish_reason, sent.text
         else:
@@ -85,8 +89,8 @@ class Assignment:
             "planned": self.planned,
             "seed": self.lease.seed,
             "sampling": {
-                **sampling.model_dump(),
-                "max_tokens": start + sampling.max_tokens,
+                **sent_sampling(sampling, self.model.settings.endpoint),
+                "max_tokens": budget,
                 "noise": None if isinstance(sent, Reply) else NOISE,
             },
             "finish_reason": finish_reason,

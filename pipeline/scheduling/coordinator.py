@@ -3,10 +3,11 @@
 import itertools
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from tracemill.pipeline.config import Config
-from tracemill.pipeline.engines.chat import Reply
+from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.judging.role import Judging
 from tracemill.pipeline.scheduling.audits import Audits
@@ -51,6 +52,8 @@ class Coordinator:
         self._turns = ToolTurns(config.tools, ledger, self._go_on, self._again) if tools else None
         self.roster, self.grading = Roster(), GradingQueue(ledger, self.judging, self._turns)
         self.meter = Meter(config.stop, models, ledger, self.roster, self._between_turns)
+        if self.judging:
+            self.meter.judge_reserve = self.judging.docket.most_for_all
         self.pursuit = Pursuit(config, models, ledger)
         self.removals: dict[str, str] = {}
         """For each model, why a worker of it was last removed."""
@@ -224,10 +227,18 @@ class Coordinator:
             return False
         return bool(self.grading.unfinished) or any(map(self.unfinished, self.models))
 
-    def _without_a_judge(self) -> int:
-        """The traces that wait for a judge, if no present worker could be one."""
-        if not self.judging or not self.judging.model:
+    @property
+    def kept_for_the_judge(self) -> int:
+        """The traces that wait for a resume, since the judge is down or cannot be paid."""
+        if not self.judging or not (prices := self._config.judge_endpoint):
             return 0
+        stopped = self.meter.judge_down or (prices.priced and self.meter.money_spent)
+        return self.judging.docket.waiting if stopped else 0
+
+    def _without_a_judge(self) -> int:
+        """The traces that wait for a judge, if no present worker could be one, or for a resume."""
+        if not self.judging or not self.judging.model:
+            return self.kept_for_the_judge
         crew = self.audits[self.judging.model].crew()
         return 0 if any(member.audits for member in crew) else len(self.judging.docket)
 
@@ -281,10 +292,26 @@ class Coordinator:
                 with self.ledger.transaction():
                     jobs += self.judging.jobs_for(member)
         if member.has_room and self._may_lease(member, audits) and (crew := audits.staffed()):
-            jobs += leases.grant(member, crew, self.meter.allowance(member.model))
+            jobs += self._grant(member, crew)
         if member.leases:
             self._timed_until.setdefault(member.model, self._clock())
         return jobs
+
+    def _grant(self, member: Member, crew: Sequence[Member]) -> Sequence[Job]:
+        key, most = member.model, self.meter.allowance(member.model)
+        if (reserve := self.meter.reserves[key]).blind and self._config.stop.cost:
+            most = min(most, 1)
+        granted = self._leases[key].grant(member, crew, most)
+        if not (chats := [each for each in granted if isinstance(each, Chat)]):
+            return granted
+        reserve.expect(max(chat.prompt_estimate for chat in chats))
+        notes, leases = self.ledger.notes, member.leases
+        return [
+            replace(chat, refused_before=True)
+            if notes.get(_refused(leases[chat.id].slot))
+            else chat
+            for chat in chats
+        ]
 
     def _may_lease(self, member: Member, audits: Audits) -> bool:
         no_room = self._backlogged() or (self._turns and self.meter.reached == DISK)
@@ -315,17 +342,23 @@ class Coordinator:
                 self._accept(member, submission.lease, len(submission.ids), submission)
             for reply in report.replies:
                 self._accept(member, reply.id, reply.tokens, reply)
-            self.meter.charge(member.model, report.replies)
+            self.meter.charge(member.model, [*report.replies, *report.overhead])
+            leases.take_back(member, report.deferred)
             if self.judging and not self.is_removed(name):
                 self.judging.receive(member, report.submissions)
             if tokens := member.tokens - before:
                 self.ledger.add_speed(member.model, tokens, now - self._timed_until[member.model])
                 self._timed_until[member.model] = now
             for refusal in report.refusals:
-                if assignment := leases.end(member, refusal.id, 0):
-                    leases.set_aside(assignment.slot, refusal.reason)
+                self._set_aside(member, refusal)
             for result in report.audits:
                 audits.receive(member, result)
+
+    def _set_aside(self, member: Member, refusal: Refusal) -> None:
+        leases = self._leases[member.model]
+        if assignment := leases.end(member, refusal.id, 0):
+            leases.set_aside(assignment.slot, refusal.reason)
+            self.ledger.notes.set(_refused(assignment.slot), True)
 
     def _accept(self, member: Member, lease: str, tokens: int, sent: Submission | Reply) -> None:
         if assignment := self._leases[member.model].end(member, lease, tokens):
@@ -333,3 +366,8 @@ class Coordinator:
             trace = self.ledger.add_trace(assignment.slot, payload, columns)
             member.traces, member.tokens = member.traces + 1, member.tokens + tokens
             self.audits[member.model].admit(trace, assignment, sent)
+
+
+def _refused(slot: Slot) -> str:
+    """The note that outlasts a resume, which begins with every task that its endpoint refused."""
+    return f"refused {slot.task} by {slot.model}"

@@ -9,11 +9,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 
 from tracemill.pipeline.config import StopSettings
-from tracemill.pipeline.engines.chat import Reply
+from tracemill.pipeline.engines.chat import Overhead, Reply
 from tracemill.pipeline.engines.endpoint_settings import EndpointSettings
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.scheduling.member import Roster
+from tracemill.pipeline.scheduling.reserve import Reserve
 from tracemill.pipeline.store.ledger import Ledger
+from tracemill.pipeline.store.retried import JUDGE, count_retried
 
 HOUR, MILLION = 3600, 1e6
 DISK = "disk"
@@ -40,6 +42,10 @@ class Meter:
         between_turns: Callable[[str], int] = lambda _: 0,
     ) -> None:
         self._between_turns = between_turns
+        self.judge_reserve: Callable[[], float] = lambda: 0
+        """The most that the judgements which are asked for, or wait, can cost."""
+        self.judge_down = False
+        self.reserves = {m.key: Reserve(m.settings.endpoint, m.sampling.max_tokens) for m in models}
         self._caps, self._ledger, self._roster = caps, ledger, roster
         self._models = {model.key: model for model in models}
         self._writers = [model.key for model in models if model.settings.writes_data]
@@ -61,18 +67,24 @@ class Meter:
         with self._ledger.transaction():
             self._ledger.notes.set("usage", asdict(self.usage))
 
-    def charge(self, model: str, replies: Sequence[Reply]) -> None:
+    def charge(self, model: str, bills: Sequence[Reply | Overhead]) -> None:
         """Called in the transaction that stores the replies."""
-        self.charge_at(self._models[model].settings.endpoint, replies)
+        if bills and (prices := self._models[model].settings.endpoint):
+            self.reserves[model].learn(bills)
+            self._charge(model, prices, bills)
 
-    def charge_at(self, prices: EndpointSettings | None, replies: Sequence[Reply]) -> None:
-        if replies and prices:
-            spent = (
-                each.prompt_tokens * prices.input_price + each.tokens * prices.output_price
-                for each in replies
-            )
-            self.usage.cost += sum(spent) / MILLION
+    def charge_judge(self, prices: EndpointSettings, bills: Sequence[Reply | Overhead]) -> None:
+        """Called in a transaction."""
+        self._charge(JUDGE, prices, bills)
+
+    def _charge(
+        self, who: str, prices: EndpointSettings, bills: Sequence[Reply | Overhead]
+    ) -> None:
+        if cost := sum(prices.cost_of(each.prompt_tokens, each.tokens) for each in bills):
+            self.usage.cost += cost
             self._ledger.notes.set("usage", asdict(self.usage))
+        causes = [each.retried for each in bills if isinstance(each, Overhead) and each.retried]
+        count_retried(self._ledger.notes, who, causes)
 
     def note_free_bytes(self, free: int) -> None:
         """What is under way needs room in the ledger, and then again in a part."""
@@ -81,9 +93,11 @@ class Meter:
 
     @property
     def reached(self) -> str | None:
-        """The setting that has stopped the run, or `DISK`."""
+        """The setting that has stopped the run, `DISK` or `JUDGE`."""
         if self._disk_full:
             return DISK
+        if self.judge_down:
+            return JUDGE
         return next((f"stop.{name}" for name, share in self.shares().items() if share >= 1), None)
 
     def shares(self) -> dict[str, float]:
@@ -98,12 +112,22 @@ class Meter:
         if caps.tokens:
             left = caps.tokens - self._used("tokens") - self._tokens_leased()
             limits.append(left / model.sampling.max_tokens)
-        if caps.cost and (price := _most_for_a_lease(model)):
-            out = sum(_most_for_a_lease(m) * self._under_way(k) for k, m in self._models.items())
-            limits.append((caps.cost - self.usage.cost - out) / price)
+        if caps.cost and (price := self.reserves[key].most):
+            limits.append((self.money_free() - self.judge_reserve()) / price)
         if caps.correct and key in self._writers:
             limits.append(self._attempts_wanted(caps.correct))
         return min(limits)
+
+    @property
+    def money_spent(self) -> bool:
+        return self.shares().get("cost", 0) >= 1
+
+    def money_free(self) -> float:
+        """What is left of `stop.cost`, if the leases that are out all use their budget."""
+        if not self._caps.cost:
+            return math.inf
+        out = sum(each.most * self._under_way(key) for key, each in self.reserves.items())
+        return self._caps.cost - self.usage.cost - out
 
     def _attempts_wanted(self, cap: int) -> float:
         """Twice what the yield so far suggests, so that the last few do not come one by one."""
@@ -128,8 +152,3 @@ class Meter:
 
     def _under_way(self, key: str) -> int:
         return self._roster.leases(key) + self._between_turns(key)
-
-
-def _most_for_a_lease(model: Model) -> float:
-    endpoint = model.settings.endpoint
-    return model.sampling.max_tokens * endpoint.output_price / MILLION if endpoint else 0

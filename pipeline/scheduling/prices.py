@@ -30,7 +30,8 @@ def require_prices(config: Config, nodes: Sequence[Node]) -> None:
                 raise InputError(
                     f"stop.cost needs the price of an hour. Set cluster.prices.{kind}."
                 )
-    if not any([*_prices(config).values(), *(e.input_price + e.output_price for e in endpoints)]):
+    endpoints += filter(None, [config.judge_endpoint])
+    if not any([*_prices(config).values(), *(each.priced for each in endpoints)]):
         raise InputError(
             "stop.cost is set, and nothing has a price. "
             "Set cluster.prices, or an endpoint's input_price and output_price."

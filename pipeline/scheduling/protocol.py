@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracemill.pipeline.engines.base import Generate, Prefill
-from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
+from tracemill.pipeline.engines.chat import Chat, Overhead, Refusal, Reply
 from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.packed_ids import pack, unpack
 from tracemill.pipeline.proofs.audit import Finding, defect, proof_defect
@@ -94,6 +94,9 @@ class Report:
     error: str | None = None
     final: bool = False
     """The error is no crash: starting the worker again would not mend it."""
+    deferred: list[str] = field(default_factory=list)
+    """Leases that an endpoint gives back, since their next try has to be paid for anew."""
+    overhead: list[Overhead] = field(default_factory=list)
 
 
 REJECTED_UNGRADED = Verdict(None, "unverified", "the trace was rejected")

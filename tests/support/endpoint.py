@@ -137,8 +137,8 @@ def chat(prompt, seed=1, **sampling):
     return Chat(str(prompt), [{"role": "user", "content": str(prompt)}], Sampling(**sampling), seed)
 
 
-def engine_for(url, key=None, **settings):
-    return closing(EndpointEngine(EndpointSettings(url=url, **settings), "m", key))
+def engine_for(url, key=None, note=lambda _: None, **settings):
+    return closing(EndpointEngine(EndpointSettings(url=url, **settings), "m", key, note=note))
 
 
 def finish(engine, chats, results=None):

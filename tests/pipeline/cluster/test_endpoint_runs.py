@@ -5,17 +5,15 @@ import sys
 import urllib.request
 from contextlib import suppress
 
+import pytest
+
 from tests.support.cluster import wait_until
 from tests.support.driven import saved
 from tests.support.endpoint import answer, error, scripted_endpoint, unused_port
-from tests.support.runs import all_slots, slots_of, small_config, stored_rows, tracemill
+from tests.support.endpoint_runs import config_for
+from tests.support.runs import all_slots, slots_of, stored_rows, tracemill
 
 KEY = "sk-a-key-that-must-not-be-stored"
-
-
-def config_for(folder, server, tasks, endpoint=(), **more):
-    model = {"name": "r1", "endpoint": {"url": server.url, **dict(endpoint)}}
-    return small_config(folder, tasks, models=[model], **more)
 
 
 def test_an_endpoints_answers_are_graded_priced_and_labelled_unproven(tmp_path, cluster):
@@ -37,7 +35,11 @@ def test_an_endpoints_answers_are_graded_priced_and_labelled_unproven(tmp_path, 
     assert {(r["response"], r["status"], r["audit"], r["proof"]) for r in rows} == {
         (r"<think>Is it \boxed{2}?</think>\boxed{1}", "correct", "unproven", None)
     }
-    assert round(json.loads(result.stdout)["cost"], 6) == 1.2
+    paid = sum(not each.prompt.startswith("What is 3 ") for each in server.requests) - 1
+    summary = json.loads(result.stdout)
+    assert paid > 6, "a probe is paid for too"
+    assert summary["cost"] == pytest.approx(0.2 * paid)
+    assert summary["retried_faults"] == {"HTTP 429": 1}
     assert "maximum context length" in (run / "set_aside.jsonl").read_text()
     assert not any(KEY.encode() in path.read_bytes() for path in run.rglob("*") if path.is_file())
 

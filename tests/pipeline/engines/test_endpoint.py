@@ -145,6 +145,7 @@ def test_throttling_is_no_outage_while_the_server_works_on_a_long_trace():
         (error(402), "Add credit"),
         (error(429, "Pay up", "insufficient_quota"), "Pay up). Add credit"),
         (error(429, Retry_After=86400), "takes no request for 86,400 s"),
+        (error(503, "busy", Retry_After=0.05), "busy). Run again later"),
         (error(429, "slow down"), "slow down). Run again later"),
         (error(400, "unknown field seed"), "rejects every request (HTTP 400: unknown field seed)"),
         (error(500, "CUDA error"), "fails every request (HTTP 500: CUDA error)"),
@@ -200,6 +201,12 @@ def test_traces_that_are_under_way_are_returned_before_the_run_fails():
         (error(429, "Request too large for m"), "Request too large"),
         (error(500, "NaN\x1b[2J \ud83d"), "NaN\\x1b[2J \ufffd"),
         (answer("par", "content_filter"), "content_filter"),
+        (answer(""), "an empty reply"),
+        (answer("par", "server_error"), 'the finish reason "server_error"'),
+        (Response([event(content="par"), DONE]), "without a finish reason"),
+        (error(503, "no replica", Retry_After=0.01), "HTTP 503: no replica"),
+        (error(503, "not today", Retry_After=86400), "HTTP 503: not today"),
+        (error(429, "not this one", Retry_After=0.01), "HTTP 429: not this one"),
         (Response([event(content="par")], broken=True), "a failed connection"),
         (Response([b'{"choices": "' + b"x" * 2**24]), "an answer of over"),
         (HANG_UP, "a failed connection"),
@@ -220,9 +227,62 @@ def test_a_budget_past_the_context_becomes_what_is_left_of_it():
     assert run(script)[0]["a"].finish_reason == "length"
 
 
-def test_a_server_that_answers_only_the_probe_does_not_get_every_task_set_aside():
-    words = failure(lambda each: answer() if each.prompt == PROBE else error(504), range(40))
+@pytest.mark.parametrize("fault", [error(504), answer(""), error(503, Retry_After=0.01)])
+def test_a_server_that_answers_only_the_probe_does_not_get_every_task_set_aside(fault):
+    words = failure(lambda each: answer() if each.prompt == PROBE else fault, range(40))
     assert "fails every task" in words
+
+
+def test_a_prompt_that_is_always_told_to_wait_holds_up_no_other():
+    def script(request):
+        return error(503, Retry_After=0.3) if request.prompt == "a" else answer(after=0.02)
+
+    results, _ = run(script, ["a", *range(15)], concurrency=2)
+    assert refused(results) == {"a"}
+    assert list(results)[-1] == "a"
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_rate_limit_sets_no_prompt_aside_however_often_one_is_unlucky(status):
+    free_at = [0]
+
+    def script(request):
+        if request.at < free_at[0]:
+            return error(status, Retry_After=0.03)
+        free_at[0] = request.at + 0.03
+        return answer()
+
+    results, server = run(script, range(30), retries=0)
+    assert max(each.earlier for each in server.requests if each.prompt != PROBE) > 10
+    assert not refused(results)
+
+
+def test_a_server_whose_replies_are_mostly_empty_is_not_taken_to_be_down():
+    results, _ = run(lambda each: answer("OK" * (each.earlier == 6)), range(8))
+    assert {reply.text for reply in results.values()} == {"OK"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "billed", "cause"),
+    [
+        (answer("", usage=(10, 100)), (10, 100), "empty reply"),
+        (Response([event(content="x" * 40)], broken=True), (1, 10), "failed connection"),
+        (error(429), (0, 0), "HTTP 429"),
+        (Response([60]), (1 + 7, 50 + 3), "time-out"),  # its whole budget, and a probe
+    ],
+)
+def test_a_retried_fault_is_noted_with_what_it_cost(fault, billed, cause):
+    def script(request):
+        return fault if (request.prompt, request.earlier) == ("a", 0) else answer()
+
+    noted = []
+    with (
+        scripted_endpoint(script) as server,
+        engine_for(server.url, note=noted.append, timeout_seconds=0.7) as engine,
+    ):
+        assert finish(engine, [chat("a", max_tokens=50)])["a"].text == "OK"
+    assert (sum(n.prompt_tokens for n in noted), sum(n.tokens for n in noted)) == billed
+    assert [each.retried for each in noted if each.retried] == [cause]
 
 
 def test_many_bad_prompts_among_good_ones_do_not_end_the_run():

@@ -36,7 +36,6 @@ def read(*pieces, reasoning_open=False):
         (None, "why</think>42", "stop", "<think>why</think>42", "42"),
         ("", "<think>maybe 42", "length", "<think>maybe 42", None),
         (None, "42", "stop", "42", "42"),
-        (None, None, "stop", "", ""),
     ],
 )
 def test_reasoning_is_tagged_so_that_it_is_never_graded(
@@ -66,11 +65,48 @@ def test_content_may_be_a_list_of_parts():
     ("given", "tokens", "meant"),
     [
         *[("eos", 50, "stop"), ("MAX_TOKENS", 3, "length"), ("tool_calls", 3, "stop")],
-        *[(None, 3, "stop"), (None, 50, "length"), (7, 50, "length")],
+        *[("model_context_window_exceeded", 3, "length"), ("tool_use", 50, "length")],
     ],
 )
-def test_an_odd_finish_reason_becomes_stop_or_length(given, tokens, meant):
-    assert read(completion("x", given, (1, tokens))).finish_reason == meant
+def test_a_known_finish_reason_becomes_stop_or_length_and_is_kept(given, tokens, meant):
+    reply = read(completion("x", given, (1, tokens)))
+    assert (reply.finish_reason, reply.server_finish_reason) == (meant, given)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        *((completion(text), "empty reply") for text in (None, "", " \n", "<think></think>")),
+        (completion("<|im_end|>"), "empty reply"),
+        (completion("", "length"), "empty reply"),
+        (completion(None, "tool_calls"), "empty reply"),
+        (event("stop") + DONE, "empty reply"),
+        *((completion("It is", why), "bad finish reason") for why in ("server_error", "other", 7)),
+        (completion("It is", "server_error", (1, 50)), "bad finish reason"),
+        (event("error", content="It is") + event("stop") + DONE, "bad finish reason"),
+        (completion("It is", None), "no finish reason"),
+        (event(content="It is") + DONE, "no finish reason"),
+        (event(content="It is"), "no finish reason"),
+    ],
+    ids=lambda value: repr(value)[-70:],
+)
+def test_an_empty_or_unfinished_reply_is_a_fault_that_is_retried(body, cause):
+    with pytest.raises(Fault) as caught:
+        read(body)
+    assert (caught.value.kind, caught.value.cause) == (Kind.FAILED, cause)
+
+
+def test_hidden_reasoning_that_uses_up_the_budget_is_cut_off_and_no_fault():
+    assert read(completion("", "length", (1, 50))).finish_reason == "length"
+
+
+def test_a_proxys_closing_stop_does_not_hide_a_cut():
+    assert read(event("length", content="It is"), event("stop"), DONE).finish_reason == "length"
+
+
+def test_tokens_that_are_only_in_the_total_count():
+    usage = b'data: {"usage": {"prompt_tokens": 5, "completion_tokens": 2, "total_tokens": 40}}\n\n'
+    assert read(event("stop", content="x"), usage, DONE).tokens == 35
 
 
 @pytest.mark.parametrize("usage", [None, (None, "9"), (-1, 1e99), (float("nan"), [])])

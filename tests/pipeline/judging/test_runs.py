@@ -29,7 +29,27 @@ def test_run_uses_the_judges_endpoint_and_a_users_verifier(tmp_path, cluster):
     assert {name: row["status"] for name, row in stored.items()} == STATUSES | {"own": "correct"}
     assert stored["good"]["verifier_version"] == "judge-1:wise"
     assert stored["good"]["response"].isdigit()
-    assert json.loads((tmp_path / "run" / "status.json").read_text())["cost"] == 7 * 3
+    assert json.loads((tmp_path / "run" / "status.json").read_text())["cost"] == (1 + 7) * 3
+
+
+@pytest.mark.slow
+def test_run_stops_at_the_judges_cost_and_ends_when_it_dies(tmp_path, cluster):
+    def script(request):
+        return judging(request) if len(server.requests) <= 4 else error(401, "revoked")
+
+    def capped(cost):
+        judge = {"model": "wise", "endpoint": {"url": server.url, "output_price": 1e6}}
+        rows = [judged_row(f"good{n}") | {"prompt": f"Why {n}?"} for n in range(8)]
+        return judged_config(
+            tmp_path, rows, audit__proofs=False, verify__judge=judge, stop__cost=cost
+        )
+
+    with scripted_endpoint(script) as server:
+        summary, _ = run(capped(9), Scripted(), cluster)
+        assert (summary["stopped"], summary["cost"]) == ("stop.cost", 9)
+        _, messages = run(capped(99), Scripted(), cluster, status=1)
+    assert "The judge does not answer" in messages.splitlines()[-1]
+    assert [row["status"] for row in stored_rows(tmp_path / "run")] == ["correct"] * 2
 
 
 @pytest.mark.slow
