@@ -2,18 +2,24 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import pyarrow.compute as pc
 
 from tracemill.pipeline.config import ADDED_SAMPLING, Config
-from tracemill.pipeline.intake.models import Model, model_label
+from tracemill.pipeline.config_file import load_config
+from tracemill.pipeline.intake.models import Model, endpoint_key, model_label
+from tracemill.pipeline.judging.naming import judge_label, judges_heard
 from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.store.ledger import Ledger
 from tracemill.pipeline.store.schema import TRACE_SCHEMA
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.task import digest
 
 Pins = dict[str, Any]
+
+_BODY, _JUDGE = "endpoint.extra_body of ", "verify.judge.model"
 
 
 def settings_pins(config: Config, task_types: Iterable[str], tools: bool) -> Pins:
@@ -32,7 +38,12 @@ def settings_pins(config: Config, task_types: Iterable[str], tools: bool) -> Pin
         own["reasoning"] = model.reasoning and model.reasoning.model_dump(exclude_defaults=True)
         own["workers.vllm"] = model.overrides
         pins |= {f"{name} of {model_label(model)}": value for name, value in own.items()}
-    return pins
+    return pins | _body_pins(config)
+
+
+def _body_pins(config: Config) -> Pins:
+    bodies = {model_label(m): m.endpoint.extra_body for m in config.models if m.endpoint}
+    return {_BODY + label: body for label, body in bodies.items()}
 
 
 def model_pins(models: Iterable[Model], tools: bool) -> Pins:
@@ -53,9 +64,62 @@ def stored_pins(manifest: Mapping[str, Any]) -> Pins:
     return unset | dict(manifest.get("pinned", {}))
 
 
+def binding_pins(folder: RunFolder, ledger: Ledger, manifest: Mapping[str, Any]) -> Pins:
+    """The stored ones. An `extra_body` is free until its model has written something.
+
+    It is how a server that rejects every request is put right.
+    """
+    pins, labels = stored_pins(manifest), manifest.get("models", {})
+    tokens = {key: counts["tokens"] for key, counts in ledger.counts.items()}
+    written = {label for label in labels if tokens.get(endpoint_key(label))}
+    if any(_BODY + label not in pins for label in written) and (old := _last_config(folder)):
+        pins = _body_pins(old) | pins
+    free = {_BODY + label for label in labels if label not in written}
+    return {name: value for name, value in pins.items() if name not in free}
+
+
+def require_same_judge(folder: RunFolder, ledger: Ledger, config: Config) -> None:
+    """Once a judge has given a score, only a regrade may put another in its place."""
+    if config.verify.judge is None or not (heard := judges_heard(folder, ledger)):
+        return
+    new, old = _judge_pins(config), _last_config(folder)
+    stored = _judge_pins(old) if old and old.verify.judge else {}
+    # The stored config may have been edited, or have had no judge for a while.
+    if (name := judge_label(config)) not in heard and stored.get(_JUDGE, name) == name:
+        stored[_JUDGE] = min(heard)
+    changes = [_change(key, new[key], was) for key, was in stored.items() if new[key] != was]
+    if changes:
+        raise InputError(
+            f"The judge of the run in {folder.path} has given verdicts: {'; '.join(changes)}. "
+            "Change it back to resume, or have the new judge grade every trace first: "
+            f"tracemill regrade {folder.path} --set verify.judge.KEY=VALUE"
+        )
+
+
+def _judge_pins(config: Config) -> Pins:
+    """What bears on its scores. Its address, prices and budget may change."""
+    judge, endpoint = config.verify.judge, config.judge_endpoint
+    assert judge is not None
+    return {
+        _JUDGE: judge_label(config),
+        "verify.judge.temperature": judge.temperature,
+        "verify.judge.endpoint.extra_body": endpoint.extra_body if endpoint else {},
+    }
+
+
+def _last_config(folder: RunFolder) -> Config | None:
+    with suppress(InputError):
+        return load_config(folder.config)
+    return None
+
+
+def _change(name: str, value: object, was: object) -> str:
+    return f"{name} is {json.dumps(value)} but was {json.dumps(was)}"
+
+
 def require_same(folder: RunFolder, stored: Mapping[str, Any], pins: Pins) -> None:
     changes = [
-        f"{name} is {json.dumps(value)} but was {json.dumps(stored[name])}"
+        _change(name, value, stored[name])
         for name, value in pins.items()
         if name in stored and stored[name] != value
         if not (name.startswith("sampling.max_tokens of") and value > stored[name])

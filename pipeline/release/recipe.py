@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from tracemill.pipeline.engines.endpoint_sampling import public_body
 from tracemill.pipeline.engines.vllm.arguments import numerics
 from tracemill.pipeline.release.settings import ReleaseSettings
 from tracemill.pipeline.release.snapshot import Run
@@ -23,7 +24,7 @@ _MODEL = (
     *("label", "revision", "dtype", "quantization", "context", "drift_ceiling"),
     *("template_args", "chat_template", "reasoning", "sampling", "writes_data"),
 )
-_ENDPOINT = ("reasoning_open", "max_tokens_field")
+_ENDPOINT = ("reasoning_open", "max_tokens_field", "extra_body")
 _VERIFY, _JUDGE = ("code", "pass_marks", "second_look"), ("max_tokens", "temperature")
 _RELEASE = {
     *("title", "license", "source_licenses", "held_out", "shard_mb"),
@@ -82,7 +83,8 @@ def _verify(verify: Mapping[str, Any], labels: set[str]) -> dict[str, Any]:
 def _endpoint(settings: Mapping[str, Any]) -> dict[str, Any]:
     if not (endpoint := settings.get("endpoint")):
         return {}
-    return {"endpoint": {"url": "URL"} | _picked(endpoint, _ENDPOINT)}
+    public = {**endpoint, "extra_body": public_body(endpoint.get("extra_body"))}
+    return {"endpoint": {"url": "URL"} | _picked(public, _ENDPOINT)}
 
 
 def _bare(name: str, published: Container[str] = ()) -> str:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracemill.pipeline.config import Config
+from tracemill.pipeline.engines.endpoint_sampling import public_body, sent_sampling
 from tracemill.pipeline.intake.models import Model
+from tracemill.pipeline.judging.naming import judge_label
 from tracemill.pipeline.proofs.calibration import (
     Calibration,
     PairFit,
@@ -39,6 +41,7 @@ class AuditRecords:
         return {
             "seed": config.seed,
             "packages": list(config.verify.code.packages),
+            **({"judge": judge_label(config)} if config.verify.judge else {}),
             "models": {
                 model.label: {
                     "key": model.key,
@@ -49,7 +52,7 @@ class AuditRecords:
                     "template_args": model.settings.template_args,
                     **_own_settings(model),
                     "tool_format": config.tools.format,
-                    "sampling": model.sampling.model_dump(),
+                    "sampling": sent_sampling(model.sampling, model.settings.endpoint),
                     "calibration": self.calibration(model).model_dump(),
                 }
                 for model in models
@@ -58,7 +61,7 @@ class AuditRecords:
 
 
 def _own_settings(model: Model) -> dict[str, Any]:
-    """Those that an audit needs to load the model as the run did, if they are set."""
+    """Those needed to load or to ask the model as the run did, if they are set."""
     settings = model.settings
     values = {
         "label": settings.label,
@@ -66,6 +69,7 @@ def _own_settings(model: Model) -> dict[str, Any]:
         "reasoning": settings.reasoning and settings.reasoning.model_dump(),
         "vllm": settings.auditor_args,
         "context": settings.overrides and model.context,
+        "extra_body": settings.endpoint and public_body(settings.endpoint.extra_body),
     }
     return {name: value for name, value in values.items() if value}
 
