@@ -14,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 
 from tracemill.pipeline.cluster.connect import connect
 from tracemill.pipeline.config import Config
-from tracemill.pipeline.engines.chat import Chat, Refusal
+from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
 from tracemill.pipeline.engines.load import INSTALL_VLLM, VLLM_VERSIONS
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.intake.models import Model
@@ -97,7 +97,8 @@ def _endpoint_check(model: Model) -> Check:
 
     spec = endpoint_spec(model.label, model)
     sampling = model.sampling.model_copy(update={"max_tokens": min(16, model.sampling.max_tokens)})
-    settings = spec.settings.model_copy(update={"retries": 0})
+    # Without prices, no try is deferred.
+    settings = spec.settings.model_copy(update={"retries": 0, "input_price": 0, "output_price": 0})
     with closing(EndpointEngine(settings, spec.served_as, spec.key)) as engine:
         engine.add([Chat("trial", model.prompt("What is 1 + 1?").messages, sampling, 0)])
         try:
@@ -107,6 +108,7 @@ def _endpoint_check(model: Model) -> Check:
             return Check(model.label, "fail", str(error))
     if isinstance(ended[0], Refusal):
         return Check(model.label, "fail", ended[0].reason)
+    assert isinstance(ended[0], Reply)
     return Check(model.label, "ok", f"the endpoint answered with {ended[0].tokens} tokens")
 
 

@@ -78,7 +78,7 @@ class Verifiers:
 
     def referral(self, task: Task, response: Response, verdict: Verdict) -> Referral | None:
         """What a judge is to be asked, if the rules' verdict is not the last word."""
-        if response.awaits_tool:
+        if response.awaits_tool or response.fault:
             return None
         verifier = self.for_family(task.task_type)
         if isinstance(verifier, Judged):
@@ -89,6 +89,8 @@ class Verifiers:
 
     def _by_rule(self, task: Task, response: Response) -> Verdict:
         verifier = self.for_family(task.task_type)
+        if response.fault:
+            return Verdict(None, "error", response.fault)
         if response.awaits_tool:
             return Verdict(0.0, "no_answer", "it ended on a tool call that was never answered")
         try:

@@ -11,7 +11,7 @@ from pathlib import Path
 from tracemill.pipeline.cli.output import print_table
 from tracemill.pipeline.cli.run_config import add_run_arguments, config_of
 from tracemill.pipeline.config import MOST_ATTEMPTS, Config
-from tracemill.pipeline.progress import printable, show_progress
+from tracemill.pipeline.progress import by_cause, printable, show_progress
 from tracemill.pipeline.run import execute
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.summary import Counts, Summary
@@ -57,6 +57,8 @@ def _print_summary(summary: Summary) -> None:
     if summary.gpu_hours or summary.cost:
         cost = f", a cost of {summary.cost:,.2f}" if summary.cost else ""
         print(f"Used:     {summary.gpu_hours:,.2f} GPU-hours{cost}")
+    if summary.retried_faults:
+        print(f"Faults retried: {by_cause(summary.retried_faults)}")
     if summary.stopped:
         print(f"Stopped:  at {summary.stopped}. Raise it, and the same command goes on.")
     if summary.set_aside:

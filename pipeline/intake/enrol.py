@@ -32,8 +32,9 @@ def enrol(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
     """A refusal leaves the run as it was. A run with no trace yet has nothing to contradict."""
     started = ledger.has_traces() or ledger.contributions.has_leases() or ledger.turns.any_held()
     manifest = folder.manifest() if started else {}
-    stored = pins.stored_pins(manifest)
+    stored = pins.binding_pins(folder, ledger, manifest)
     pins.require_no_less(folder, manifest, config)
+    pins.require_same_judge(folder, ledger, config)
     pins.require_same(folder, stored, _settings_pins(config, ledger))
 
     sources = fingerprint(config.tasks, config.verify)

@@ -9,9 +9,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pydantic import BaseModel, JsonValue, ValidationError
+from pydantic import BaseModel, JsonValue, ValidationError, model_validator
 
 from tracemill.pipeline.config import ReasoningSettings, Sampling
+from tracemill.pipeline.intake.models import ENDPOINT
 from tracemill.pipeline.proofs.calibration import Calibration
 from tracemill.pipeline.store.folder import FORMAT, RunFolder
 from tracemill.tasks.errors import InputError, first_line
@@ -43,6 +44,13 @@ class ModelFacts(BaseModel):
     tool_format: str | None = None
     sampling: Sampling | None = None
     calibration: Calibration | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_replay(cls, facts: Any) -> Any:
+        """An endpoint's sampling is what it was sent, which need not be a whole `Sampling`."""
+        at_endpoint = isinstance(facts, dict) and facts.get("revision") == ENDPOINT
+        return facts | {"sampling": None} if at_endpoint else facts
 
 
 class Metadata(BaseModel):

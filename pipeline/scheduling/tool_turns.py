@@ -1,5 +1,6 @@
 """Takes a trace from one tool turn to the next, between its grader and its model's leases."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -39,7 +40,9 @@ class ToolTurns:
         taken = len({call["message"] for call in row["tool_calls"] or ()}) + 1
         last = row["segments"][-1]
         spent = last["start"] + last["tokens"]
-        return Allowance(self._settings.max_turns - taken, row["sampling"]["max_tokens"] - spent)
+        # An endpoint is sent no budget if its context ends sooner.
+        budget = row["sampling"]["max_tokens"] or sys.maxsize
+        return Allowance(self._settings.max_turns - taken, budget - spent)
 
     def go_on(self, number: int, text: str | None, answered: Answered) -> bool:
         """False if the trace must end here, since it was revoked while its calls ran."""
