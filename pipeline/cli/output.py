@@ -49,7 +49,7 @@ def _opened(out: str | None, inputs: Sequence[Path], flag: str) -> Iterator[Text
             draft.unlink(missing_ok=True)
 
 
-def report_counts(counts: Mapping[str, int], as_json: bool, rows_on_stdout: bool) -> None:
+def report_counts(counts: Mapping[str, float], as_json: bool, rows_on_stdout: bool) -> None:
     line = ", ".join(f"{name}: {count:,}" for name, count in counts.items())
     (say if rows_on_stdout else print)(json.dumps(counts) if as_json else line)
 

@@ -14,6 +14,8 @@ from tracemill.pipeline.cli.output import json_lines, report_counts
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.config_file import load_config, parse_assignments
 from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.intake.pins import judge_pins
+from tracemill.pipeline.judging.naming import judge_label
 from tracemill.pipeline.judging.rows import row_judge
 from tracemill.pipeline.progress import pacer, say, show_messages
 from tracemill.pipeline.reading.filters import NAMED, Filters
@@ -71,20 +73,23 @@ def main(args: Namespace) -> int:
             amend_parts(folder, ledger)
             upgrade_parts(folder)
         pending, report = corrections.pending(), _reporter(write)
-        origins = Origins(load_config(folder.config).verify)
+        stored = load_config(folder.config)
+        origins, every = Origins(stored.verify), bool(args.only) or _other_judge(config, stored)
         with (
             by_rule(origins, corrections.stored, config.verify, args.workers) as rules,
             row_judge(config) as judge,
         ):
-            grade = partial(
-                with_judge, config, rules, judge, lambda key: bool(args.only) or key in pending
-            )
+            grade = partial(with_judge, config, rules, judge, lambda key: every or key in pending)
             regrader = Regrader(folder, ledger, grade, report, args.dry_run)
             regrader.run(filters)
         if not (args.dry_run or args.only or regrader.first_error):
             corrections.settle()
             _keep_judge(folder, config)
-    counts = {"corrected_tasks": len(corrections.changed), **regrader.counts}
+    counts: dict[str, float] = {"corrected_tasks": len(corrections.changed), **regrader.counts}
+    if judge.cost:
+        counts["judge_cost"] = round(judge.cost, 6)
+    if judge.retried_faults:
+        counts["retried_faults"] = judge.retried_faults.total()
     report_counts(counts, args.json, rows_on_stdout=args.out in (None, "-"))
     if regrader.first_error:
         raise RunFailed(
@@ -120,6 +125,14 @@ def _config(folder: RunFolder, assignments: Sequence[str]) -> Config:
     for key in (key for key in overrides if not key.startswith(("verify.", "store.mirror"))):
         raise InputError(f'--set {key}: only settings under "verify." bear on a regrade.')
     return load_config(folder.config, overrides)
+
+
+def _other_judge(config: Config, stored: Config) -> bool:
+    """Rows name their judge, but not its temperature or `extra_body`."""
+    if not (config.verify.judge and stored.verify.judge):
+        return False
+    new, old = judge_pins(config), judge_pins(stored)
+    return new != old and judge_label(config) == judge_label(stored)
 
 
 def _keep_judge(folder: RunFolder, config: Config) -> None:

@@ -82,8 +82,8 @@ def require_same_judge(folder: RunFolder, ledger: Ledger, config: Config) -> Non
     """Once a judge has given a score, only a regrade may put another in its place."""
     if config.verify.judge is None or not (heard := judges_heard(folder, ledger)):
         return
-    new, old = _judge_pins(config), _last_config(folder)
-    stored = _judge_pins(old) if old and old.verify.judge else {}
+    new, old = judge_pins(config), _last_config(folder)
+    stored = judge_pins(old) if old and old.verify.judge else {}
     # The stored config may have been edited, or have had no judge for a while.
     if (name := judge_label(config)) not in heard and stored.get(_JUDGE, name) == name:
         stored[_JUDGE] = min(heard)
@@ -96,7 +96,7 @@ def require_same_judge(folder: RunFolder, ledger: Ledger, config: Config) -> Non
         )
 
 
-def _judge_pins(config: Config) -> Pins:
+def judge_pins(config: Config) -> Pins:
     """What bears on its scores. Its address, prices and budget may change."""
     judge, endpoint = config.verify.judge, config.judge_endpoint
     assert judge is not None

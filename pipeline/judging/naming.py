@@ -10,11 +10,12 @@ from tracemill.pipeline.intake.models import model_label
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import REJECTED, Ledger
 
-_NAMED = re.compile(r"(?:^|\+)judge-\d+(?:@[^:]*)?:(.+)")
+JUDGE_NAMED = r"(?:^|\+)judge-\d+(?:@[^:]*)?:(?P<judge>.+)"
+"""In a `verifier_version`."""
 
 
 def judge_label(config: Config) -> str:
-    """As rows, parts and cards show it: never a path or an address."""
+    """As rows and cards show it: never a path or an address."""
     assert config.verify.judge is not None
     return model_label(
         ModelSettings(name=config.verify.judge.model, endpoint=config.judge_endpoint)
@@ -31,4 +32,4 @@ def judges_heard(folder: RunFolder, ledger: Ledger) -> set[str]:
     for trace in (*ledger.waiting("ready"), *ledger.waiting("flushing")):
         if trace["status"] != "error" and trace["audit"] not in REJECTED:
             versions.add(ledger.columns(trace["id"]).get("verifier_version"))
-    return {found[1] for each in versions if (found := _NAMED.search(each or ""))}
+    return {found[1] for each in versions if (found := re.search(JUDGE_NAMED, each or ""))}

@@ -112,6 +112,7 @@ def build(
         renumbered=roster.renumbered,
         statuses=facts.status.counts(),
         audits=facts.audit.counts(),
+        judges={name: count for name, count in facts.judge.counts().items() if name},
         with_tools=int(facts.tools.sum()),
         could_be_bad=could_be_bad(runs, contributors),
         models=model_tallies(runs, facts),

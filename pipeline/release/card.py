@@ -171,7 +171,11 @@ def _origins(report: Report) -> Iterator[str]:
     rows = []
     for model in report.models:
         ways = [
-            ", ".join(f"{key} {value}" for key, value in sampling.items() if value is not None)
+            ", ".join(
+                f"{key} {json.dumps(value, ensure_ascii=False)}"
+                for key, value in sampling.items()
+                if value is not None
+            )
             for sampling in model.sampling
         ]
         rows.append([code(model.name), code(model.revision), "; ".join(map(plain, ways))])
@@ -187,6 +191,9 @@ def _results(report: Report) -> Iterator[str]:
         f"Verdicts: {verdicts}. Pass rates and average rewards count planned samples only, since "
         "retries stop at a success. A trace that could not be verified is not counted as wrong."
     )
+    if report.judges:
+        scores = ", ".join(f"{count:,} by {code(name)}" for name, count in report.judges.items())
+        yield f"Scores that a judge gave: {scores}. A judge can be wrong."
     for path, words in (("pass-rates", "Tasks by pass rate"), ("lengths", "Traces by length")):
         if f"about/{path}.svg" in report.about:
             yield f"![{words}](about/{path}.svg)"

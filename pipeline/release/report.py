@@ -101,6 +101,8 @@ class Report(BaseModel):
     renumbered: int
     statuses: dict[str, int]
     audits: dict[str, int]
+    judges: dict[str, int] = {}
+    """How many traces each gave a score."""
     with_tools: int = 0
     """The traces whose task allows a tool."""
     could_be_bad: int

@@ -24,7 +24,10 @@ def model_tallies(runs: Sequence[Run], facts: Facts) -> list[ModelTally]:
     for author in authors_of(facts):
         sampling: list[dict[str, Any]] = []
         for run in np.unique(facts.run[author.traces]):
-            own = known[run].get(author.label, {}).get("sampling")
+            model = known[run].get(author.label, {})
+            own = model.get("sampling")
+            if own and (body := model.get("extra_body")):
+                own = own | {"extra_body": body}
             sampling += [own] if own and own not in sampling else []
         tally = _tally(author.name, facts, author.traces)
         tallies.append(ModelTally(**dict(tally), revision=author.revision, sampling=sampling))

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tracemill.pipeline.judging.naming import JUDGE_NAMED
 from tracemill.pipeline.release.flaws import FLAWS, as_mask, to_inspect
 from tracemill.pipeline.release.fresh import Verdicts
 from tracemill.pipeline.release.report import Contributor
@@ -23,7 +24,7 @@ from tracemill.pipeline.release.task_index import TaskIndex
 from tracemill.pipeline.store.schema import TRACE_SCHEMA, WIDE_SCHEMA, schema_for
 from tracemill.tasks.task import KEY_DIGITS
 
-_LABELS = ("model", "model_revision", "status", "audit")
+_LABELS = ("model", "model_revision", "status", "audit", "judge")
 _MODEL_KEY = KEY_DIGITS + 1, KEY_DIGITS + 13
 # An endpoint's rows have no token ids. Few tokenizers need more tokens than this suggests.
 _BYTES_PER_TOKEN = 2.5
@@ -60,6 +61,8 @@ class Facts:
     """It also covers the chat template and its arguments."""
     status: Labels
     audit: Labels
+    judge: Labels
+    """Empty where none gave a score."""
     score: NDArray[np.float64]
     """NaN where there is none."""
     planned: Mask
@@ -144,6 +147,8 @@ def _note(table: pa.Table, spans: pa.Table, run: int, settings: SftSettings) -> 
         for name in ("input_ids", "output_ids")
     )
     counted = given + np.maximum(0, written - tokens)
+    scored = pc.if_else(pc.is_valid(table["score"]), table["verifier_version"], "")
+    table = table.append_column("judge", pc.struct_field(pc.extract_regex(scored, JUDGE_NAMED), 0))
     return pa.table(
         {
             **{name: table[name].fill_null("").dictionary_encode() for name in _LABELS},

@@ -7,7 +7,6 @@ from typing import Any
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.engines.endpoint_sampling import public_body, sent_sampling
 from tracemill.pipeline.intake.models import Model
-from tracemill.pipeline.judging.naming import judge_label
 from tracemill.pipeline.proofs.calibration import (
     Calibration,
     PairFit,
@@ -41,7 +40,6 @@ class AuditRecords:
         return {
             "seed": config.seed,
             "packages": list(config.verify.code.packages),
-            **({"judge": judge_label(config)} if config.verify.judge else {}),
             "models": {
                 model.label: {
                     "key": model.key,

@@ -3,7 +3,7 @@
 import threading
 import time
 
-from tests.support.bench import Bench
+from tests.support.resumed import Resumed
 from tests.support.runs import small_config
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.grader import Grader
@@ -11,6 +11,7 @@ from tracemill.pipeline.judging.endpoint import judging_endpoint
 from tracemill.pipeline.reporter import Reporter
 from tracemill.pipeline.scheduling.member import Member
 from tracemill.pipeline.scheduling.worker_specs import endpoint_spec
+from tracemill.pipeline.store.stored_rows import amend_parts
 from tracemill.pipeline.summary import summarise
 from tracemill.pipeline.worker import EndpointWorker
 
@@ -21,8 +22,7 @@ def config_for(folder, server, tasks=4, endpoint=(), **more):
 
 
 def run_here(config):
-    with Bench(config, calibrated=False) as bench:
-        bench.parts.upgrade()
+    with Resumed(config, calibrated=False) as bench:
         with Reporter(bench.folder, bench.coordinator, print) as reporter:
             spec = endpoint_spec("worker", bench.models[0])
             worker = EndpointWorker(spec)
@@ -33,6 +33,7 @@ def run_here(config):
             finally:
                 worker.stop()
                 bench.parts.flush()
+                amend_parts(bench.folder, bench.ledger)
         return summarise(bench.folder, reporter.status)
 
 

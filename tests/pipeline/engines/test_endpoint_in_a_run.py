@@ -1,6 +1,7 @@
 """What a run stores, counts and pays when its endpoint misbehaves."""
 
 import json
+import random
 
 import pyarrow.parquet as pq
 import pytest
@@ -10,6 +11,7 @@ import tracemill
 from tests.support.endpoint import DONE, Response, answer, error, event, scripted_endpoint
 from tests.support.endpoint_runs import config_for, run_here
 from tests.support.runs import all_slots, slots_of, stored_rows, write_rows
+from tests.support.written_parts import release
 from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.engines import endpoint_retries
 from tracemill.pipeline.engines.endpoint_sampling import HIDDEN, public_body
@@ -49,6 +51,22 @@ def test_a_model_that_is_always_right_scores_so_behind_a_faulty_server(tmp_path,
     assert "24 faults retried" in describe(read_status(config.out))
     assert main(["status", config.out]) == 0
     assert "24 (8 empty reply, " in capsys.readouterr().out
+
+
+def test_a_larger_budget_draws_cut_off_traces_again_and_leaves_the_pass_rate_unbiased(tmp_path):
+    coin = random.Random(0)
+
+    def script(request):
+        return right(request) if coin.random() < 0.5 else answer("And so", "length")
+
+    rates, correct = [], []
+    with scripted_endpoint(script) as server:
+        for budget in (100, 101):
+            config = config_for(tmp_path, server, 60, samples=1, sampling__max_tokens=budget)
+            correct.append(run_here(config).correct)
+            rates.append(release(tmp_path / "out", config.out).report.models[0].pass_rate)
+    assert correct[1] > correct[0] + 5
+    assert rates == [correct[0] / 60] * 2
 
 
 def test_a_trace_that_ends_with_max_tokens_is_cut_off(tmp_path):

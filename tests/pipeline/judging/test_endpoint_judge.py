@@ -3,7 +3,6 @@
 import json
 import re
 
-import pyarrow.parquet as pq
 import pytest
 import yaml
 
@@ -11,6 +10,7 @@ from tests.support.endpoint import Response, answer, error, scripted_endpoint
 from tests.support.endpoint_runs import config_for, run_here
 from tests.support.judged import judged_row
 from tests.support.runs import stored_rows, write_rows
+from tests.support.written_parts import release
 from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.engines import endpoint_retries
 from tracemill.pipeline.errors import RunFailed
@@ -149,8 +149,26 @@ def test_judge_cannot_change_once_it_has_given_a_score(configured, tmp_path):
             with pytest.raises(InputError, match=rf"verify\.judge\.{re.escape(key)} is .*regrade"):
                 run_here(configured(judge, 2, **change))
         assert run_here(configured(moved, 2, verify__judge__max_tokens=99)).correct == 2
-    for part in (tmp_path / "run" / "traces").iterdir():
-        assert json.loads(pq.read_metadata(part).metadata[b"tracemill"])["judge"] == "wise"
+    card = (release(tmp_path / "out", tmp_path / "run").folder / "README.md").read_text()
+    assert "2 by <code>wise</code>" in card and "/srv" not in card
+
+
+def test_the_card_shows_the_writers_extra_body(configured, tmp_path):
+    with scripted_endpoint(good) as judge:
+        run_here(configured(judge, 1, model={"extra_body": {"reasoning_effort": "low"}}))
+    card = (release(tmp_path / "out", tmp_path / "run").folder / "README.md").read_text()
+    assert re.search(r"extra.?_body .*reasoning.?_effort.*low", card)
+
+
+def test_a_regrade_asks_again_at_another_temperature_and_reports_the_cost(configured, capsys):
+    with scripted_endpoint(good) as judge:
+        run_here(config := configured(judge, 3, ONE_EACH))
+        words = ["regrade", config.out, "--workers", "1", "--json"]
+        for more, cost in [([], None), (["--set", "verify.judge.temperature=1"], 3), ([], None)]:
+            capsys.readouterr()
+            assert main([*words, *more]) == 0
+            assert json.loads(capsys.readouterr().err.splitlines()[-1]).get("judge_cost") == cost
+        assert run_here(configured(judge, 4, ONE_EACH, verify__judge__temperature=1)).correct == 4
 
 
 def test_only_a_regrade_puts_another_judge_in_place(configured, tmp_path):
@@ -172,4 +190,5 @@ def test_judge_that_has_given_no_score_may_change(configured):
     with scripted_endpoint(lambda _: answer("Hard to say.")) as mute:
         assert run_here(configured(mute, 1)).statuses == {"error": 1}
     with scripted_endpoint(good) as judge:
-        assert run_here(configured(judge, 2, name="other")).correct >= 1
+        assert run_here(configured(judge, 2, name="other")).statuses == {"correct": 2}
+    assert {row["status"] for row in stored_rows(configured(judge).out)} == {"correct"}

@@ -8,14 +8,16 @@ import pytest
 
 from tests.support.bench import Bench
 from tests.support.cluster import wait_until
-from tests.support.runs import all_slots, slots_of, small_config, stored_rows
+from tests.support.resumed import config_of, row_of
+from tests.support.runs import all_slots, slots_of, small_config, stored_rows, write_rows
 from tests.support.s3 import needs_s3, s3_server
 from tests.support.written_parts import contents, trace, write_part
+from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.store import mirror
-from tracemill.pipeline.store.folder import open_folder
+from tracemill.pipeline.store.folder import RunFolder, open_folder
 from tracemill.pipeline.store.mirror import mirrored
-from tracemill.pipeline.store.mirror_files import Remote
+from tracemill.pipeline.store.mirror_files import Record, Remote
 from tracemill.tasks.errors import InputError
 
 FIRST, SECOND = "traces/part-000000.parquet", "traces/part-000001.parquet"
@@ -49,6 +51,14 @@ def mirroring(path, address):
 def restored(path, address):
     with open_folder(str(path)) as folder, mirrored(folder, address):
         return folder.path
+
+
+def copy_to_another_machine(path, target):
+    """From there, the place that the copy came from cannot be seen."""
+    shutil.copytree(path, target)
+    record = Record.read(RunFolder(target))
+    record.place = str(target / "far away")
+    record.save(RunFolder(target))
 
 
 def shown(path):
@@ -94,6 +104,24 @@ def test_a_head_that_comes_back_cannot_write_over_its_successor(tmp_path, addres
     with pytest.raises(InputError, match="resumed elsewhere"):
         restored(old.path, address)
     assert stored_rows(restored(tmp_path / "third", address)) == stored_rows(new.path)
+
+
+@pytest.mark.parametrize("original", ["beside it", "on another machine"])
+def test_a_regrade_of_a_copy_leaves_the_mirror_to_the_real_run(tmp_path, original):
+    drive, real, copy = tmp_path / "drive", tmp_path / "run", tmp_path / "scratch"
+    config = config_of(tmp_path, [row_of(1)], store__mirror=str(drive))
+    with Bench(config) as bench, mirrored(bench.folder, str(drive)) as start:
+        start()
+        bench.finish()
+    (shutil.copytree if original == "beside it" else copy_to_another_machine)(real, copy)
+    before, fixes = contents(drive), write_rows(tmp_path / "fixes.jsonl", [row_of(1, "7")])
+    if original == "beside it":
+        with pytest.raises(InputError, match="is a copy of"):
+            restored(copy, str(drive))
+    assert main(["regrade", str(copy), "--tasks", str(fixes), "--workers", "1"]) == 0
+    assert stored_rows(copy) != stored_rows(drive) and contents(drive) == before
+    assert main(["regrade", str(real), "--tasks", str(fixes), "--workers", "1"]) == 0
+    assert stored_rows(drive) == stored_rows(real) == stored_rows(copy)
 
 
 def test_a_resume_sends_nothing_again(tmp_path, monkeypatch):
@@ -228,7 +256,7 @@ def test_a_copy_that_lacks_only_the_latest_status_may_go_on(tmp_path):
     drive = tmp_path / "drive"
     with mirroring(tmp_path / "run", str(drive)) as folder:
         write_part(folder.path / FIRST, [trace(1)])
-    shutil.copytree(folder.path, tmp_path / "moved")
+    copy_to_another_machine(folder.path, tmp_path / "moved")
     folder.status.write_text("{}")
     with mirroring(folder.path, str(drive)):
         pass
@@ -241,7 +269,7 @@ def test_of_two_copies_that_run_at_once_only_the_first_to_write_has_the_mirror(t
     drive = tmp_path / "drive"
     with mirroring(tmp_path / "run", str(drive)) as folder:
         write_part(folder.path / FIRST, [trace(1)])
-    shutil.copytree(folder.path, tmp_path / "copy")
+    copy_to_another_machine(folder.path, tmp_path / "copy")
     with pytest.raises(RunFailed, match="a copy of the run's folder"):  # noqa: SIM117
         with mirroring(folder.path, str(drive)):
             with mirroring(tmp_path / "copy", str(drive)) as copy:
