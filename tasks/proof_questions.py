@@ -15,8 +15,12 @@ _NO_VALUE = re.compile(
 )
 
 
+def stands_for_a_proof(gold: object) -> bool:
+    return isinstance(gold, str) and len(gold) < 30 and bool(_NO_VALUE.fullmatch(gold.lower()))
+
+
 def asks_for_proof(prompt: str, gold: object = None) -> bool:
-    if isinstance(gold, str) and len(gold) < 30 and _NO_VALUE.fullmatch(gold.lower()):
+    if stands_for_a_proof(gold):
         return True
     prompt = prompt.lower()
     return any(map(prompt.__contains__, _CLUES)) and bool(_ORDER.search(prompt))

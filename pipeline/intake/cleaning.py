@@ -19,7 +19,7 @@ from tracemill.tasks.errors import BadTask, InputError
 from tracemill.tasks.fields import Row, is_blank
 from tracemill.tasks.findings import Finding, Kind
 from tracemill.tasks.layouts import asked_in, task_from_row
-from tracemill.tasks.proof_questions import asks_for_proof
+from tracemill.tasks.proof_questions import asks_for_proof, stands_for_a_proof
 from tracemill.tasks.rows import PlacedRow
 from tracemill.tasks.sources import read_rows
 from tracemill.tasks.task import Task
@@ -131,7 +131,10 @@ class Cleaner:
         """Why the task is removed, whatever the other rows are."""
         if self._benchmarks and (finding := self._benchmarks.check(each.task, each.place)):
             return finding
-        if self._settings.proof_questions == "remove" and _is_proof(each):
+        # With such a gold answer, every proof would be wrong and only `\boxed{proof}` right.
+        is_void = stands_for_a_proof(each.task.verification_info.get("ground_truth"))
+        wanted = self._settings.proof_questions
+        if (wanted == "remove" or (wanted == "flag" and is_void)) and _is_proof(each):
             return Finding(each.place, "proof_question", _PROOF, each.task.problem_id)
         return None
 

@@ -131,7 +131,8 @@ class TaskSettings(Reading):
     bad_references: Literal["ignore", "flag", "remove"] = "ignore"
     """Tasks whose own solution fails their verifier. With `ignore`, solutions are not run."""
     proof_questions: Literal["ignore", "flag", "remove"] = "flag"
-    """Math tasks that ask for a proof, which no rule can grade."""
+    """Math tasks that ask for a proof, which no rule can grade. `flag` still removes those whose
+    gold answer is only a word such as `proof`."""
     confirm_withdrawal: bool = Field(default=False, exclude=True)
     """Let this resume withdraw over a tenth of the run's tasks. It is not stored with the run."""
 

@@ -179,6 +179,13 @@ def test_a_proof_question_is_flagged_or_removed(clean):
     assert (ids, [each.kind for each in findings]) == (list("xyz"), ["proof_question"] * 2)
 
 
+def test_a_task_whose_gold_answer_only_stands_for_a_proof_is_removed_by_default(clean):
+    rows = [*ROWS, {"id": "p", "question": "7 is prime.", "answer": "Proof"}]
+    ids, (finding,) = clean(rows)
+    assert (ids, finding.kind, finding.kept) == (list("xyz"), "proof_question", False)
+    assert clean(rows, proof_questions="ignore")[0][-1] == "p"
+
+
 def test_latex_that_json_took_for_an_escape_is_flagged(clean, tmp_path):
     (tmp_path / "typed.jsonl").write_text('{"question": "What is $2 \\times 3$?", "answer": 6}')
     (finding,) = clean(source="typed.jsonl")[1]
