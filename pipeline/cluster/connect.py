@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 
+from tracemill.pipeline.cluster.reaper import reaping
 from tracemill.pipeline.config import ClusterSettings
 from tracemill.pipeline.errors import RunFailed
 from tracemill.tasks.errors import InputError, first_line
@@ -76,7 +77,8 @@ def _start_local(stack: ExitStack, metrics_port: int | None) -> None:
     # A token in the environment is found under either home folder.
     token = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
     stack.enter_context(_environment({"RAY_AUTH_TOKEN": token}))
-    with _environment(stay_at_home(home) | _NO_SPARE_PROCESSES):
+    mark = stack.enter_context(reaping(home))
+    with _environment(stay_at_home(home) | _NO_SPARE_PROCESSES | mark):
         import ray
         from ray._private import ray_constants
         from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
