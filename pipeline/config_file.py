@@ -20,10 +20,35 @@ from tracemill.tasks.text import as_text
 
 SHIPPED = Path(__file__).absolute().parent.parent / "configs"
 _MAX_CHARACTERS = 2**20
+_FEWER_ALIASES = "Use fewer levels of aliases, and none inside its own anchor."
+
+
+class _Endless(yaml.MarkedYAMLError):
+    """A few lines of aliases can stand for more than any memory holds."""
 
 
 class _Loader(yaml.SafeLoader):
     """Refuses a repeated key, of which plain YAML would silently keep the last."""
+
+    def __init__(self, stream: str) -> None:
+        super().__init__(stream)
+        self._size = 0
+        self._sizes: dict[yaml.Node | None, int] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        """Counts the characters that the text would have with each alias written out."""
+        event, before = self.peek_event(), self._size  # type: ignore[no-untyped-call]
+        node = super().compose_node(parent, index)
+        if not isinstance(event, yaml.AliasEvent):
+            self._size += 1 + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
+            self._sizes[node] = self._size - before
+            return node
+        # A node without a size is still open, so it holds its own alias.
+        self._size += self._sizes.get(node, _MAX_CHARACTERS)
+        if self._size > _MAX_CHARACTERS:
+            problem = "its aliases stand for over 1 MB of settings"
+            raise _Endless(problem=problem, problem_mark=event.start_mark)
+        return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -34,6 +59,14 @@ class _Loader(yaml.SafeLoader):
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
+
+
+def parse_yaml(text: str) -> Any:
+    """Raises YAMLError, also for a repeated key and for aliases without end."""
+    try:
+        return yaml.load(text, _Loader)
+    except RecursionError:
+        raise yaml.YAMLError("it is nested too deeply") from None
 
 
 def load_config(
@@ -94,13 +127,14 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals or not key:
             raise InputError(f'--set {assignment}: write it as key=value, such as "samples=4".')
-        try:
-            value = yaml.load(text, _Loader)
-        except (yaml.YAMLError, ValueError):
-            value = text
         # A sentence is text, although YAML would see a mapping or a comment in it.
         is_yaml = text.startswith(("{", "[", '"', "'")) or re.fullmatch(r"[\w.+~-]+", text)
-        overrides[key.strip()] = value if is_yaml else text
+        try:
+            overrides[key.strip()] = parse_yaml(text) if is_yaml else text
+        except _Endless as error:
+            raise InputError(f"--set {key}: {error.problem}. {_FEWER_ALIASES}") from None
+        except (yaml.YAMLError, ValueError):
+            overrides[key.strip()] = text
     return overrides
 
 
@@ -124,14 +158,15 @@ def _read(path: Path) -> dict[str, Any]:
             text = as_text(file).read(_MAX_CHARACTERS)
         if len(text) == _MAX_CHARACTERS:
             raise InputError(f"{path} is over 1 MB, too large for a config. Name a YAML file.")
-        values = yaml.load(text, _Loader)
+        values = parse_yaml(text)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cure = "Indent with spaces." if "'\\t'" in str(error.problem) else "Mend the YAML there."
+        cure = _FEWER_ALIASES if isinstance(error, _Endless) else cure
         raise InputError(f"{path}{line}: {error.problem}. {cure}") from None
     except InputError:
         raise
-    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+    except (OSError, ValueError, yaml.YAMLError) as error:
         raise InputError(f"{path} cannot be read as YAML: {first_line(error)}.") from None
     if not isinstance(values, dict):
         raise InputError(f'{path} holds no settings. It needs "tasks" and "models" at least.')
@@ -196,7 +231,8 @@ def _override(values: dict[str, Any], key: str, value: Any) -> None:
             holder[step] = value
             return
         inner = holder[step] if isinstance(holder, list) else holder.get(step)
-        inner = {} if inner is None else inner
+        # A copy, or the change would also show wherever an alias stands for this value.
+        inner = {} if inner is None else copy.copy(inner)
         # A lone mapping stands for a list of one.
         holder[step] = [inner] if isinstance(inner, dict) and names[depth + 1] == "0" else inner
         holder = holder[step]

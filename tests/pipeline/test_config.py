@@ -119,3 +119,24 @@ def test_the_config_reference_is_up_to_date():
 def test_the_vllm_extra_is_the_range_that_doctor_checks():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert project["optional-dependencies"]["vllm"] == [f"vllm{VLLM_VERSIONS}"]
+
+
+def ten_levels(shape):
+    levels = [f"l{n}: &l{n} " + shape.format(", ".join([f"*l{n - 1}"] * 9)) for n in range(1, 11)]
+    return "{" + ", ".join(["l0: &l0 {a: b}", *levels]) + "}"
+
+
+@pytest.mark.parametrize("text", [ten_levels("[{}]"), ten_levels("{{<<: [{}]}}"), "{a: &a [*a]}"])
+def test_aliases_without_end_are_refused_at_once(tmp_path, text):
+    (path := tmp_path / "c.yaml").write_text(f"models:\n- name: m\n  template_args: {text}")
+    with pytest.raises(InputError, match="line 3: its aliases stand for over 1 MB"):
+        load_config(path)
+    with pytest.raises(InputError, match=r"--set models\.0\.template_args: its aliases"):
+        parse_assignments([f"models.0.template_args={text}"])
+
+
+def test_an_override_changes_only_one_of_the_places_that_an_alias_fills(tmp_path):
+    models = "- {name: a, sampling: &s {top_k: 5}}\n- {name: b, sampling: *s}"
+    (path := tmp_path / "c.yaml").write_text(f"tasks: {{source: starter}}\nmodels:\n{models}")
+    config = load_config(path, {"models.0.sampling.top_k": 9})
+    assert [model.sampling.top_k for model in config.models] == [9, 5]
