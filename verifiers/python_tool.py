@@ -45,11 +45,14 @@ class PythonTool:
         executor = self._executor
         job = Job(("script", self._cell), executor.limits, code.encode(errors="replace"))
         try:
-            return _result(executor.run(executor.profile(PYTHON, code), job))
+            outcome = executor.run(executor.profile(PYTHON, code), job)
         except KillsItsSandbox:
             return f"{STOPPED}was killed]"
         except SandboxLost as error:
             raise InputError(f"the sandbox keeps failing: {error}") from None
+        if not outcome.ok:
+            executor.require_unhindered(outcome.stderr, outcome)
+        return _result(outcome)
 
 
 def _result(outcome: Outcome) -> str:

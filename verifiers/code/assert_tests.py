@@ -26,7 +26,7 @@ _TESTS_WORTH_OF_TIME = 2
 
 
 class AssertTests(ProgramVerifier):
-    version = "code-asserts-4"
+    version = "code-asserts-5"
 
     def check(self, task: Task) -> None:
         suite = read_asserts(task.verification_info)
@@ -50,24 +50,10 @@ class AssertTests(ProgramVerifier):
         return self._run_tests(suite, source, limits)
 
     def _compare_outside(self, suite: Asserts, source: str, limits: Limits) -> Verdict:
-        asserts = literal_asserts(suite)
-        calls = [(each.function, each.arguments) for each in asserts]
+        calls = [(each.function, each.arguments) for each in literal_asserts(suite)]
         job = Job(("calls", _preamble(suite), source, suite.entry_points, calls), limits)
         program = self.executor.run(self.executor.profile(PYTHON, source, suite.preamble), job)
-        *lines, _ = program.stdout.split(b"\n", len(asserts))
-        for each, line in zip_longest(asserts, lines):
-            failure = {"index": each.test, "line": each.line, "blame": "ending"}
-            if line is None:
-                return _verdict(suite, failure, program)
-            result = read_result(line)
-            try:
-                if each.holds(result):
-                    continue
-            except (TypeError, OverflowError):
-                pass
-            how = f"failed; the program returned {shorten(repr(result), 200)}"
-            return Verdict(0.0, "incorrect", f"{_place(suite, each.test, each.line)}: {how}")
-        return _verdict(suite, {}, program)
+        return self._fair(_compared(suite, program), program)
 
     def _run_tests(self, suite: Asserts, source: str, limits: Limits) -> Verdict:
         preamble = _preamble(suite)
@@ -76,14 +62,41 @@ class AssertTests(ProgramVerifier):
             Job(("serve", preamble, source), limits),
             Job(("test", preamble, _tests(suite), suite.entry_points), limits),
         )
-        if tester.ok and tester.stdout:
-            return _verdict(suite, json.loads(tester.stdout), program)
-        if program.over_limit:
-            return _failed(f"the program {explain(program)}", program)
-        # A value can be endless or enormous, so a limit that the tests hit is the program's doing.
-        if tester.over_limit or tester.code < 0:
-            return _failed(f"reading the program's results, the tests {explain(tester)}", tester)
-        raise BadTask(f"the tests {explain(tester)} without a result. Mend them.")
+        return self._fair(_tested(suite, program, tester), program, tester)
+
+    def _fair(self, verdict: Verdict, *outcomes: Outcome) -> Verdict:
+        if verdict.status != "correct":
+            self.executor.require_unhindered(verdict.reason, *outcomes)
+        return verdict
+
+
+def _compared(suite: Asserts, program: Outcome) -> Verdict:
+    asserts = literal_asserts(suite)
+    *lines, _ = program.stdout.split(b"\n", len(asserts))
+    for each, line in zip_longest(asserts, lines):
+        failure = {"index": each.test, "line": each.line, "blame": "ending"}
+        if line is None:
+            return _verdict(suite, failure, program)
+        result = read_result(line)
+        try:
+            if each.holds(result):
+                continue
+        except (TypeError, OverflowError):
+            pass
+        how = f"failed; the program returned {shorten(repr(result), 200)}"
+        return Verdict(0.0, "incorrect", f"{_place(suite, each.test, each.line)}: {how}")
+    return _verdict(suite, {}, program)
+
+
+def _tested(suite: Asserts, program: Outcome, tester: Outcome) -> Verdict:
+    if tester.ok and tester.stdout:
+        return _verdict(suite, json.loads(tester.stdout), program)
+    if program.over_limit:
+        return _failed(f"the program {explain(program)}", program)
+    # A value can be endless or enormous, so a limit that the tests hit is the program's doing.
+    if tester.over_limit or tester.code < 0:
+        return _failed(f"reading the program's results, the tests {explain(tester)}", tester)
+    raise BadTask(f"the tests {explain(tester)} without a result. Mend them.")
 
 
 def _preamble(suite: Asserts) -> bytes:

@@ -38,6 +38,10 @@ class KillsItsSandbox(Exception):
     """A job was lost on every attempt, while a harmless one was not."""
 
 
+class Hindered(InputError):
+    """A program failed after its sandbox had refused what another would allow."""
+
+
 class Program(NamedTuple):
     """A built program: bytecode, an executable, or a script's text."""
 
@@ -117,6 +121,17 @@ class Executor:
 
     def run_linked(self, profile: Profile, served: Job, leader: Job) -> tuple[Outcome, Outcome]:
         return self._retry(pool.run_linked, profile, served, leader)
+
+    def require_unhindered(self, failure: str, *outcomes: Outcome) -> None:
+        """For a program that has failed. Raises Hindered if that may be the sandbox's doing."""
+        backend = self.backend()
+        place = backend.not_shown(failure)
+        if place or any(outcome.denied for outcome in outcomes):
+            raise Hindered(
+                f"the program uses {place or '/tmp or /dev/shm'}, which the {backend.name} sandbox "
+                "cannot allow here. Grade it on bubblewrap, with tracemill and Python installed "
+                "outside /tmp."
+            )
 
     def _retry(self, action: Callable[..., T], *arguments: Any) -> T:
         """Raises KillsItsSandbox, or SandboxLost if harmless jobs are being lost too."""

@@ -15,7 +15,7 @@ from tracemill.verifiers.code.executor import DoesNotBuild, Executor, Program, e
 from tracemill.verifiers.code.extract import starts_indented
 from tracemill.verifiers.code.languages import LANGUAGES, PYTHON
 from tracemill.verifiers.response import Response
-from tracemill.verifiers.sandbox.job import Job
+from tracemill.verifiers.sandbox.job import Job, Outcome
 from tracemill.verifiers.verdict import Verdict
 
 # An endless loop would otherwise cost the whole limit on each of perhaps hundreds of tests.
@@ -31,7 +31,7 @@ class Failure(NamedTuple):
 class ShareOfTests(ProgramVerifier):
     """The score is the share of tests passed."""
 
-    version = "code-io-4"
+    version = "code-io-5"
     all_or_nothing: ClassVar[bool] = False
 
     def check(self, task: Task) -> None:
@@ -118,6 +118,11 @@ class _Trial:
 
     def _judge(self, case: Case, job: Job) -> Failure | None:
         outcome = self._executor.run(self._program.profile, job)
+        if failure := self._failure(case, outcome):
+            self._executor.require_unhindered(failure.how, outcome)
+        return failure
+
+    def _failure(self, case: Case, outcome: Outcome) -> Failure | None:
         if not outcome.ok:
             return Failure(explain(outcome, self._program.language), outcome.timed_out)
         judge = self._judge_result if case.function else self._judge_output

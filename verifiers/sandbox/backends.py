@@ -1,6 +1,7 @@
 """The two ways of cutting a sandbox off from the machine, strongest first."""
 
 import os
+import re
 import secrets
 import shutil
 import tempfile
@@ -20,16 +21,23 @@ _HEED_CHILDREN = (
     "import _signal as s, posix, sys; "
     "s.signal(s.SIGCHLD, s.SIG_DFL); posix.execv(sys.argv[1], sys.argv[1:])"
 )
+_TEMPORARY = ("/tmp", "/dev/shm")
+# How Python tells of a place that bubblewrap would have shown: no other process's, and no user's.
+_NOT_SHOWN = re.compile(r"Permission denied: b?'(/proc/[a-z][\w/]*|/tmp/?|/dev/shm/?)'")
 _STREAMS = ("in", "out", "err")
 # Files about the machine that the real root may read even without its capabilities.
 _MASKED = ("cmdline", "keys", "kpagecount", "kpageflags", "sched_debug", "timer_list")
 
 
 class Enclosure(NamedTuple):
-    """`wrapper` goes before the supervisor's command. `rules` are Landlock's arguments."""
+    """`wrapper` goes before the supervisor's command. `rules` are Landlock's arguments.
+
+    `closed` are the system's temporary folders that do not lead to `scratch`.
+    """
 
     wrapper: list[str]
     scratch: str
+    closed: list[str]
     rules: tuple[list[str], list[str], int] | None = None
 
 
@@ -41,6 +49,10 @@ class Backend(ABC):
     @abstractmethod
     def enclose(self, readable: list[str]) -> Enclosure:
         """Raises OSError if the back end is plainly absent."""
+
+    def not_shown(self, message: str) -> str | None:
+        """The path in a program's error, if only this back end keeps it from being read."""
+        return None
 
 
 class Bubblewrap(Backend):
@@ -67,12 +79,14 @@ class Bubblewrap(Backend):
             if Path(masked).exists():
                 command += ["--ro-bind", os.devnull, masked]
         links = {f"/dev/std{name}": f"/proc/self/fd/{n}" for n, name in enumerate(_STREAMS)}
-        links |= {"/dev/fd": "/proc/self/fd", "/dev/shm": "/scratch", "/tmp": "/scratch"}
+        links |= {"/dev/fd": "/proc/self/fd", **dict.fromkeys(_TEMPORARY, "/scratch")}
+        # Python or tracemill itself may be installed there.
+        taken = [link for link in links if any(path.startswith(f"{link}/") for path in readable)]
         for link, target in links.items():
-            if not any(path.startswith(f"{link}/") for path in readable):
+            if link not in taken:
                 command += ["--symlink", target, link]
         command += ["--remount-ro", "/proc", "--remount-ro", "/", "--chdir", "/", "--"]
-        return Enclosure(command, "/scratch")
+        return Enclosure(command, "/scratch", taken)
 
 
 class Landlock(Backend):
@@ -87,7 +101,11 @@ class Landlock(Backend):
         rules = (readable, list(DEVICES), landlock.version())
         parent = Path(tempfile.gettempdir()).resolve()
         _sweep(parent)
-        return Enclosure([], str(parent / f"{_SCRATCH_PREFIX}{secrets.token_hex(8)}"), rules)
+        folder = parent / f"{_SCRATCH_PREFIX}{secrets.token_hex(8)}"
+        return Enclosure([], str(folder), [os.path.realpath(each) for each in _TEMPORARY], rules)
+
+    def not_shown(self, message: str) -> str | None:
+        return found[1] if (found := _NOT_SHOWN.search(message)) else None
 
 
 def _sweep(parent: Path) -> None:

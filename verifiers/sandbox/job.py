@@ -28,6 +28,7 @@ class Outcome:
     """`ending` is "exited", "stopped", or a limit: "cpu", "wait", "memory", "output", "scratch".
 
     `code` is the exit status, or minus the signal. `stderr` is cut to its start and its end.
+    `denied` says that it wanted to write to /tmp or /dev/shm, which this sandbox could not allow.
     """
 
     ending: str
@@ -36,6 +37,7 @@ class Outcome:
     stderr: str
     cpu_seconds: float
     limits: Limits
+    denied: bool = False
 
     @property
     def ok(self) -> bool:

@@ -71,6 +71,7 @@ class Sandbox:
         self._host_scratch = enclosure.scratch if enclosure.rules else None
         plan = {
             "scratch": enclosure.scratch,
+            "closed": enclosure.closed,
             "landlock": enclosure.rules,
             "server": _python("fork_server"),
             "runner": (profile.runner, profile.options),
@@ -112,13 +113,13 @@ class Sandbox:
             raise SandboxLost(f"the sandbox stopped answering ({error})") from None
         if not report:
             raise SandboxLost("the sandbox was killed")
-        index, status, cpu_seconds = wire.REPORT.unpack(report)
+        index, status, cpu_seconds, denied = wire.REPORT.unpack(report)
         event = wire.EVENTS[index]
         if event in ("ready", "busy", "waiting"):
             return event
-        return self._collect(event, os.waitstatus_to_exitcode(status), cpu_seconds)
+        return self._collect(event, os.waitstatus_to_exitcode(status), cpu_seconds, denied)
 
-    def _collect(self, ending: str, code: int, cpu_seconds: float) -> Outcome:
+    def _collect(self, ending: str, code: int, cpu_seconds: float, denied: bool) -> Outcome:
         stdout, stderr = self._outputs
         size = os.lseek(stdout, 0, os.SEEK_END)
         if size > self._limits.file_bytes or code == -signal.SIGXFSZ:
@@ -126,7 +127,7 @@ class Sandbox:
         if ending == "exited" and -code in _KILLS:
             raise SandboxLost("the program was killed")
         output = os.pread(stdout, size, 0) if size else b""
-        outcome = Outcome(ending, code, output, _ends(stderr), cpu_seconds, self._limits)
+        outcome = Outcome(ending, code, output, _ends(stderr), cpu_seconds, self._limits, denied)
         self._close_outputs()
         if self._host_scratch and os.strerror(errno.ENOSPC) in outcome.stderr:
             disk = Path(self._host_scratch).parent

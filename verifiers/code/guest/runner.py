@@ -9,7 +9,7 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
-from . import asserts, native, prelude, programs, values
+from . import asserts, native, prelude, programs, sharing, values
 
 _RECURSION_LIMIT = 200_000
 _THREAD_STACK_BYTES = 32 << 20
@@ -54,6 +54,7 @@ def prepare(options: tuple[tuple[tuple[str, str], ...], tuple[str, ...]]) -> Cal
     """`options` holds each package's first file by name, and the modules to import now."""
     packages, preloaded = options
     sys.meta_path.insert(sys.meta_path.index(PathFinder) + 1, _Packages(dict(packages)))
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), sharing.OnImport())
     del os.environ["LD_BIND_NOW"]
     sys.argv = [programs.FILE]
     sys.set_int_max_str_digits(0)

@@ -11,7 +11,7 @@ import termios
 from typing import NamedTuple
 
 from .kernel import PR_SET_DUMPABLE, PR_SET_PDEATHSIG
-from .syscalls import ALLOWED, GUARDED, IGNORED, numbers
+from .syscalls import ALLOWED, CREATING, GUARDED, IGNORED, numbers
 
 CLONE_THREAD = 0x10000
 CLONE_VFORK = 0x4000
@@ -25,18 +25,22 @@ _RECEIVE_REQUEST, _SEND_ANSWER, _CARRY_ON = 0xC0502100, 0xC0182101, 1
 # New namespaces, and CLONE_PARENT, which would make a program the fork server's sibling.
 _FORBIDDEN_CLONE_FLAGS = 0x7E020000 | 0x8000
 _THREAD_NAME_OPTIONS = (15, 16)
-_MAP_SHARED = 1
+_MAP_SHARED, _O_TMPFILE = 1, 0x400000
 # Duplicates, flags and locks. Left out is F_SETOWN, which sends signals to any process.
 _FCNTL_COMMANDS = (*range(8), 1030)
 
 Code = list[bytes]
 
 
-def build_filter(machine: str) -> bytes:
+def build_filter(machine: str, tell_creations: bool = False) -> bytes:
     """A classic BPF program. Calls of another ABI, such as 32-bit ones, kill the process."""
-    rules = dict.fromkeys(numbers(ALLOWED, machine).values(), _give(_ALLOW))
+    creation = _give(_ASK if tell_creations else _ALLOW)
+    rules = {
+        number: creation if name in CREATING else _give(_ALLOW)
+        for name, number in numbers(ALLOWED, machine).items()
+    }
     rules |= dict.fromkeys(numbers(IGNORED, machine).values(), _give(_ERRNO))
-    guards = _guards()
+    guards = _guards(creation)
     rules |= {number: guards[name] for name, number in numbers(GUARDED, machine).items()}
     code = [_op(_LOAD, 4), _op(_JUMP_IF_EQUAL, _AUDIT_ARCH[machine], 1, 0), *_give(_KILL)]
     code.append(_op(_LOAD, 0))
@@ -45,7 +49,7 @@ def build_filter(machine: str) -> bytes:
     return b"".join(code + _give(_ERRNO | errno.ENOSYS))
 
 
-def _guards() -> dict[str, Code]:
+def _guards(creation: Code) -> dict[str, Code]:
     allow, refuse, ask = _give(_ALLOW), _give(_REFUSE), _give(_ASK)
     # Before Linux 6.2, Landlock lets a file be emptied by an open that does not ask to write.
     sly_truncations = (os.O_TRUNC, os.O_TRUNC | os.O_ACCMODE)
@@ -53,9 +57,15 @@ def _guards() -> dict[str, Code]:
     ioctls = (termios.FIONREAD, termios.FIONBIO, termios.FIOCLEX, termios.FIONCLEX)
     # A datagram socket could send to any address, connected or not.
     connected_kinds = (socket.SOCK_STREAM, socket.SOCK_SEQPACKET)
+
+    def opening(flags: int) -> Code:
+        creates = os.O_CREAT | _O_TMPFILE
+        sly = _when(flags, sly_truncations, refuse, open_mask)
+        return sly + _when(flags, (0,), allow, creates) + creation
+
     return {
-        "open": _when(1, sly_truncations, refuse, open_mask) + allow,
-        "openat": _when(2, sly_truncations, refuse, open_mask) + allow,
+        "open": opening(1),
+        "openat": opening(2),
         "mmap": _when(3, (_MAP_SHARED,), ask, _MAP_SHARED) + allow,
         "fcntl": _when(1, _FCNTL_COMMANDS, allow) + _give(_ERRNO | errno.EINVAL),
         "ioctl": _when(1, ioctls, allow) + _give(_ERRNO | errno.ENOTTY),
@@ -99,6 +109,7 @@ class Request(NamedTuple):
     """A call that waits for the supervisor.
 
     `argument` is its first: clone flags, or a pid. `length` is its second, for a mapping.
+    `arguments` are the first four, whole.
     """
 
     id: int
@@ -106,6 +117,7 @@ class Request(NamedTuple):
     call: str
     argument: int
     length: int
+    arguments: tuple[int, ...]
 
 
 class Listener:
@@ -113,7 +125,7 @@ class Listener:
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-        self._names = {number: name for name, number in numbers(GUARDED).items()}
+        self._names = {number: name for name, number in numbers(ALLOWED | GUARDED).items()}
 
     def receive(self) -> Request | None:
         """The next request, or None if its process died first."""
@@ -123,7 +135,8 @@ class Listener:
         except (FileNotFoundError, InterruptedError):
             return None
         request_id, pid, number, argument, length = struct.unpack_from("=QI4xi12xi4xQ", buffer)
-        return Request(request_id, pid, self._names[number], argument, length)
+        arguments = struct.unpack_from("=4Q", buffer, 32)
+        return Request(request_id, pid, self._names[number], argument, length, arguments)
 
     def answer(self, request: Request, error: int = 0) -> None:
         """Lets the call go ahead, or fails it with `error`."""

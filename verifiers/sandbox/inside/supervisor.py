@@ -41,6 +41,7 @@ class Supervisor:
     def __init__(self, caller: socket.socket, plan: dict[str, Any]) -> None:
         self._caller = caller
         self._folder: str = plan["scratch"]
+        self._closed: list[str] = plan["closed"]
         self._rules = landlock.Rules(*plan["landlock"]) if plan["landlock"] else None
         self._server, self._server_pid = _start_server(plan)
         self._listener = seccomp.Listener(wire.receive(self._server)[1][0])
@@ -78,7 +79,7 @@ class Supervisor:
         wire.send(self._server, (limits.rlimits(), bool(self._rules)), descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
-        watch = Watch(limits, self._server_pid, self._folder)
+        watch = Watch(limits, self._server_pid, self._folder, self._closed)
         status, cpu, peak = self._follow(watch)
         ending = watch.breach(cpu, peak) or watch.ending or "exited"
         if self._rules:
@@ -87,7 +88,7 @@ class Supervisor:
             if os.listdir(self._folder):  # noqa: PTH208 - as above
                 scratch.empty(self._folder)
             os.utime(self._folder, (0, 0))
-        self._report(ending, status, cpu)
+        self._report(ending, status, cpu, watch.denied)
 
     def _follow(self, watch: Watch) -> tuple[int, float, int]:
         """Returns the wait status, CPU seconds and peak memory, once no process is left."""
@@ -127,8 +128,8 @@ class Supervisor:
         waiting = ready.get(self._listener.descriptor, 0) & select.POLLIN
         return self._listener.receive() if waiting else None
 
-    def _report(self, event: str, status: int = 0, cpu_seconds: float = 0.0) -> None:
-        report = wire.REPORT.pack(wire.EVENTS.index(event), status, cpu_seconds)
+    def _report(self, event: str, status: int = 0, cpu: float = 0.0, denied: bool = False) -> None:
+        report = wire.REPORT.pack(wire.EVENTS.index(event), status, cpu, denied)
         # A caller that is not reading must not stop the looks, so ticks may be dropped.
         flags = socket.MSG_DONTWAIT if event in ("busy", "waiting") else 0
         with contextlib.suppress(BlockingIOError):
@@ -147,7 +148,7 @@ def _start_server(plan: dict[str, Any]) -> tuple[socket.socket, int]:
         command[0], command, os.environ, setpgroup=0, setsigmask=(), setsigdef=signals
     )
     theirs.close()
-    program = seccomp.build_filter(os.uname().machine)
+    program = seccomp.build_filter(os.uname().machine, bool(plan["closed"]))
     wire.send(ours, (program, *plan["runner"]), [_lifeline(pid)])
     return ours, pid
 

@@ -169,6 +169,21 @@ GUARDED: Table = {
     "llistxattr": (195, 12),
 }
 
+# Calls that can make a file or a folder, and which of their arguments is its path.
+CREATING = {
+    "open": 0,
+    "openat": 1,
+    "mkdir": 0,
+    "mkdirat": 1,
+    "rename": 1,
+    "renameat": 3,
+    "renameat2": 3,
+    "link": 1,
+    "linkat": 3,
+    "symlink": 1,
+    "symlinkat": 2,
+}
+
 # Calls that build the sandbox.
 SET_UP: Table = {
     "seccomp": (317, 277),

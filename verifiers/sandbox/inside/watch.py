@@ -4,8 +4,9 @@ import errno
 import resource
 from typing import NamedTuple
 
-from . import processes, scratch
+from . import denials, processes, scratch
 from .seccomp import CLONE_THREAD, CLONE_VFORK, Request
+from .syscalls import CREATING
 
 # A process that lives between two looks is never measured, so there may be only so many.
 _MAX_FORKS = 1000
@@ -36,8 +37,10 @@ class Limits(NamedTuple):
 class Watch:
     """`ending` is set once the job must end. From then on it may start nothing."""
 
-    def __init__(self, limits: Limits, server: int, folder: str) -> None:
+    def __init__(self, limits: Limits, server: int, folder: str, closed: list[str]) -> None:
         self.ending: str | None = None
+        self.denied = False
+        self._closed = closed
         self._limits = limits
         self._server = server
         self._folder = folder
@@ -53,6 +56,9 @@ class Watch:
 
     def rule_on(self, request: Request) -> int:
         """0 to let a call go ahead, or the error to fail it with."""
+        if request.call in CREATING:
+            self.denied = self.denied or denials.is_denied(request, self._closed, self._folder)
+            return 0
         if request.call in ("kill", "tgkill"):
             return 0 if request.argument in processes.descendants(self._server) else errno.EPERM
         return self._admit_mapping(request) if request.call == "mmap" else self._admit_task(request)

@@ -9,8 +9,9 @@ from typing import Any
 TICK_SECONDS = 0.05
 STOP = "stop"
 
-# To the caller: an index into EVENTS, the wait status, CPU seconds. It is never unmarshalled.
-REPORT = struct.Struct("iid")
+# To the caller: an index into EVENTS, the wait status, CPU seconds, and whether the job was denied
+# a temporary folder. It is never unmarshalled.
+REPORT = struct.Struct("iid?")
 EVENTS = ("ready", "busy", "waiting", "exited", "stopped", "cpu", "memory", "scratch")
 
 # From the fork server: whether all processes are gone, wait status, CPU seconds, peak bytes.
