@@ -22,12 +22,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
-from urllib.request import urlopen
+from urllib.request import HTTPCookieProcessor, build_opener
 
 import duckdb
 
 from benchmarks.viewer_data import RARE, write_run
 
+_BROWSER = build_opener(HTTPCookieProcessor())
 _FROM = "FROM read_parquet($files)"
 _LIST = f"SELECT trace_id, problem_id, prompt, model, status, extracted {_FROM}"
 _COUNT = f"SELECT count(*) {_FROM}"
@@ -61,14 +62,16 @@ def serving(folder: Path) -> Iterator[tuple[str, int]]:
     command = [sys.executable, "-m", "tracemill", "view", str(folder), "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            yield server.stdout.readline().strip(), server.pid
+            url, _, token = server.stdout.readline().strip().partition("?")
+            get(f"{url}static/icon.svg?{token}")
+            yield url, server.pid
         finally:
             server.terminate()
 
 
 def get(url: str, until: bytes | None = None) -> bytes:
     body = b""
-    with urlopen(url) as answer:
+    with _BROWSER.open(url) as answer:
         while not (until and until in body) and (chunk := answer.read1()):
             body += chunk
     return body

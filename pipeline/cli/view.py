@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import secrets
 import socket
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
@@ -17,8 +18,8 @@ from tracemill.pipeline.viewer.server import application
 from tracemill.tasks.errors import InputError
 
 NOTES = """\
-It prints an address on this machine, and serves until Ctrl-C. From another machine,
-forward the port with ssh -L.
+It prints an address on this machine, with a token that lets a browser in, and serves
+until Ctrl-C. From another machine, forward the port with ssh -L.
 
 example:
   tracemill view my-run"""
@@ -43,11 +44,12 @@ def main(args: Namespace) -> int:
         pages = Pages(catalog)
         pages.warm_up()
         traces = int(Filters().matches(catalog.now().outline).sum())
-        url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/"
+        token = secrets.token_hex(24)
+        url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/?token={token}"
         say(f"Serving {traces:,} traces of {catalog.folder.path}. Stop with Ctrl-C.")
         print(json.dumps({"url": url}) if args.json else url, flush=True)
         web.run_app(
-            application(pages),
+            application(pages, token),
             sock=listener,
             print=None,
             access_log=None,

@@ -10,6 +10,7 @@ from typing import TypeVar
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from tracemill.pipeline.viewer.gate import Gate
 from tracemill.pipeline.viewer.pages import Pages
 from tracemill.pipeline.viewer.query import Query, place
 from tracemill.pipeline.viewer.render import HERE, draw
@@ -37,10 +38,11 @@ _CSV = {
 }
 
 
-def application(pages: Pages) -> web.Application:
-    site = _Site(pages)
-    app = web.Application(middlewares=[_only_own_host, site.explain])
+def application(pages: Pages, token: str) -> web.Application:
+    site, gate = _Site(pages), Gate(token)
+    app = web.Application(middlewares=[_only_own_host, gate.admit, site.explain])
     app.on_startup.append(_limit_threads)
+    app.on_response_prepare.append(gate.remember)
     app.on_response_prepare.append(_add_headers)
     app.router.add_get("/", site.overview)
     app.router.add_get("/traces", site.listing, allow_head=False)
@@ -48,7 +50,7 @@ def application(pages: Pages) -> web.Application:
     app.router.add_get("/traces/{id}", site.trace)
     app.router.add_get("/tasks/{key}", site.task)
     app.router.add_get("/step", site.step)
-    app.router.add_static("/static", HERE / "static")
+    app.router.add_static("/static", HERE / "static", name="static")
     return app
 
 

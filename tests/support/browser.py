@@ -28,11 +28,11 @@ def chromium():
 
 @contextmanager
 def viewing(folder):
-    """Gives the page's address, without its last slash."""
+    """Gives the address that it prints."""
     command = [sys.executable, "-m", "tracemill", "view", str(folder), "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            yield server.stdout.readline().strip().rstrip("/")
+            yield server.stdout.readline().strip()
         finally:
             server.terminate()
 

@@ -5,6 +5,13 @@ const REFRESH_MS = 3000;
 const root = document.documentElement;
 if (localStorage.theme) root.dataset.theme = localStorage.theme;
 
+// A cookie holds the token by now. In the address, it would be passed on with every link.
+const here = new URL(location.href);
+if (here.searchParams.has("token")) {
+  here.searchParams.delete("token");
+  history.replaceState(null, "", here);
+}
+
 let noticeTimer;
 function notify(text, milliseconds = 2000) {
   const notice = document.getElementById("notice");
@@ -70,7 +77,9 @@ addEventListener("formdata", ({ formData }) => {
 async function refresh() {
   try {
     if (!document.hidden) {
-      const page = new DOMParser().parseFromString(await (await fetch("/")).text(), "text/html");
+      const answer = await fetch("/");
+      if (answer.status === 403) return location.reload(); // it was started again, with a new token
+      const page = new DOMParser().parseFromString(await answer.text(), "text/html");
       const [old, fresh] = [document, page].map((each) => each.querySelector("main"));
       if (old.innerHTML !== fresh.innerHTML) old.replaceWith(fresh);
     }

@@ -27,8 +27,10 @@ expect.set_options(timeout=60_000)
 def site(tmp_path_factory):
     with lure() as (origin, asked):
         folder = write_assorted_run(tmp_path_factory.mktemp("site"), assorted(origin))
-        with viewing(folder) as url:
-            yield SimpleNamespace(url=url, run=tracemill.open_run(folder), lure=origin, asked=asked)
+        with viewing(folder) as printed:
+            url, token = printed.split("/?token=")
+            run = tracemill.open_run(folder)
+            yield SimpleNamespace(url=url, token=token, run=run, lure=origin, asked=asked)
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +45,7 @@ def page(browser, site):
     context = browser.new_context(
         base_url=site.url, permissions=["clipboard-read", "clipboard-write"]
     )
+    context.request.get(f"/?token={site.token}")
     page, complaints = context.new_page(), []
     page.on("console", lambda message: complaints.append(message.text))
     page.on("pageerror", complaints.append)
@@ -51,9 +54,10 @@ def page(browser, site):
     context.close()
 
 
-def status_of(url, **options):
+def status_of(url, token=None, headers=(), **options):
+    headers = dict(headers) | ({"Authorization": f"token {token}"} if token else {})
     try:
-        with urlopen(Request(url, **options)) as answer:
+        with urlopen(Request(url, headers=headers, **options)) as answer:
             return answer.status, answer.read().decode()
     except HTTPError as error:
         with error:
@@ -109,7 +113,7 @@ def test_a_search_leads_to_a_trace_with_a_link_and_keys_that_keep_to_the_search(
     page.wait_for_url(f"**/{first}?*")
     page.get_by_text("Copy link").click()
     expect(page.locator("#notice")).to_have_text("The link is copied.")
-    assert first in status_of(page.evaluate("navigator.clipboard.readText()"))[1]
+    assert first in status_of(page.evaluate("navigator.clipboard.readText()"), site.token)[1]
 
 
 def test_a_trace_shows_typeset_math_folded_reasoning_and_both_answers(page, site):
@@ -215,7 +219,7 @@ def test_the_overview_of_a_live_run_keeps_up_by_itself(page, tmp_path):
 
 
 def test_the_export_holds_the_filtered_traces_and_no_formula(site):
-    text = status_of(f"{site.url}/traces.csv?text=hacked")[1].removeprefix("\ufeff")
+    text = status_of(f"{site.url}/traces.csv?text=hacked", site.token)[1].removeprefix("\ufeff")
     rows = list(csv.DictReader(io.StringIO(text)))
     starts = [[row[name][:2] for name in ("problem_id", "prompt", "response")] for row in rows]
     assert starts == [["'=", "'@", "'-"]] * 4
@@ -233,15 +237,15 @@ def test_a_search_sends_its_first_hits_before_it_has_read_the_later_parts(site, 
 
 
 def test_a_search_for_sql_finds_nothing(site):
-    status, text = status_of(f"{site.url}/traces?text=%27+OR+1%3D1+--")
+    status, text = status_of(f"{site.url}/traces?text=%27+OR+1%3D1+--", site.token)
     assert status == 200 and "No trace matches" in text
 
 
 @pytest.mark.parametrize("host", ["example.org", "localhost.example.org", "127.0.0.1.example.org"])
 @pytest.mark.parametrize("path", ["/", "/traces", "/traces.csv", "/static/page.js"])
 def test_a_foreign_host_is_refused(site, host, path):
-    assert status_of(site.url + path, headers={"Host": host})[0] == 403
-    assert status_of(site.url + path, headers={"Host": "localhost:9000"})[0] == 200
+    assert status_of(site.url + path, site.token, {"Host": host})[0] == 403
+    assert status_of(site.url + path, site.token, {"Host": "localhost:9000"})[0] == 200
 
 
 @pytest.mark.parametrize(
@@ -257,13 +261,45 @@ def test_a_foreign_host_is_refused(site, host, path):
     ],
 )
 def test_a_bad_address_is_explained(site, path, code, message):
-    status, text = status_of(site.url + path)
+    status, text = status_of(site.url + path, site.token)
     assert status == code and message in text
+
+
+@pytest.mark.parametrize("wrong", ["", "?token=", "?token=guess", "?token=%ff%00"])
+def test_nothing_of_the_run_is_shown_without_the_token(site, wrong):
+    trace = site.run.filter(problem_id="roots")[0]
+    paths = ["/", "/traces", "/traces.csv", "/step", "/none", "/static/../traces.csv"]
+    for path in [*paths, f"/traces/{trace['trace_id']}", f"/tasks/{trace.samples.key}"]:
+        status, text = status_of(site.url + path + wrong)
+        assert status in (403, 404) and "roots" not in text and site.token not in text
+    assert status_of(site.url + wrong, "guess")[0] == 403
+    assert "roots" in status_of(f"{site.url}/traces.csv?token={site.token}")[1]
+
+
+def test_the_printed_address_lets_a_browser_in_and_no_link_passes_the_token_on(browser, site):
+    with browser.new_page() as page, viewing(site.run.path) as other:
+        page.goto(f"{site.url}/?token={site.token}")
+        assert (page.url, page.evaluate("document.cookie")) == (f"{site.url}/", "")
+        assert site.token not in other + page.content()
+        page.goto(other)
+        page.goto(f"{site.url}/traces?audit=rejected")
+        expect(page.locator("tbody tr")).to_have_count(len(site.run.rejected))
+
+
+def test_a_link_asks_a_new_browser_for_the_token_and_then_opens(browser, site):
+    with browser.new_page() as page:
+        page.goto(link := f"{site.url}/traces?audit=rejected")
+        for typed in ("guess", f"{site.url}/?token={site.token}"):
+            with page.expect_navigation():
+                page.get_by_label("Token").fill(typed)
+                page.keyboard.press("Enter")
+        expect(page.locator("tbody tr")).to_have_count(len(site.run.rejected))
+        assert page.url == link
 
 
 def test_the_server_only_reads_and_only_on_loopback(site):
     assert site.url.startswith("http://127.0.0.1:")
-    assert status_of(f"{site.url}/traces", method="POST")[0] == 405
+    assert status_of(f"{site.url}/traces", site.token, method="POST")[0] == 405
 
 
 def test_a_port_that_is_taken_is_refused_in_one_line(site):
