@@ -10,7 +10,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from tracemill.tasks.errors import BadTask, InputError, first_line, suggest
-from tracemill.tasks.layouts import task_from_row
 from tracemill.tasks.task import Task
 from tracemill.verifiers.base import Verifier
 from tracemill.verifiers.custom import Custom, Plugin, find_plugin
@@ -22,11 +21,16 @@ from tracemill.verifiers.families import (
     family_names,
     installed,
 )
+from tracemill.verifiers.graded_task import graded_task
 from tracemill.verifiers.judge import Judge, Referral, hear, second_look
 from tracemill.verifiers.judged import Judged
-from tracemill.verifiers.response import Response
+from tracemill.verifiers.no_check import NoCheck
+from tracemill.verifiers.response import NoAnswer, Response
 from tracemill.verifiers.settings import VerifierSettings
+from tracemill.verifiers.tool_marks import UNANSWERED, own_words
 from tracemill.verifiers.verdict import Verdict
+
+_BROKEN_OFF = "its finish_reason is no normal end, tool call or budget, so its server failed"
 
 
 class Verifiers:
@@ -71,6 +75,11 @@ class Verifiers:
         version, mark = self.for_family(task_type).version, self._settings.pass_marks.get(task_type)
         return version if mark is None else f"{version}@{mark:g}"
 
+    def require_judge(self, judge: object) -> None:
+        """Raises InputError if the settings ask for a judge, and there is none."""
+        if self._settings.second_look and judge is None:
+            raise InputError("settings.second_look needs a judge. Give one as `judge`.")
+
     def verify(self, task: Task, response: Response, judge: Judge | None = None) -> Verdict:
         verdict = self._by_rule(task, response)
         referral = self.referral(task, response, verdict) if judge else None
@@ -78,7 +87,11 @@ class Verifiers:
 
     def referral(self, task: Task, response: Response, verdict: Verdict) -> Referral | None:
         """What a judge is to be asked, if the rules' verdict is not the last word."""
-        if response.awaits_tool:
+        if response.broken_off:
+            return None
+        try:
+            response = self._answering(task, response)
+        except NoAnswer:
             return None
         verifier = self.for_family(task.task_type)
         if isinstance(verifier, Judged):
@@ -87,10 +100,23 @@ class Verifiers:
             return second_look(task, verdict, self.pass_mark(JUDGED))
         return None
 
+    def _answering(self, task: Task, response: Response) -> Response:
+        """Raises NoAnswer if a tool has the last word."""
+        if response.awaits_tool:
+            raise NoAnswer(UNANSWERED)
+        # A user's own family may ask for a call as its answer, and one with no check gives no 0.
+        if not task.tools and isinstance(self.for_family(task.task_type), Custom | NoCheck):
+            return response
+        return own_words(response, bool(task.tools))
+
     def _by_rule(self, task: Task, response: Response) -> Verdict:
         verifier = self.for_family(task.task_type)
-        if response.awaits_tool:
-            return Verdict(0.0, "no_answer", "it ended on a tool call that was never answered")
+        if response.broken_off:
+            return Verdict(None, "error", _BROKEN_OFF)
+        try:
+            response = self._answering(task, response)
+        except NoAnswer as error:
+            return Verdict(0.0, "no_answer", str(error))
         try:
             verdict = verifier.verify(task, response)
         except InputError as error:
@@ -133,8 +159,9 @@ def verify(
     if not isinstance(response, str):
         raise InputError(f"the response is a {type(response).__name__}. Pass it as text.")
     if not isinstance(task, Task):
-        task = task_from_row(task, needs_prompt=False)
+        task = graded_task(task)
     verifiers = shared_verifiers(json.dumps(settings, default=str) if settings else "{}")
+    verifiers.require_judge(judge)
     return verifiers.verify(
         task, Response.as_written(response, finish_reason, reasoning_open), judge
     )

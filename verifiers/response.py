@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from tracemill.verifiers.endings import FAULT, as_stored
 from tracemill.verifiers.reasoning.formats import CLOSE, OPEN, ReasoningFormat, unescaped
 from tracemill.verifiers.reasoning.known import stored_form
 
@@ -27,8 +28,14 @@ class Response:
         reasoning_open: bool = False,
         form: ReasoningFormat | None = None,
     ) -> Self:
-        """From a model's own text, with whichever markers it has."""
-        return cls(stored_form(text, reasoning_open, form), finish_reason, reasoning_open)
+        """From a model's own text, with whichever markers it has, and a server's finish reason."""
+        ending = as_stored(finish_reason)
+        return cls(stored_form(text, reasoning_open, form), ending, reasoning_open)
+
+    @property
+    def broken_off(self) -> bool:
+        """The server failed, so the text is not all that the model would have written."""
+        return self.finish_reason == FAULT
 
     @property
     def cut_off(self) -> bool:

@@ -10,8 +10,8 @@ from tracemill.tasks.chat import as_chat
 from tracemill.tasks.columns import CHATS, RESPONSES, given_id, with_plain_names
 from tracemill.tasks.errors import BadTask
 from tracemill.tasks.fields import Row, first_filled, is_blank, optional_text
-from tracemill.tasks.layouts import task_from_row
 from tracemill.tasks.rows import PlacedRow
+from tracemill.verifiers.graded_task import graded_task
 from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.response import Response
 
@@ -32,7 +32,7 @@ def _grade(verifiers: Verifiers, row: PlacedRow, has_judge: bool) -> Graded:
     try:
         if row.problem:
             raise BadTask(row.problem)
-        task = task_from_row(row.values, needs_prompt=False)
+        task = graded_task(row.values)
         finish_reason = optional_text(values.get("finish_reason"))
         response = Response.as_written(
             _response(values), finish_reason, _flag(values, "reasoning_open")

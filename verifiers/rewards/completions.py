@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from tracemill.tasks.errors import InputError
+from tracemill.verifiers.endings import as_stored
 from tracemill.verifiers.reasoning.formats import (
     CLOSE,
     ReasoningFormat,
@@ -13,9 +14,7 @@ from tracemill.verifiers.reasoning.learning import FIELDS
 from tracemill.verifiers.response import Response
 
 # A tag with quotes on both sides is only spoken of.
-_UNQUOTED = r"""(?<![`'"]){0}|{0}(?![`'"])"""
-TOOL_RESULT = re.compile(_UNQUOTED.format("</?tool_response>"))
-_TOOL_CALL = re.compile(_UNQUOTED.format("</?tool_call>") + r"| to=functions\.\w+")
+_TOOL_RESULT = re.compile(r"""(?<![`'"])</?tool_response>|</?tool_response>(?![`'"])""")
 # What shows a prompt's marker to be part of an instruction: its name, or the end of that turn.
 _ONLY_NAMED = re.compile(
     r"""\A(?:[`'"](?!\w)| (?:tags?|tokens?|blocks?)\b)"""
@@ -32,7 +31,7 @@ def response_of(
     reasoning_open: bool,
     form: ReasoningFormat | None = None,
 ) -> Response:
-    """A completion that ends with a tool's call or result has not answered."""
+    """Text is one turn, as is each message. The verifiers see to any tool's marks within it."""
     if isinstance(completion, str):
         completion = {"content": completion}
     messages = [completion] if isinstance(completion, Mapping) else completion
@@ -42,15 +41,13 @@ def response_of(
         )
     last = messages[-1] if messages else {}
     is_final = last.get("role", "assistant") == "assistant" and not last.get("tool_calls")
-    if not is_final or (text := _last_turn(_text(last.get("content")))) is None:
+    if not is_final:
         return Response("", "tool_calls")
+    text = _text(last.get("content"))
     if _has_own_reasoning(last):
         # A parser has set the reasoning aside. Had it never ended, there would be no content.
-        response = Response(CLOSE + after_parser(text), finish_reason)
-    else:
-        response = Response.as_written(text, finish_reason, reasoning_open, form)
-    calls = _TOOL_CALL.search(response.text.rpartition(CLOSE)[2])
-    return Response("", "tool_calls") if calls else response
+        return Response(CLOSE + after_parser(text), as_stored(finish_reason))
+    return Response.as_written(text, finish_reason, reasoning_open, form)
 
 
 def _has_own_reasoning(message: Mapping[str, object]) -> bool:
@@ -75,13 +72,16 @@ def _leaves_open(form: ReasoningFormat, prompt: str) -> bool:
     return any(not _ONLY_NAMED.search(rest) for rest in opened)
 
 
-def _last_turn(text: str) -> str | None:
-    """None if a tool has the last word."""
-    if tags := list(TOOL_RESULT.finditer(text)):
-        text = _NEXT_TURN.sub("", text[tags[-1].end() :])
-        if tags[-1][0] == "<tool_response>" or not text.strip():
-            return None
-    return text
+def last_turn(text: str) -> dict[str, str]:
+    """The last message in a text that is known to hold several turns."""
+    if not (tags := list(_TOOL_RESULT.finditer(text))):
+        raise InputError(
+            "a response has several turns, and the model's cannot be told from the others. "
+            "Use a chat template that puts <tool_response> around a tool's result."
+        )
+    rest = _NEXT_TURN.sub("", text[tags[-1].end() :])
+    is_tools = tags[-1][0] == "<tool_response>" or not rest.strip()
+    return {"role": "tool" if is_tools else "assistant", "content": rest}
 
 
 def _text(content: object) -> str:

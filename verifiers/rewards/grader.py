@@ -31,6 +31,7 @@ class Grader:
         self.judge = _named(judge) if isinstance(judge, str) else judge
         if self.judge is not None and not callable(self.judge):
             raise InputError(f"judge is {judge!r:.60}. Give a function, or package.module:name.")
+        self.verifiers.require_judge(self.judge)
 
     def grade(self, task: Task | BadTask, response: Response) -> Verdict:
         """One bad row does not end a training run. A user's verifier that cannot load does."""

@@ -10,11 +10,11 @@ from tracemill.tasks.code_tests import read_prediction
 from tracemill.tasks.columns import ANSWERS, CHOICE_ANSWERS, SOLUTIONS, with_plain_names
 from tracemill.tasks.errors import BadTask, InputError
 from tracemill.tasks.fields import Row, is_blank
-from tracemill.tasks.layouts import task_from_row
 from tracemill.tasks.task import Task
 from tracemill.verifiers.answers import Hedged
 from tracemill.verifiers.code.prediction import predicted_value
 from tracemill.verifiers.families import FAMILIES
+from tracemill.verifiers.graded_task import graded_task
 from tracemill.verifiers.json_answer import last_json, strict_json
 from tracemill.verifiers.response import NoAnswer, Response
 
@@ -57,7 +57,7 @@ def task_to_grade(row: Row) -> Task | BadTask:
     if row.get("verification_info") == {}:
         row["verification_info"] = None
     try:
-        return task_from_row(row, needs_prompt=False)
+        return graded_task(row)
     except BadTask as fault:
         return fault
 

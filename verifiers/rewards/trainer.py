@@ -8,6 +8,7 @@ from tracemill.verifiers.reasoning.known import recognise
 from tracemill.verifiers.reasoning.learning import ModelFiles, UnplacedMarkers, learn
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.rewards.completions import opens_reasoning, response_of
+from tracemill.verifiers.tool_marks import CALL
 
 _NEEDED = ("processing_class", "chat_template_kwargs", "eos_token_ids", "max_completion_length")
 
@@ -18,6 +19,7 @@ class Trainer:
         self._tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
         added = self._tokenizer.added_tokens_decoder.values()
         self._special = [token.content for token in added if token.special]
+        self._calls = list(filter(CALL.search, self._special))
         self._form: ReasoningFormat | None = None
         with suppress(UnplacedMarkers, ValueError):  # a base model has no chat template
             template = getattr(trainer, "chat_template", None)
@@ -52,6 +54,9 @@ class Trainer:
             # The ids hold the opening of each later turn, and what the tools said.
             return response_of(completion, ending, (form or THINK).opened_by(written), form)
         form = form or recognise(written)
+        answer = Response(form.stored(written, reasoning_open), ending, reasoning_open)
+        if any(mark in (answer.after_reasoning() or "") for mark in self._calls):
+            return Response("", "tool_calls")
         if response.text and not response.has_reasoning and form.markers.search(written):
             stored = self._without_special(form.stored(written, reasoning_open))
             return response_of(stored, ending, reasoning_open, THINK)

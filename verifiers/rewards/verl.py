@@ -8,7 +8,7 @@ from tracemill.tasks.errors import BadTask, InputError
 from tracemill.tasks.task import Task
 from tracemill.verifiers.judge import Judge
 from tracemill.verifiers.response import Response
-from tracemill.verifiers.rewards.completions import TOOL_RESULT, response_of
+from tracemill.verifiers.rewards.completions import last_turn, response_of
 from tracemill.verifiers.rewards.grader import Grader, name_of, tell_fault
 from tracemill.verifiers.rewards.rows import from_verl, plain, task_to_grade, unpadded
 from tracemill.verifiers.verdict import Verdict
@@ -59,15 +59,11 @@ def compute_score(
 
 def _pair(text: Any, truth: Any, extra: Any, is_open: bool) -> tuple[Task | BadTask, Response]:
     extra = plain(extra) or {}
-    response = response_of(text, None, is_open)
-    # The prompt and one answer are two turns.
-    if (extra.get("num_turns") or 0) > 2 and not TOOL_RESULT.search(text):
-        raise InputError(
-            "a response has several turns, and the model's cannot be told from the others. "
-            "Use a chat template that puts <tool_response> around a tool's result."
-        )
+    # The prompt and one answer are two turns. A result within one turn is made up.
+    several = (extra.get("num_turns") or 0) > 2
+    response = response_of(last_turn(text) if several else text, None, is_open)
     # Other sets keep a worked solution in `extra_info.answer`, so only its question is taken.
-    row = {name: extra.get(name) for name in ("question", "task_type")}
+    row = {name: extra.get(name) for name in ("question", "task_type", "tools")}
     row |= {"problem_id": extra.get("index"), "extra_info": extra}
     row |= {"ground_truth": None, "reward_model": {"ground_truth": plain(truth)}}
     return unpadded(task_to_grade(row), from_verl(row), response), response

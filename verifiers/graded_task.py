@@ -1,0 +1,19 @@
+"""Reads a row's task in order to grade a response that was written elsewhere."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from tracemill.tasks.columns import with_plain_names
+from tracemill.tasks.errors import BadTask
+from tracemill.tasks.fields import Row
+from tracemill.tasks.layouts import task_from_row
+from tracemill.tasks.task import Task
+from tracemill.tasks.tools import as_tools
+
+
+def graded_task(row: Row) -> Task:
+    """Raises BadTask. It needs no prompt, and may name a trainer's own tools."""
+    task = task_from_row(row, needs_prompt=False)
+    with suppress(BadTask):
+        return replace(task, tools=as_tools(with_plain_names(row).get("tools")))
+    return task
