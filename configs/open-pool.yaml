@@ -23,6 +23,4 @@ sampling:
 gateway:
   port: 8750
   entry: open  # by default a newcomer needs an invitation
-  # host: 0.0.0.0
-  # tls_certificate: ~/certificate.pem
-  # tls_key: ~/key.pem
+  # host: 0.0.0.0  # for other machines. It then speaks TLS, and prints the command to join with

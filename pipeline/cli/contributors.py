@@ -34,7 +34,7 @@ _COUNTS = ("tokens", "traces", "audited", "rejected", "dropped")
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="the run's folder; it may be running")
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--invite", action="store_true", help="print a new invitation token")
+    add("--invite", action="store_true", help="print a new invitation")
     add("--ban", metavar="WHO", help="revoke all traces of this name or key, and shut it out")
     add("--pardon", metavar="WHO", help="let it in again; its revoked traces stay revoked")
 
@@ -44,7 +44,7 @@ def main(args: Namespace) -> int:
     registry = Registry(folder)
     if args.invite:
         with disk_faults(args.run):
-            token = registry.invite()
+            token = registry.invite(_pin(folder, registry))
         print(json.dumps({"invitation": token}) if args.json else token)
         return 0
     if (who := args.ban if args.pardon is None else args.pardon) is not None:
@@ -70,6 +70,15 @@ def main(args: Namespace) -> int:
     else:
         say("Nobody has joined this run.")
     return 0
+
+
+def _pin(folder: RunFolder, registry: Registry) -> str | None:
+    from tracemill.pipeline.config_file import load_config
+    from tracemill.pipeline.gateway.certificate import own_pin
+
+    if not folder.config.exists():
+        raise InputError(f"{folder.path} is still loading its tasks. Invite once it has started.")
+    return own_pin(load_config(folder.config).gateway, registry.certificate)
 
 
 def _find(registry: Registry, who: str) -> Entry:

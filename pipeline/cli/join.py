@@ -12,9 +12,10 @@ from pydantic import ValidationError
 from tracemill.pipeline.cli.arguments import add_engine, positive
 from tracemill.pipeline.contributing.choice import Wishes
 from tracemill.pipeline.contributing.client import Client, gateway_url, is_loopback
-from tracemill.pipeline.contributing.home import open_home
+from tracemill.pipeline.contributing.home import Home, open_home
 from tracemill.pipeline.contributing.session import Session
 from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.gateway.invitation import Invitation
 from tracemill.pipeline.gateway.messages import Joining, Refused
 from tracemill.pipeline.progress import printable, say, show_messages
 from tracemill.pipeline.worker import EngineLoader, load_configured_engine
@@ -43,20 +44,21 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="~/.tracemill",
         help="for your key and unsent traces; by default %(default)s",
     )
-    add("--ca", metavar="FILE", help="the gateway's certificate, if its owner made it")
+    add("--ca", metavar="FILE", help="the gateway's certificate, if no invitation pins it")
     add("--model", metavar="NAME", help="run only this one of the offered models")
     add_engine(parser)
     add("--batch-size", metavar="N", type=positive, help="traces at once; by default what fits")
 
 
 def main(args: Namespace, load: EngineLoader = load_configured_engine) -> int:
-    url, joining = gateway_url(args.url), _joining(args)
+    invitation = _invitation(args)
+    url, joining = gateway_url(args.url, bool(invitation.pin)), _joining(args, invitation)
     if url.startswith("http:") and not is_loopback(url):
         say("This connection has no TLS, so others on the way can read it.")
     with (
         show_messages(),
         open_home(args.home, url) as home,
-        closing(Client(url, home.key, args.ca)) as client,
+        closing(Client(url, home.key, args.ca, _pin(args, invitation, home))) as client,
     ):
         session, goes_on = Session(client, home, joining), False
         try:
@@ -85,9 +87,20 @@ def main(args: Namespace, load: EngineLoader = load_configured_engine) -> int:
     return 0
 
 
-def _joining(args: Namespace) -> Joining:
-    invitation = (args.invitation or os.environ.get("TRACEMILL_INVITATION") or "").strip()
+def _invitation(args: Namespace) -> Invitation:
+    text = (args.invitation or os.environ.get("TRACEMILL_INVITATION") or "").strip()
+    if (invitation := Invitation.read(text)).is_damaged:
+        raise InputError(_CURES["invitation"])
+    return invitation
+
+
+def _pin(args: Namespace, invitation: Invitation, home: Home) -> str | None:
+    """A key that was admitted needs no invitation again, and still knows its gateway."""
+    return invitation.pin if invitation.text or args.ca else home.pin
+
+
+def _joining(args: Namespace, invitation: Invitation) -> Joining:
     try:
-        return Joining(name=args.name.strip(), invitation=invitation or None)
+        return Joining(name=args.name.strip(), invitation=invitation.token)
     except ValidationError as error:
         raise InputError(_CURES[str(error.errors()[0]["loc"][0])]) from None

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 
@@ -22,7 +21,7 @@ from tracemill.pipeline.scheduling.sizing import (
 )
 from tracemill.pipeline.scheduling.worker_specs import worker_spec
 from tracemill.pipeline.worker import WorkerSpec
-from tracemill.tasks.errors import InputError
+from tracemill.tasks.errors import InputError, first_line
 from tracemill.tasks.paths import user_path
 
 _log = logging.getLogger(__name__)
@@ -75,7 +74,7 @@ def choose(offers: Sequence[OfferedModel], node: Node, wishes: Wishes) -> Choice
 
 
 def _fit(offered: OfferedModel, node: Node, wishes: Wishes) -> Choice:
-    _require_public(offered)
+    _require_public(offered, named=wishes.model is not None)
     splits = wishes.engine != "transformers" and find_spec("vllm") is not None
     if offered.quantization and not (splits and node.gpus):
         raise InputError("it is quantised as it loads, which takes vLLM and a GPU")
@@ -114,12 +113,21 @@ def _shape(model: Model, group: WorkerGroup, node: Node, splits: bool) -> Shape 
     )
 
 
-def _require_public(offered: OfferedModel) -> None:
+def _require_public(offered: OfferedModel, named: bool) -> None:
     """Or a gateway could have this machine run its owner's private model, and read the answers."""
     from huggingface_hub import model_info
+    from huggingface_hub.errors import OfflineModeIsEnabled
 
     private = user_path(offered.name).exists()
-    with suppress(Exception):  # the Hub may be out of reach, with the model cached
+    try:
         private = private or bool(model_info(offered.name, timeout=10).private)
+    except OfflineModeIsEnabled:
+        pass  # the user has chosen the cache
+    except Exception as error:  # a cached private model also gets here, once its token has gone
+        if not named:
+            raise InputError(
+                f"the Hub does not say that it is public ({first_line(error)}). "
+                "To serve it from your cache all the same, name it with --model"
+            ) from None
     if private:
         raise InputError("it names a private model or a folder of yours, which is never served")

@@ -1,6 +1,5 @@
 """Signed requests to a gateway, whose answers are checked like any stranger's."""
 
-import ipaddress
 import ssl
 import time
 from typing import TypeVar
@@ -10,7 +9,9 @@ import httpx2
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import ValidationError
 
+from tracemill.pipeline.contributing.pinning import NOT_PINNED, pinned_context
 from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.gateway import settings
 from tracemill.pipeline.gateway.messages import VERSION, Message, Problem, Refused
 from tracemill.pipeline.gateway.signing import EPOCH_HEADER, sign
 from tracemill.tasks.errors import InputError, first_line
@@ -25,36 +26,42 @@ class Unreachable(Exception):
     """Asking again later may work."""
 
 
-def gateway_url(text: str) -> str:
+def gateway_url(text: str, pinned: bool = False) -> str:
+    """An address without a scheme is taken to speak TLS, as a gateway does beyond loopback."""
     try:
-        parts = urlsplit(text if "://" in text else f"http://{text}")
+        scheme = "" if "://" in text else "https://"
+        if scheme and not pinned and is_loopback(scheme + text):
+            scheme = "http://"
+        parts = urlsplit(scheme + text)
         whole = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         httpx2.URL(parts.geturl())
     except (ValueError, httpx2.InvalidURL):
         whole = False
     if not whole or parts.username or parts.query or parts.fragment or " " in text:
         raise InputError(f'"{text}" is not a gateway\'s address. Give one like https://host:8750.')
+    if pinned and parts.scheme == "http":
+        raise InputError("The invitation is for a gateway that speaks TLS. Write https:// for it.")
     return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
 
 
 def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return settings.is_loopback(urlsplit(url).hostname or "")
 
 
 class Client:
-    def __init__(self, url: str, key: Ed25519PrivateKey, authority: str | None = None) -> None:
-        self.url, self._key = url, key
+    def __init__(
+        self, url: str, key: Ed25519PrivateKey, authority: str | None = None, pin: str | None = None
+    ) -> None:
+        self.url, self.pin, self._key = url, pin, key
         self._epoch, self._nonce = "", 0
         try:
             context = ssl.create_default_context(cafile=authority and user_path(authority))
         except OSError as error:
             raise InputError(f"--ca {authority}: {first_line(error)}. Name a PEM file.") from None
         self._http = httpx2.Client(
-            verify=context, timeout=_SILENT_SECONDS, trust_env=not is_loopback(url)
+            verify=pinned_context(pin) if pin else context,
+            timeout=_SILENT_SECONDS,
+            trust_env=not is_loopback(url),
         )
 
     def close(self) -> None:
@@ -93,11 +100,21 @@ class Client:
                     if len(text) > _MOST_BYTES or time.monotonic() > deadline:
                         raise RunFailed(f"{self.url} sends an answer without end. Ask its owner.")
         except httpx2.HTTPError as error:
+            if NOT_PINNED in str(error):
+                raise InputError(
+                    f"The certificate of {self.url} is not the one that your invitation pins, so "
+                    "nothing was sent. Check the address, or ask its owner for a new invitation."
+                ) from None
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise InputError(
                     f"The certificate of {self.url} is not trusted: {first_line(error)}. "
-                    "If its owner made it, ask for the file and pass it as --ca."
+                    "Ask its owner for the --invitation that pins it, or for the file, "
+                    "and pass it as --ca."
                 ) from None
-            raise Unreachable(first_line(error) or type(error).__name__) from None
+            cause = first_line(error) or type(error).__name__
+            hung_up = isinstance(error, httpx2.RemoteProtocolError | httpx2.ReadError)
+            if hung_up and self.url.startswith("http:"):
+                cause = f"{cause.rstrip('.')}; if it speaks TLS, write https://"
+            raise Unreachable(cause) from None
         self._epoch = reply.headers.get(EPOCH_HEADER, self._epoch)[:64]
         return reply.status_code, bytes(text)

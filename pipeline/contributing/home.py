@@ -41,8 +41,13 @@ class Home:
         """Whether a gateway has ever answered at this address."""
         return (self.path / "joined").exists()
 
-    def note_joined(self) -> None:
-        (self.path / "joined").touch()
+    @property
+    def pin(self) -> str | None:
+        """That of the certificate with which it last answered, if an invitation pinned that."""
+        return (self.has_joined and (self.path / "joined").read_text(errors="replace")) or None
+
+    def note_joined(self, pin: str | None) -> None:
+        _write(self.path / "joined", pin or "")
 
     def keep(self, trace: TraceIn) -> None:
         _write(self.path / f"{trace.lease}.json", json.dumps({"format": _FORMAT, **vars(trace)}))

@@ -116,7 +116,7 @@ class Session:
     def _join(self) -> messages.Offer:
         offer = self._client.post("join", self._joining, messages.Offer)
         self.tally.worker, self._body_bytes = offer.worker, min(_MOST_BODY, offer.max_body_bytes)
-        self._home.note_joined()
+        self._home.note_joined(self._client.pin)
         return offer
 
     def _exchange(self, choice: Choice, trial: Trial) -> messages.Granted:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from tracemill.pipeline.config import Config
 from tracemill.pipeline.gateway import messages
 from tracemill.pipeline.gateway.bans import BY_THE_OWNER, carry_out_orders
+from tracemill.pipeline.gateway.certificate import own_pin
 from tracemill.pipeline.gateway.messages import Refused
 from tracemill.pipeline.gateway.offers import most_body_bytes, offer_of, offerable
 from tracemill.pipeline.gateway.registry import Entry, Registry
@@ -47,13 +48,16 @@ class Desk:
         """Those who have yet to hear that the run is over."""
         coordinator.on_ban = registry.note_ban
         self._contributors.restore({e.worker for e in registry.entries.values() if not e.banned})
+        self._pin = own_pin(self.settings, registry.certificate)
+        registry.pin_invitations(self._pin)
         if self.settings.entry == "invitation" and not registry.invitations.exists():
-            registry.invite()
+            registry.invite(self._pin)
         self.tick()
 
     def entry_advice(self) -> str:
-        invited = self.settings.entry == "invitation"
-        return f" --invitation TOKEN, from {self.registry.invitations}" if invited else ""
+        if self.settings.entry == "invitation":
+            return f" --invitation TOKEN, from {self.registry.invitations}"
+        return f" --invitation {self._pin}" if self._pin else ""
 
     def answer(self, key: str, address: str, request: messages.Request) -> messages.Answer:
         entry = self.registry.entries.get(fingerprint(key))

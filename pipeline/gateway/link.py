@@ -69,7 +69,7 @@ class Gateway:
         self._start()
         settings = desk.settings
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        url = f"http{'s' * bool(settings.tls_certificate)}://{host}:{settings.port}"
+        url = f"{settings.scheme}://{host}:{settings.port}"
         _log.info("Contributors join with: tracemill join %s", url + desk.entry_advice())
 
     def serve(self) -> None:
@@ -120,7 +120,11 @@ class Gateway:
             )
         self._started = time.monotonic()
         desk = self.desk
-        self._line.send((_with_whole_paths(desk.settings), desk.most_bytes, desk.registry.keys()))
+        settings = _with_whole_paths(desk.settings)
+        if settings.makes_certificate:
+            own = str(desk.registry.certificate)
+            settings = settings.model_copy(update={"tls_certificate": own})
+        self._line.send((settings, desk.most_bytes, desk.registry.keys()))
 
     def _restart(self) -> None:
         self.close()

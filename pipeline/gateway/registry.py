@@ -1,6 +1,7 @@
 """Who has joined, who is banned, and who is invited: files that outlive a lost ledger."""
 
 import hmac
+import re
 import secrets
 import time
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import Literal
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from tracemill.pipeline.gateway.invitation import Invitation
 from tracemill.pipeline.gateway.signing import fingerprint
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.tasks.errors import InputError
@@ -36,6 +38,8 @@ class Order(BaseModel):
 
 _ENTRIES = TypeAdapter(list[Entry])
 _SHOWN_OF_TOKEN = 6
+# A line's first word, unless it starts a comment.
+_INVITATION = re.compile(r"^(\ufeff?[ \t]*)([^\s#\ufeff]\S*)", re.MULTILINE)
 
 
 class Registry:
@@ -43,6 +47,7 @@ class Registry:
         self._folder, self._path = folder, folder.path / "contributors.json"
         self._orders = folder.path / "gateway" / "orders"
         self.invitations = folder.path / "gateway" / "invitations.txt"
+        self.certificate = folder.path / "gateway" / "certificate-and-key.pem"
         try:
             entries = _ENTRIES.validate_json(self._path.read_bytes()) if self._path.exists() else []
         except ValidationError:
@@ -65,22 +70,34 @@ class Registry:
             entry.banned = reason
             self.save()
 
-    def invite(self) -> str:
-        token = secrets.token_hex(16)
+    def invite(self, pin: str | None = None) -> str:
+        token = Invitation(secrets.token_hex(16), pin).text
         self.invitations.parent.mkdir(exist_ok=True)
         self.invitations.touch(mode=0o600)
         with self.invitations.open("r+b") as file:
             file.write(b"\n" * (file.read()[-1:] not in b"\n") + f"{token}\n".encode())
         return token
 
-    def invitation_for(self, token: str | None) -> str | None:
-        """A line's first word is its token. The file is read each time, so it can be edited."""
-        lines = self.invitations.read_bytes().splitlines() if self.invitations.exists() else []
-        words = (line.removeprefix(b"\xef\xbb\xbf").split()[:1] for line in lines)
-        known = [word[0] for word in words if word and not word[0].startswith(b"#")]
-        if token and any(hmac.compare_digest(token.encode(), each) for each in known):
+    def pin_invitations(self, pin: str | None) -> None:
+        """Makes each line fit to hand out, also one that was typed or is from before this pin."""
+        old = self._invited()
+        new = _INVITATION.sub(lambda m: m[1] + Invitation.read(m[2])._replace(pin=pin).text, old)
+        if new != old:
+            with self._folder.replacing(self.invitations) as draft:
+                draft.touch(mode=0o600)
+                draft.write_text(new, "utf-8", "surrogateescape")
+
+    def invitation_for(self, given: str | None) -> str | None:
+        """The file is read each time, so it can be edited."""
+        token = Invitation.read(given or "").token
+        known = (Invitation.read(word).token for _, word in _INVITATION.findall(self._invited()))
+        if token and any(e and e.isascii() and hmac.compare_digest(token, e) for e in known):
             return token[: min(_SHOWN_OF_TOKEN, len(token) // 4)]
         return None
+
+    def _invited(self) -> str:
+        path = self.invitations
+        return path.read_text("utf-8", "surrogateescape") if path.exists() else ""
 
     def place(self, order: Order) -> Path:
         """Whoever holds the folder carries it out, and then deletes it."""

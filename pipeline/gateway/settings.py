@@ -1,5 +1,6 @@
 """The `gateway` section of a config."""
 
+import ipaddress
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -10,6 +11,13 @@ from tracemill.verifiers.settings import Section
 MOST_LEASES = 512
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 class GatewaySettings(Section):
     port: Whole = Field(default=8750, ge=1, le=65535)
     """Where contributors connect."""
@@ -17,8 +25,10 @@ class GatewaySettings(Section):
     """The address to listen on. `0.0.0.0` lets other machines in."""
     entry: Literal["invitation", "open"] = "invitation"
     """Whether a new key needs a token from the run's `gateway/invitations.txt`."""
+    tls: bool | None = None
+    """Whether to speak HTTPS. By default it does beyond loopback, or with a `tls_certificate`."""
     tls_certificate: Text | None = None
-    """A PEM file with the certificate chain. With it the gateway speaks HTTPS."""
+    """A PEM file with the certificate chain. By default it makes one, which invitations pin."""
     tls_key: Text | None = None
     """A PEM file with its key, if the certificate's file lacks that."""
     audit_floor: Number = Field(default=0.12, gt=0, le=1)
@@ -36,4 +46,15 @@ class GatewaySettings(Section):
     def _key_has_certificate(self) -> Self:
         if self.tls_key and not self.tls_certificate:
             raise ValueError("has a tls_key and no tls_certificate. Set both")
+        if self.tls is False and self.tls_certificate:
+            raise ValueError("has a tls_certificate and tls: false. Remove one")
         return self
+
+    @property
+    def makes_certificate(self) -> bool:
+        wanted = not is_loopback(self.host) if self.tls is None else self.tls
+        return wanted and not self.tls_certificate
+
+    @property
+    def scheme(self) -> str:
+        return "https" if self.tls_certificate or self.makes_certificate else "http"

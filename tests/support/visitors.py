@@ -136,4 +136,4 @@ def served(config, **options):
 
 
 def url_of(config):
-    return f"http{'s' * bool(config.gateway.tls_certificate)}://127.0.0.1:{config.gateway.port}"
+    return f"{config.gateway.scheme}://127.0.0.1:{config.gateway.port}"

@@ -10,17 +10,19 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from huggingface_hub import constants
 
 from tests.support.cluster import wait_until
 from tests.support.contributor import start_contributor
 from tests.support.doubles import Gated, Scripted
 from tests.support.endpoint import Response, scripted_endpoint
+from tests.support.hub import serving
 from tests.support.models import LARGE, SMALL, resolved
 from tests.support.runs import all_slots, slots_of, stored_rows
 from tests.support.visitors import pool_config, served, url_of
 from tracemill.pipeline.cli import join
 from tracemill.pipeline.cli.main import _parser, main
-from tracemill.pipeline.contributing import session
+from tracemill.pipeline.contributing import choice, session
 from tracemill.pipeline.contributing.choice import Wishes, choose
 from tracemill.pipeline.contributing.client import Client
 from tracemill.pipeline.contributing.home import open_home
@@ -137,6 +139,17 @@ def test_the_strongest_model_that_fits_is_chosen():
         chosen(0.1)
 
 
+def test_a_cached_model_is_served_only_if_the_hub_or_the_user_vouches_for_it(monkeypatch):
+    offers, node = [offer_of(model := resolved(), [])], Node("n", 2, memory_bytes=8e9)
+    with serving() as hub:
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", hub.endpoint)
+        monkeypatch.setattr(choice, "resolve_model", lambda *_: model)
+        with pytest.raises(InputError, match="does not say that it is public"):
+            choose(offers, node, Wishes())
+        assert choose(offers, node, Wishes(model=offers[0].name)).model is model
+
+
 @pytest.mark.parametrize(
     ("model", "lease", "complaint"),
     [
@@ -174,6 +187,8 @@ def test_a_gateway_is_not_believed(tmp_path, model, lease, complaint):
         (["http://127.0.0.1:99999"], "not a gateway's address"),
         (["127.0.0.1:1", "--name", "<b>"], "--name takes"),
         (["127.0.0.1:1", "--ca", "missing.pem"], "Name a PEM file"),
+        (["127.0.0.1:1", "--invitation", "abc.sha256-0123"], "invitation is damaged"),
+        (["http://127.0.0.1:1", "--invitation", f"abc.sha256-{'0' * 64}"], "Write https://"),
     ],
 )
 def test_a_mistake_on_the_command_line_is_named(tmp_path, capsys, words, cure):
