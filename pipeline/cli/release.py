@@ -7,9 +7,9 @@ from tracemill.pipeline.cli.arguments import add_set
 from tracemill.pipeline.cli.output import print_table
 from tracemill.pipeline.config_file import load_config, parse_assignments
 from tracemill.pipeline.progress import printable, show_messages
+from tracemill.pipeline.release.destination import is_release
 from tracemill.pipeline.release.publish import Release, Released, push_folder
 from tracemill.pipeline.release.recipe import release_recipe
-from tracemill.pipeline.release.report import REPORT
 from tracemill.pipeline.release.settings import ReleaseSettings
 from tracemill.pipeline.release.snapshot import run_folders
 from tracemill.tasks.errors import InputError
@@ -22,7 +22,17 @@ HF_TOKEN or hf auth login, and is private without --public.
 examples:
   tracemill release my-run --out my-release --held-out 0.02
   tracemill release my-release --push me/my-traces"""
-_FLAGS = ("out", "push", "public", "tag", "student", "held_out", "audit_all")
+_FLAGS = (
+    "out",
+    "push",
+    "public",
+    "tag",
+    "student",
+    "held_out",
+    "audit_all",
+    "replace",
+    "open_history",
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,6 +41,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--push", metavar="REPO", help="publish it on the Hub, as owner/name")
     parser.add_argument(
         "--public", action="store_true", default=None, help="let anyone read what is pushed"
+    )
+    parser.add_argument(
+        "--open-history",
+        action="store_true",
+        default=None,
+        help="let --public open a private data set with its older releases",
+    )
+    parser.add_argument(
+        "--replace", action="store_true", default=None, help="replace another run's release"
     )
     parser.add_argument("--tag", metavar="NAME", help="tag the pushed commit")
     parser.add_argument(
@@ -48,7 +67,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     settings, first = _settings(args), user_path(args.runs[0])
     with show_messages():
-        if (first / REPORT).is_file():
+        if is_release(first):
             changes = release_recipe(settings) or settings.student or settings.out or args.runs[1:]
             if changes or settings.audit_all or not settings.push:
                 raise InputError(

@@ -1,19 +1,25 @@
 """The release's folder. A release is drafted inside it, and replaces the last one when whole."""
 
 import fcntl
+import logging
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.release.card import card
-from tracemill.pipeline.release.report import CARD, REPORT, SUBSETS, Report, is_ours
+from tracemill.pipeline.release.card_edits import as_bytes, as_text, unedited, with_edits
+from tracemill.pipeline.release.held_file import HeldFile
+from tracemill.pipeline.release.origins import origin_of, released_traces, require_held
+from tracemill.pipeline.release.report import CARD, REPORT, Report, read_report
+from tracemill.pipeline.release.swap import FOLDERS, NEXT, finish_swap, swap_in
 from tracemill.tasks.errors import InputError, first_line
 
+_log = logging.getLogger(__name__)
 _DRAFT = ".draft"
-_FOLDERS = (*SUBSETS, "about")
 
 
 def check_destination(out: Path, runs: Sequence[Path]) -> None:
@@ -29,9 +35,8 @@ def check_destination(out: Path, runs: Sequence[Path]) -> None:
             raise OSError(0, f"{nearest} is no folder that can be written to")
     except OSError as error:
         raise _unusable(out, error) from None
-    # A first release that was cut short has its shards, and no report yet.
     others = {name for name in names if name[0] != "."} - {"lost+found"}
-    if REPORT not in names and others - set(_FOLDERS if _DRAFT in names else ()):
+    if others and not is_release(out):
         raise InputError(
             f"{out} holds other files and no {REPORT}. Give the release a new or empty folder."
         )
@@ -54,6 +59,7 @@ def holding(out: Path) -> Iterator[Path]:
             pass  # some network drives cannot lock a folder
         shutil.rmtree(out / _DRAFT, ignore_errors=True)
         try:
+            finish_swap(out)
             (out / _DRAFT).mkdir()
             yield out / _DRAFT
         except OSError as error:
@@ -64,22 +70,53 @@ def holding(out: Path) -> Iterator[Path]:
         os.close(lock)
 
 
+def is_release(folder: Path) -> bool:
+    """Also if a kill came while it was being moved in."""
+    return (folder / REPORT).is_file() or (folder / NEXT).is_dir()
+
+
+def require_own(out: Path, parts: Sequence[HeldFile]) -> None:
+    """Raises InputError if the folder's release is of a run that has none of these parts."""
+    if not (origins := report.origins if (report := _last_report(out)) else []):
+        try:
+            with released_traces(out) as shards:
+                origins = [origin_of([shard]) for shard in shards]
+        except InputError:
+            raise InputError(
+                f"{out} holds a damaged release, which may be another run's. Release elsewhere, "
+                "or confirm with --replace (release.replace)."
+            ) from None
+    require_held(origins, parts, str(out))
+
+
 def install(draft: Path, report: Report) -> None:
-    """Moves in what was drafted, the card last, and then deletes what the last release left."""
-    out = draft.parent
+    """Moves in what was drafted. A draft without shards changes only the card and the report."""
+    if any(draft.iterdir()):
+        for folder in FOLDERS:
+            (draft / folder).mkdir(exist_ok=True)
+    report.card = card(report)
+    (draft / CARD).write_bytes(as_bytes(_with_last_edits(draft.parent, report.card)))
     (draft / REPORT).write_text(report.model_dump_json(indent=1) + "\n", encoding="utf-8")
-    (draft / CARD).write_text(card(report), encoding="utf-8")
-    names = [shard.path for shard in report.shards()] + report.small_files()
-    for name in names:
-        if (draft / name).exists():
-            (out / name).parent.mkdir(exist_ok=True)
-            (draft / name).replace(out / name)
-    for folder in _FOLDERS:
-        found = {f"{folder}/{path.name}" for path in (out / folder).glob("*")}
-        for name in filter(is_ours, found.difference(names)):
-            (out / name).unlink()
-        with suppress(OSError):
-            (out / folder).rmdir()
+    swap_in(draft)
+
+
+def _with_last_edits(out: Path, new: str) -> str:
+    if not (path := out / CARD).exists():
+        return new
+    if last := _last_report(out):
+        edited = as_text(path.read_bytes())
+        return with_edits(unedited(last, edited), edited, new, str(path))
+    kept = next(p for n in count(1) if not (p := out / f"README.{n}.md").exists())
+    _log.warning("%s is damaged, so its card's edits are unknown. That is now %s.", REPORT, kept)
+    shutil.copyfile(path, kept)
+    return new
+
+
+def _last_report(out: Path) -> Report | None:
+    try:
+        return read_report(out)
+    except InputError:
+        return None
 
 
 def _unusable(out: Path, error: OSError) -> InputError:

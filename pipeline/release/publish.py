@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 
 from tracemill.pipeline.release.build import build
 from tracemill.pipeline.release.card import advice
-from tracemill.pipeline.release.destination import check_destination, holding, install
+from tracemill.pipeline.release.destination import check_destination, holding, install, require_own
 from tracemill.pipeline.release.names import check_names
+from tracemill.pipeline.release.origins import origin_of, released_traces
 from tracemill.pipeline.release.report import Report, read_report
 from tracemill.pipeline.release.settings import ReleaseSettings
-from tracemill.pipeline.release.snapshot import run_folders, snapshot
+from tracemill.pipeline.release.snapshot import Run, run_folders, snapshot
 from tracemill.pipeline.release.student import Student
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.paths import user_path
@@ -54,16 +55,28 @@ class Release:
                     audit_all(folder)
             with snapshot(run_folders(self._runs)) as runs, ThreadPoolExecutor(2) as helper:
                 check_names(self._settings, ((run.manifest, run.tasks) for run in runs))
+                self._require_own_places(runs)
                 report = build(runs, self._settings, self._student, draft, helper)
+                report.origins = [origin_of(run.traces) for run in runs]
             _advise(report)
             return _finish(draft, report, self._repository)
+
+    def _require_own_places(self, runs: Sequence[Run]) -> None:
+        if self._settings.replace:
+            return
+        parts = [part for run in runs for part in (*run.traces, *run.rejected)]
+        require_own(self._out, parts)
+        if self._repository:
+            self._repository.require_own(parts)
 
 
 def push_folder(folder: Path, settings: ReleaseSettings) -> Released:
     """Publishes a release as it was built. Only its card changes, to name the data set."""
-    report = read_report(folder)
-    repository = _repository(settings)
     with holding(folder) as draft:
+        report = read_report(folder)
+        if (repository := _repository(settings)) and not settings.replace:
+            with released_traces(folder) as shards:
+                repository.require_own(shards, report.origins)
         return _finish(draft, report, repository)
 
 

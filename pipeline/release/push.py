@@ -25,7 +25,11 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
+from tracemill.pipeline.release.card_edits import as_text
+from tracemill.pipeline.release.held_file import HeldFile
+from tracemill.pipeline.release.hub_contents import PLACEHOLDER, Commit, note_pushed, other_contents
 from tracemill.pipeline.release.hub_files import addition_of, has_addition, has_content, has_shard
+from tracemill.pipeline.release.origins import Origin, require_held
 from tracemill.pipeline.release.report import CARD, REPORT, Report, Shard, is_ours
 from tracemill.pipeline.release.retry import T, persist, status_of
 from tracemill.pipeline.release.settings import ReleaseSettings
@@ -36,15 +40,6 @@ _SHARDS_A_COMMIT, _SHARDS_AT_ONCE, _COMMIT_SECONDS = 50, 5, 300
 _FILES_A_COMMIT = 100
 _CHECK_TRIES, _PUSH_TRIES = 4, 12
 _TAG = r"(?!.*\.\.|main$|.*\.lock$|.*\.$)\w[\w.-]{0,99}"
-# Without a card that has configs, `datasets` would load whichever shards it found.
-_PLACEHOLDER = b"""---
-configs:
-- config_name: traces
-  data_files: upload-in-progress/*.parquet
----
-
-This data set is being uploaded.
-"""
 
 
 class Repository:
@@ -67,11 +62,17 @@ class Repository:
     def url(self) -> str:
         return f"{self._api.endpoint}/datasets/{self.name}"
 
+    def require_own(self, parts: Sequence[HeldFile], known: Sequence[Origin] = ()) -> None:
+        """Raises InputError if it holds the release of a run that has none of these parts."""
+        require_held(self._persist(lambda: self._head().origins()), parts, self.name, known)
+
     def push(self, folder: Path, report: Report) -> str:
         """Gives the commit that holds the release."""
         small = {name: (folder / name).read_bytes() for name in report.small_files()}
         tagged = self._persist(partial(self._is_tagged, small[REPORT]))
-        _, files = self._persist(self._head)
+        if self._settings.public and not self._settings.open_history:
+            self._persist(partial(self._require_no_past, report))
+        files = self._persist(self._head).files
         shards = report.shards()
         todo = [shard for shard in shards if not has_shard(files, shard)]
         batch: list[CommitOperationAdd] = []
@@ -79,7 +80,7 @@ class Repository:
         for start in range(0, len(todo), _SHARDS_AT_ONCE):
             # The Hub limits commits, and need not keep for ever an upload that none refers to.
             if len(batch) >= _SHARDS_A_COMMIT or time.monotonic() > due:
-                self._persist(partial(self._commit_shards, batch))
+                self._persist(partial(self._commit_shards, folder, batch))
                 batch, due = [], time.monotonic() + _COMMIT_SECONDS
             sending = [
                 addition_of(folder, shard) for shard in todo[start : start + _SHARDS_AT_ONCE]
@@ -88,6 +89,7 @@ class Repository:
             batch += sending
             _log.info("Sent %d of %d files.", start + len(sending), len(todo))
         commit, stale = self._persist(partial(self._switch, folder, shards, batch, small))
+        note_pushed(folder, report, as_text(small[CARD]))
         for start in range(0, len(stale), _FILES_A_COMMIT):
             some = stale[start : start + _FILES_A_COMMIT]
             commit = self._persist(partial(self._tidy, some, small[REPORT])) or commit
@@ -112,8 +114,11 @@ class Repository:
             if status_of(error) != 404:
                 raise
             # An older Hub lacks that route. Asking how a file would be sent needs the same right.
-            self._upload([CommitOperationAdd(CARD, _PLACEHOLDER)])
-        if private and api.dataset_info(self.name).private is False:
+            self._upload([CommitOperationAdd(CARD, PLACEHOLDER.encode())])
+        is_private = api.dataset_info(self.name).private
+        if is_private and not private:
+            _log.warning("%s is private, and the push would make it public.", self.name)
+        if private and is_private is False:
             raise InputError(
                 f"{self.name} is public. To publish there, pass --public or set release.public."
             )
@@ -130,22 +135,28 @@ class Repository:
                 f'The Hub knows no licence "{name}". Set license to one like apache-2.0, or other.'
             ) from None
 
-    def _head(self, revision: str | None = None) -> tuple[str, dict[str, RepoFile]]:
-        commit = str(self._api.dataset_info(self.name, revision=revision).sha)
-        tree = self._api.list_repo_tree(
-            self.name, recursive=True, revision=commit, repo_type="dataset"
-        )
-        return commit, {file.path: file for file in tree if isinstance(file, RepoFile)}
+    def _require_no_past(self, report: Report) -> None:
+        if not self._api.dataset_info(self.name).private:
+            return
+        if other := next(other_contents(self._api, self.name, report), None):
+            raise InputError(
+                f"{self.name} is private, and --public would also open its older releases and "
+                f"other files, such as {other}. Push to a new data set, or confirm with "
+                "--open-history (release.open_history)."
+            )
+
+    def _head(self, revision: str | None = None) -> Commit:
+        return Commit(self._api, self.name, revision)
 
     def _upload(self, additions: Sequence[CommitOperationAdd]) -> None:
         self._api.preupload_lfs_files(self.name, additions, repo_type="dataset", free_memory=False)
 
-    def _commit_shards(self, batch: Sequence[CommitOperationAdd]) -> None:
-        head, files = self._head()
-        if operations := [each for each in batch if not has_addition(files, each)]:
-            card = self._api.dataset_info(self.name, revision=head).card_data
-            if REPORT not in files and not (card and card.get("configs")):
-                operations.append(CommitOperationAdd(CARD, _PLACEHOLDER))
+    def _commit_shards(self, folder: Path, batch: Sequence[CommitOperationAdd]) -> None:
+        head = self._head()
+        if operations := [each for each in batch if not has_addition(head.files, each)]:
+            card = self._api.dataset_info(self.name, revision=head.id).card_data
+            if REPORT not in head.files and not (card and card.get("configs")):
+                operations.append(CommitOperationAdd(CARD, head.card_for(folder, PLACEHOLDER)))
             self._commit(operations, head, "Upload shards of the next release")
 
     def _switch(
@@ -156,7 +167,9 @@ class Repository:
         small: dict[str, bytes],
     ) -> tuple[str, list[str]]:
         """Gives the commit, and the old shards that it had no room to delete."""
-        head, files = self._head()
+        files = (head := self._head()).files
+        if not has_content(files.get(CARD), small[CARD]):
+            small = small | {CARD: head.card_for(folder, as_text(small[CARD]))}
         ready = {addition.path_in_repo: addition for addition in sent}
         # Every shard is looked for again, in case another release has deleted some meanwhile.
         operations: list[CommitOperationAdd | CommitOperationDelete] = [
@@ -170,24 +183,29 @@ class Repository:
         others = files.keys() - small.keys() - {shard.path for shard in shards}
         stale, room = sorted(filter(is_ours, others)), max(0, _FILES_A_COMMIT - len(operations))
         operations += map(CommitOperationDelete, stale[:room])
-        commit = self._commit(operations, head, "Release with tracemill") if operations else head
-        return commit, stale[room:]
+        return self._commit(operations, head, "Release with tracemill"), stale[room:]
 
     def _tidy(self, stale: Sequence[str], report: bytes) -> str | None:
-        head, files = self._head()
+        files = (head := self._head()).files
         if not has_content(files.get(REPORT), report):
             return None  # a later release may need them
         operations = [CommitOperationDelete(path) for path in stale if path in files]
-        return self._commit(operations, head, "Delete old shards") if operations else head
+        return self._commit(operations, head, "Delete old shards")
 
     def _commit(
         self,
         operations: Sequence[CommitOperationAdd | CommitOperationDelete],
-        head: str,
+        head: Commit,
         message: str,
     ) -> str:
+        if not operations:
+            return head.id
         made = self._api.create_commit(
-            self.name, operations, commit_message=message, repo_type="dataset", parent_commit=head
+            self.name,
+            operations,
+            commit_message=message,
+            repo_type="dataset",
+            parent_commit=head.id,
         )
         return made.oid
 
@@ -201,7 +219,7 @@ class Repository:
 
     def _tagged(self) -> dict[str, RepoFile] | None:
         try:
-            return self._head(self._settings.tag)[1]
+            return self._head(self._settings.tag).files
         except HfHubHTTPError as error:
             if status_of(error) == 404:
                 return None
@@ -215,3 +233,4 @@ class Repository:
     def _open_up(self) -> None:
         if self._api.dataset_info(self.name).private:
             self._api.update_repo_settings(self.name, private=False, repo_type="dataset")
+            _log.warning("%s was private, and is now public with all of its history.", self.name)

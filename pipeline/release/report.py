@@ -110,6 +110,10 @@ class Report(BaseModel):
     sources: list[Source]
     contributors: list[Contributor]
     student: StudentCheck | None
+    origins: list[list[str]] = []
+    """For each run, marks of its first traces, by which a later release knows it again."""
+    card: str | None = None
+    """As it was written from the other fields. Whatever the file has instead is the user's edit."""
 
     def shards(self) -> list[Shard]:
         splits = (split for subset in self.subsets.values() for split in subset.splits.values())

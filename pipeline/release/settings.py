@@ -67,6 +67,10 @@ class ReleaseSettings(Section):
     """The Hub data set to publish it as, such as `owner/name`."""
     public: bool = False
     """Whether anyone may read that data set."""
+    open_history: bool = False
+    """Let `public` open a private data set with its older releases and other files."""
+    replace: bool = False
+    """Let it take the place of another run's release, in the folder and on the Hub."""
     tag: Text | None = None
     """A tag for the pushed commit, such as `v1`."""
     hub_seconds: Number = Field(default=300, gt=0)

@@ -27,6 +27,8 @@ _ROUTES = {
     "tag": ("POST", f"{_API}/tag/([^/]+)", True),
     "settings": ("PUT", f"{_API}/settings", True),
     "info": ("GET", f"{_API}(?:/revision/([^/]+))?", False),
+    "commits": ("GET", f"{_API}/commits/main", False),
+    "refs": ("GET", f"{_API}/refs", False),
     "tree": ("GET", f"{_API}/tree/([^/]+)(?:/(.+))?", False),
     "paths": ("POST", f"{_API}/paths-info/([^/]+)", False),
     "resolve": ("GET", f"/datasets/{_NAME}/resolve/([^/]+)/(.+)", False),
@@ -43,6 +45,7 @@ class Repository:
     history: list = field(default_factory=list)
     """The files at each commit."""
     tags: dict = field(default_factory=dict)
+    branches: tuple = ("main",)
 
     @property
     def files(self):
@@ -180,6 +183,17 @@ class Hub:
         card = _front_matter(files.get("README.md", b"").decode())
         facts = {"id": name, "sha": commit, "private": repository.private, "siblings": siblings}
         return facts | ({"cardData": card} if card else {})
+
+    def _commits(self, _, name):
+        facts = {"authors": [], "date": "2030-01-01T00:00:00.000Z", "title": "", "message": ""}
+        numbers = range(len(self.repositories[name].history), 0, -1)
+        return [facts | {"id": f"{number:040x}"} for number in numbers]
+
+    def _refs(self, _, name):
+        repository = self.repositories[name]
+        head = repository.at(None)[0]
+        branches = [{"name": n, "ref": n, "targetCommit": head} for n in repository.branches]
+        return {"branches": branches, "converts": [], "tags": [], "pullRequests": []}
 
     def _tree(self, query, name, revision, folder):
         entries, prefix = _entries(self.repositories[name].at(revision)[1]), f"{folder or ''}/"

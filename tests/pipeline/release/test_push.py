@@ -2,6 +2,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -13,7 +14,7 @@ import pytest
 from huggingface_hub import DatasetCard, constants
 
 from tests.support.hub import READ_TOKEN, TOKEN, Refusal, reaching, serving
-from tests.support.runs import tracemill
+from tests.support.runs import ROOT, tracemill
 from tests.support.written_parts import contents, release, subset_rows, trace, write_run
 from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.errors import RunFailed
@@ -33,8 +34,10 @@ print(json.dumps({n: {s: list(d["problem_id"]) for s, d in f.items()} for n, f i
 def hub(monkeypatch):
     """The client in this process reaches the stand-in, and our pauses are noted and skipped."""
     with serving() as served:
+        downloads = served.endpoint + "/{repo_id}/resolve/{revision}/{filename}"
         for name, value in [
             ("ENDPOINT", served.endpoint),
+            ("HUGGINGFACE_CO_URL_TEMPLATE", downloads),
             ("HF_HUB_OFFLINE", False),
             ("HF_HUB_DISABLE_XET", True),
         ]:
@@ -135,7 +138,8 @@ def test_each_commit_shows_one_whole_release_and_the_users_files_stay(hub, run, 
     assert (seen.count(0) > 2, seen.count(1) > 2, seen.count(2)) == (True, True, 1)
     # Without configs, `datasets` would load the shards that it finds.
     assert all(b"configs:" in files["README.md"] for files in history[1:])
-    assert history[-1] == own | contents(made.folder)
+    card = (made.folder / "README.md").read_bytes().replace(b"license: unknown", b"license: mit")
+    assert history[-1] == own | contents(made.folder) | {"README.md": card}
 
 
 def test_many_old_shards_are_deleted_in_commits_of_a_size_that_the_hub_takes(hub, run):
@@ -223,3 +227,87 @@ def test_a_release_can_be_read_first_and_pushed_later_unless_it_was_changed(hub,
     assert main(["release", str(out), "--push", "me/other"]) == 2
     assert "missing or was changed" in capsys.readouterr().err
     assert not visible(hub.repositories["me/other"].files)
+
+
+def hub_card(hub):
+    return hub.repositories[NAME].files["README.md"].decode()
+
+
+def edit_on_the_hub(hub, old, new):
+    repository = hub.repositories[NAME]
+    assert old in hub_card(hub)
+    repository.history.append(
+        repository.files | {"README.md": hub_card(hub).replace(old, new).encode()}
+    )
+
+
+def test_edits_in_the_folder_are_pushed_and_can_be_changed_or_taken_back(hub, run):
+    path = release(run.parent / "out", run).folder / "README.md"
+    path.write_text(path.read_text() + "\n## Thanks\n\nTo Aad.\n")
+    for old, new in (("", ""), ("Aad", "Ada"), ("\n## Thanks\n\nTo Ada.\n", "")):
+        path.write_text(path.read_text().replace(old, new))
+        thanks = path.read_text().partition("## Thanks")[2]
+        assert main(["release", str(path.parent), "--push", NAME]) == 0
+        assert hub_card(hub) == path.read_text()
+        assert hub_card(hub).partition("## Thanks")[2] == thanks
+        assert f'load_dataset("{NAME}"' in hub_card(hub)
+
+
+def test_edits_on_the_hub_outlast_later_releases_from_any_folder(hub, run):
+    path = pushed(run).folder / "README.md"
+    path.write_text(path.read_text() + "\nFrom the folder.\n")
+    edit_on_the_hub(hub, "## Sources", "From the Hub.\n\n## Sources")
+    edit_on_the_hub(hub, "license: unknown", "license: mit\nlanguage: [en]")
+    for out, share in (("out", 0.5), ("out", 0.3), ("fresh", 0), ("out", 0.5), ("out", 0.5)):
+        made = release(run.parent / out, run, push=NAME, held_out=share)
+        assert [hub_card(hub).count(f"From the {each}.") for each in ("folder", "Hub")] == [1, 1]
+        assert ("`test` rows" in hub_card(hub)) == bool(share)
+        data = DatasetCard(hub_card(hub)).data
+        assert (data.license, data.language) == ("mit", ["en"])
+        assert visible(hub.repositories[NAME].files) == {each.path for each in made.report.shards()}
+
+
+def test_a_card_from_before_the_first_push_stays_at_every_commit(hub, run, monkeypatch):
+    monkeypatch.setattr(push, "_SHARDS_A_COMMIT", 5)
+    hub.add(NAME, {"README.md": b"# Mine\n\nAbout it."}, private=True)
+    made = pushed(run, shard_mb=0.002)
+    assert all(b"About it." in files["README.md"] for files in hub.repositories[NAME].history)
+    assert hub_card(hub) == f"{made.report.card}\n# Mine\n\nAbout it.\n"
+
+
+@pytest.mark.parametrize("past", ["the last release", "an earlier release", "a file", "a branch"])
+def test_a_private_past_is_opened_only_when_that_is_confirmed(hub, run, capsys, past):
+    pushed(run, held_out=0.5 * past.endswith("release"))
+    repository = hub.repositories[NAME]
+    if past == "an earlier release":
+        pushed(run)
+    repository.files.update({"notes.txt": b"secret"} if past == "a file" else {})
+    repository.branches += ("draft",) * (past == "a branch")
+    before = list(repository.history)
+    words = ["release", str(run), "--out", str(run.parent / "out"), "--push", NAME, "--public"]
+    assert main(words) == 2
+    assert "--open-history" in capsys.readouterr().err
+    assert (repository.private, repository.history) == (True, before)
+    assert main([*words, "--open-history"]) == 0
+    assert "now public with all of its history" in capsys.readouterr().err
+    assert not repository.private
+
+
+def test_another_runs_release_on_the_hub_is_replaced_only_when_that_is_confirmed(hub, run):
+    pushed(run)
+    other = write_run(run.parent / "other", [trace(1, run_seed=1)])
+    with pytest.raises(InputError, match=f"{NAME} holds the release of another run"):
+        release(run.parent / "second", other, push=NAME)
+    words = ["release", str(release(run.parent / "second", other).folder), "--push", NAME]
+    assert (main(words), len(hub.repositories[NAME].history)) == (2, 2)
+    assert (main([*words, "--replace"]), main(words)) == (0, 0)
+
+
+def test_a_release_on_the_hub_without_a_record_is_known_by_its_rows(hub, run, tmp_path):
+    frozen = shutil.copytree(ROOT / "tests/frozen/format-1", tmp_path / "frozen")
+    hub.add(NAME, contents(frozen / "release"), private=True)
+    edit_on_the_hub(hub, "## Sources", "From the Hub.\n\n## Sources")
+    with pytest.raises(InputError, match="another run"):
+        pushed(run)
+    made = release(tmp_path / "again", frozen / "run", push=NAME, held_out=0.5)
+    assert hub_card(hub) == made.report.card.replace("## Sources", "From the Hub.\n\n## Sources")
