@@ -33,11 +33,12 @@ class _Loader(yaml.SafeLoader):
     def __init__(self, stream: str) -> None:
         super().__init__(stream)
         self._size = 0
-        self._sizes: dict[yaml.Node | None, int] = {}
+        self._sizes: dict[yaml.Node, int] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         """Counts the characters that the text would have with each alias written out."""
-        event, before = self.peek_event(), self._size  # type: ignore[no-untyped-call]
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        before = self._size
         node = super().compose_node(parent, index)
         if not isinstance(event, yaml.AliasEvent):
             self._size += 1 + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
@@ -47,7 +48,7 @@ class _Loader(yaml.SafeLoader):
         self._size += self._sizes.get(node, _MAX_CHARACTERS)
         if self._size > _MAX_CHARACTERS:
             problem = "its aliases stand for over 1 MB of settings"
-            raise _Endless(problem=problem, problem_mark=event.start_mark)
+            raise _Endless(problem=problem, problem_mark=typing.cast(yaml.Mark, event.start_mark))
         return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
