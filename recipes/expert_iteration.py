@@ -22,6 +22,7 @@ from pass_rates import Verdicts, report
 
 import tracemill
 from tracemill import InputError
+from tracemill.pipeline.config_file import parse_yaml
 
 HERE = Path(__file__).resolve().parent
 ARITHMETIC_TASKS = 600
@@ -154,7 +155,7 @@ def fine_tune(run: Path, checkpoint: Path, settings: dict[str, Any]) -> None:
 
 def only_model(config: Path) -> dict[str, Any]:
     try:
-        values = yaml.safe_load(config.read_bytes())
+        values = parse_yaml(config.read_text("utf-8-sig", "replace"))
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"{config} cannot be read: {error}. Name a YAML file.") from None
     match values:

@@ -31,7 +31,6 @@ from tracemill.verifiers.tool_marks import UNANSWERED, own_words
 from tracemill.verifiers.verdict import Verdict
 
 
-
 class Verifiers:
     """Every family's verifier, each made when it is first needed."""
 

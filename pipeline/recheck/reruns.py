@@ -8,6 +8,7 @@ from typing import Any
 
 from tracemill.pipeline.tools.dialect import Dialect
 from tracemill.verifiers.code.compare import output_difference
+from tracemill.verifiers.code.executor import Hindered
 from tracemill.verifiers.guests.cell import parse_cell
 from tracemill.verifiers.python_tool import STOPPED, PythonTool
 from tracemill.verifiers.settings import CodeSettings
@@ -54,7 +55,10 @@ class Reruns:
     def _gives(self, code: str, stored: str, dialect: Dialect) -> bool | None:
         seen = set()
         for _ in range(_RUNS):
-            again = dialect.as_text(self._tool.run(code))
+            try:
+                again = dialect.as_text(self._tool.run(code))
+            except Hindered:
+                return None
             if not output_difference(_essence(stored), _essence(again).encode(), _ROUNDING):
                 return True
             if _may_vary(code) or _met_a_limit(stored, again) or _met_a_limit(again, stored):

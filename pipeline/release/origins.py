@@ -37,13 +37,27 @@ def origin_of(parts: Iterable[HeldFile]) -> Origin:
 def require_held(
     origins: Sequence[Origin], parts: Iterable[HeldFile], place: str, known: Sequence[Origin] = ()
 ) -> None:
-    """Raises InputError unless each origin has a mark in `known`, or a trace in `parts`."""
+    if not holds(origins, parts, known):
+        raise another_runs(place)
+
+
+def holds(
+    origins: Sequence[Origin], parts: Iterable[HeldFile], known: Sequence[Origin] = ()
+) -> bool:
+    """Whether each origin has a mark in `known`, or a trace in `parts`."""
     missing = [set(origin) for origin in origins if origin]
     seeds = {mark.partition(":")[0] for origin in missing for mark in origin}
     for marks in chain([set(chain(*known))], _marks_in(parts, seeds)):
         if not (missing := [origin for origin in missing if origin.isdisjoint(marks)]):
-            return
-    raise another_runs(place)
+            return True
+    return False
+
+
+def share_a_trace(few: Iterable[HeldFile], many: Iterable[HeldFile]) -> bool:
+    tables = (table for part in few for table in part.read(_COLUMNS, TRACE_SCHEMA))
+    marks = {_mark(row) for table in tables for row in table.to_pylist()}
+    seeds = {mark.partition(":")[0] for mark in marks}
+    return bool(marks) and any(found & marks for found in _marks_in(many, seeds))
 
 
 def another_runs(place: str) -> InputError:

@@ -9,15 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tracemill.pipeline.gateway.registry import Registry
 from tracemill.pipeline.release.build import build
 from tracemill.pipeline.release.card import advice
 from tracemill.pipeline.release.destination import check_destination, holding, install, require_own
 from tracemill.pipeline.release.names import check_names
 from tracemill.pipeline.release.origins import origin_of, released_traces
+from tracemill.pipeline.release.outdated import remember_runs, require_current
 from tracemill.pipeline.release.report import Report, read_report
 from tracemill.pipeline.release.settings import ReleaseSettings
 from tracemill.pipeline.release.snapshot import Run, run_folders, snapshot
 from tracemill.pipeline.release.student import Student
+from tracemill.pipeline.store.folder import RunFolder
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.paths import user_path
 
@@ -48,18 +51,23 @@ class Release:
 
     def publish(self) -> Released:
         with holding(self._out) as draft:
-            if self._settings.audit_all:
-                from tracemill.pipeline.audit_all import audit_all
-
-                for folder in run_folders(self._runs):
-                    audit_all(folder)
-            with snapshot(run_folders(self._runs)) as runs, ThreadPoolExecutor(2) as helper:
+            for folder in (folders := run_folders(self._runs)):
+                self._audit(folder)
+            with snapshot(folders) as runs, ThreadPoolExecutor(2) as helper:
                 check_names(self._settings, ((run.manifest, run.tasks) for run in runs))
                 self._require_own_places(runs)
                 report = build(runs, self._settings, self._student, draft, helper)
                 report.origins = [origin_of(run.traces) for run in runs]
+            remember_runs(folders, report)
             _advise(report)
             return _finish(draft, report, self._repository)
+
+    def _audit(self, folder: RunFolder) -> None:
+        # Only a run with a gateway has contributors, and the others need not import the scheduler.
+        if self._settings.audit_all or Registry(folder).entries:
+            from tracemill.pipeline.audit_all import audit_all, audit_contributors
+
+            (audit_all if self._settings.audit_all else audit_contributors)(folder)
 
     def _require_own_places(self, runs: Sequence[Run]) -> None:
         if self._settings.replace:
@@ -74,8 +82,9 @@ def push_folder(folder: Path, settings: ReleaseSettings) -> Released:
     """Publishes a release as it was built. Only its card changes, to name the data set."""
     with holding(folder) as draft:
         report = read_report(folder)
-        if (repository := _repository(settings)) and not settings.replace:
-            with released_traces(folder) as shards:
+        with released_traces(folder) as shards:
+            require_current(folder, report, shards)
+            if (repository := _repository(settings)) and not settings.replace:
                 repository.require_own(shards, report.origins)
         return _finish(draft, report, repository)
 

@@ -20,6 +20,7 @@ import pyarrow.parquet as pq
 import yaml
 from numpy.typing import NDArray
 
+from tracemill.pipeline.config_file import parse_yaml
 from tracemill.pipeline.gateway.registry import Registry
 from tracemill.pipeline.open_files import allow_open_files
 from tracemill.pipeline.release.backlog import Backlog, read_backlog
@@ -72,15 +73,15 @@ def _hold_run(folder: RunFolder, banned: list[str], stack: ExitStack) -> Run:
         # In this order: a row is in a part before the ledger lets go of it, and in rejected/ before
         # the ledger or traces/ does.
         backlog = read_backlog(folder, stack)
-        traces, revoking = _hold(folder.traces, stack), _revoking(folder)
-        rejected = _hold(folder.rejected, stack)
+        traces, revoking = hold_parts(folder.traces, stack), _revoking(folder)
+        rejected = hold_parts(folder.rejected, stack)
         _require_whole(folder, backlog, traces, rejected)
         traces += _unwritten(backlog, traces, stack)
         revoking += _written_by(traces, banned)
         if not any(part.rows for part in traces):
             raise InputError(f"{folder.path} has no traces yet. Release it once it has some.")
         tasks = HeldFile(folder.tasks, stack.enter_context(pa.OSFile(str(folder.tasks))))
-        config = dict(yaml.safe_load(folder.config.read_bytes()))
+        config = dict(parse_yaml(folder.config.read_text("utf-8-sig")))
     except (OSError, sqlite3.Error) as error:
         raise InputError(
             f"{folder.path} cannot be read: {first_line(error)}. "
@@ -165,7 +166,7 @@ def _revoking(folder: RunFolder) -> list[str]:
     return [name for (name,) in peek(folder, query)]
 
 
-def _hold(place: Path, stack: ExitStack) -> list[HeldFile]:
+def hold_parts(place: Path, stack: ExitStack) -> list[HeldFile]:
     paths, held = sorted(place.glob("[!.]*.parquet")), []
     allow_open_files(len(paths))
     for path in paths:

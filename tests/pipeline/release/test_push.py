@@ -15,6 +15,7 @@ from huggingface_hub import DatasetCard, constants
 
 from tests.support.hub import READ_TOKEN, TOKEN, Refusal, reaching, serving
 from tests.support.runs import ROOT, tracemill
+from tests.support.visitors import Pool, Visitor, pool_config
 from tests.support.written_parts import contents, release, subset_rows, trace, write_run
 from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.errors import RunFailed
@@ -311,3 +312,28 @@ def test_a_release_on_the_hub_without_a_record_is_known_by_its_rows(hub, run, tm
         pushed(run)
     made = release(tmp_path / "again", frozen / "run", push=NAME, held_out=0.5)
     assert hub_card(hub) == made.report.card.replace("## Sources", "From the Hub.\n\n## Sources")
+
+
+@pytest.mark.parametrize("place", ["far/away/out", "beside", "run/release"])
+@pytest.mark.parametrize("moved", [False, True], ids=["ban saved", "traces moved"])
+def test_a_release_that_a_ban_has_outdated_is_not_pushed(
+    hub, tmp_path, capsys, monkeypatch, place, moved
+):
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "cache"))
+    with Pool(config := pool_config(tmp_path, 3)) as pool:
+        eve = Visitor(pool, "eve")
+        eve.work(2)
+        pool.finish()
+        made = release(tmp_path / place, config.out)
+        if not place.startswith("far"):
+            shutil.rmtree(tmp_path / "cache")
+        pool.registry.of_worker(eve.worker).banned = "cheating"
+        pool.registry.save()
+        if moved:
+            pool.coordinator.ban(eve.worker, "cheating")
+            pool.finish()
+    assert str(tmp_path).encode() not in b"".join(contents(made.folder).values())
+    assert main(["release", str(made.folder), "--push", NAME]) == 2
+    assert "has since revoked" in capsys.readouterr().err
+    release(made.folder, config.out)
+    assert main(["release", str(made.folder), "--push", NAME]) == 0

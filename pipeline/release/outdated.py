@@ -1,0 +1,71 @@
+"""Finds the runs that a release folder was made from, and whether they have since revoked any of it.
+
+A release holds no path, so where its runs are is kept in the user's cache.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from huggingface_hub import constants
+
+from tracemill.pipeline.gateway.registry import Registry
+from tracemill.pipeline.release.held_file import HeldFile
+from tracemill.pipeline.release.origins import Origin, holds, origin_of, share_a_trace
+from tracemill.pipeline.release.report import Report
+from tracemill.pipeline.release.snapshot import hold_parts
+from tracemill.pipeline.store.folder import RunFolder
+from tracemill.tasks.errors import InputError
+from tracemill.tasks.task import digest
+
+
+def remember_runs(folders: Sequence[RunFolder], report: Report) -> None:
+    with suppress(OSError):
+        (notes := _notes(report)).mkdir(parents=True, exist_ok=True)
+        for folder in folders:
+            (notes / digest(os.fsencode(folder.path).hex())).write_bytes(os.fsencode(folder.path))
+
+
+def require_current(release: Path, report: Report, shards: Sequence[HeldFile]) -> None:
+    origins = report.origins or [origin_of([shard]) for shard in shards]
+    for folder in _possible_runs(release, report):
+        if _has_revoked(folder, origins, report, shards):
+            raise InputError(
+                f"{release} holds traces that {folder.path} has since revoked, as after a ban. "
+                "Release the run again, and push that."
+            )
+
+
+def _has_revoked(
+    folder: RunFolder, origins: Sequence[Origin], report: Report, shards: Sequence[HeldFile]
+) -> bool:
+    # A run that cannot be read says nothing, and may be someone else's.
+    with suppress(OSError, InputError), ExitStack() as stack:
+        rejected = hold_parts(folder.rejected, stack)
+        if share_a_trace(rejected, shards):
+            return True
+        # A ban is saved before its traces are moved.
+        banned = {_key(worker) for worker in Registry(folder).shut_out()}
+        if banned & {_key(each.name) for each in report.contributors}:
+            parts = hold_parts(folder.traces, stack) + rejected
+            return any(holds([origin], parts) for origin in origins)
+    return False
+
+
+def _key(worker: str) -> str:
+    return worker.rpartition("@")[2]
+
+
+def _possible_runs(release: Path, report: Report) -> Iterator[RunFolder]:
+    """Also the folder around it and those beside it, for a release from another machine."""
+    places = {release.parent}
+    with suppress(OSError):
+        places.update(release.parent.iterdir())
+    with suppress(OSError):
+        places.update(Path(os.fsdecode(note.read_bytes())) for note in _notes(report).iterdir())
+    return (RunFolder(place) for place in sorted(places) if os.path.isfile(place / "run.json"))
+
+
+def _notes(report: Report) -> Path:
+    return Path(constants.HF_ASSETS_CACHE, "tracemill", "releases", digest(report.origins))
