@@ -1,4 +1,4 @@
-"""Finds the runs that a release folder was made from, and whether they have since revoked any of it.
+"""Finds the runs that a release folder came from, and whether they have since revoked any of it.
 
 A release holds no path, so where its runs are is kept in the user's cache.
 """
@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from huggingface_hub import constants
-
+from tracemill.pipeline.checkpoints.hashes import cache_folder
 from tracemill.pipeline.gateway.registry import Registry
 from tracemill.pipeline.release.held_file import HeldFile
 from tracemill.pipeline.release.origins import Origin, holds, origin_of, share_a_trace
@@ -42,6 +41,8 @@ def _has_revoked(
 ) -> bool:
     # A run that cannot be read says nothing, and may be someone else's.
     with suppress(OSError, InputError), ExitStack() as stack:
+        if not folder.config.is_file():
+            return False
         rejected = hold_parts(folder.rejected, stack)
         if share_a_trace(rejected, shards):
             return True
@@ -64,8 +65,8 @@ def _possible_runs(release: Path, report: Report) -> Iterator[RunFolder]:
         places.update(release.parent.iterdir())
     with suppress(OSError):
         places.update(Path(os.fsdecode(note.read_bytes())) for note in _notes(report).iterdir())
-    return (RunFolder(place) for place in sorted(places) if os.path.isfile(place / "run.json"))
+    return map(RunFolder, sorted(places))
 
 
 def _notes(report: Report) -> Path:
-    return Path(constants.HF_ASSETS_CACHE, "tracemill", "releases", digest(report.origins))
+    return cache_folder() / "releases" / digest(report.origins)

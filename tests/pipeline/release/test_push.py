@@ -331,6 +331,7 @@ def test_a_release_that_a_ban_has_outdated_is_not_pushed(
         pool.registry.save()
         if moved:
             pool.coordinator.ban(eve.worker, "cheating")
+            pool.digits = 7  # its clock stands, so only their text tells the new traces apart
             pool.finish()
     assert str(tmp_path).encode() not in b"".join(contents(made.folder).values())
     assert main(["release", str(made.folder), "--push", NAME]) == 2
