@@ -18,14 +18,11 @@ def credit_table(workers: Sequence[Contributor]) -> dict[str, str]:
 
 def could_be_bad(runs: Sequence[Run], workers: Sequence[Contributor]) -> int:
     """Had any worker more bad traces than it is counted for, an audit would likely have met one."""
-    rates = {
-        stranger: min((run.config.get(section) or {}).get(key, 1) for run in runs)
-        for stranger, section, key in ((True, "gateway", "audit_floor"), (False, "audit", "rate"))
-    }
+    lowest = min((run.config.get("audit") or {}).get("rate", 1) for run in runs)
     total = 0
     for worker in (each for each in workers if each.vouched):
         # The setting may have been lower before a resume, which the share that passed would show.
-        rate = min(rates[is_contributor(worker.name)], 1 - worker.vouched / worker.traces)
+        rate = min(lowest, 1 - worker.vouched / worker.traces)
         unseen = math.log(1 - CONFIDENCE) / math.log(1 - rate) if rate else worker.vouched
         total += min(worker.vouched, int(unseen))
     return total

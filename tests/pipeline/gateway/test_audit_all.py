@@ -24,7 +24,9 @@ def released(run, out, *words, env=None):
     return report, stored_rows(out), (out / "README.md").read_text()
 
 
-def test_a_release_owns_up_to_vouched_traces_or_audits_them_all(tmp_path, monkeypatch, cluster):
+def test_a_release_audits_contributors_vouched_traces_or_leaves_them_out(
+    tmp_path, monkeypatch, cluster
+):
     config = pool_config(tmp_path, 40, {"audit_floor": 0.2})
     with Pool(config) as pool, monkeypatch.context() as patch:
         ada, eve = Visitor(pool, "ada"), Visitor(pool, "eve")
@@ -36,12 +38,12 @@ def test_a_release_owns_up_to_vouched_traces_or_audits_them_all(tmp_path, monkey
         eve.work(11)
         pool.parts.flush()
         pool.folder.status.write_text(status_of(pool.coordinator, "interrupted").model_dump_json())
+        report, rows, card = released(config.out, tmp_path / "live")
 
-    report, rows, card = released(config.out, tmp_path / "trusting")
-    assert (len(rows), report["could_be_bad"]) == (52, 13 + 12)
-    assert "up to 25 of the 32 vouched traces could be bad" in card
+    assert ([row["audit"] for row in rows], report["could_be_bad"]) == (["passed"] * 20, 0)
+    assert list(report["subsets"]["traces"]["left_out"].values()) == [32]
 
-    report, rows, card = released(config.out, tmp_path / "audited", "--audit-all", env=cluster)
+    report, rows, card = released(config.out, tmp_path / "audited", env=cluster)
     assert [(row["worker"], row["audit"]) for row in rows] == [(ada.worker, "passed")] * 30
     assert all(row["auditor"] and row["audit_drift"] for row in rows)
     assert "could be bad" not in card

@@ -86,6 +86,7 @@ def test_a_resume_asks_for_the_commit_that_the_run_began_with(tmp_path, monkeypa
 
 def test_a_corrected_gold_answer_is_used_from_then_on(tmp_path, caplog):
     source = tmp_path / "gold.jsonl"
+    caplog.set_level("INFO", "tracemill")
     for samples, answer in ((1, "999"), (20, "1")):
         write_rows(source, [{"question": "One?", "answer": answer}])
         summary = finish(small_config(tmp_path, tasks__source=str(source), samples=samples))

@@ -84,7 +84,7 @@ def test_a_corrected_gold_answer_changes_its_verdicts_and_nothing_else(tmp_path)
     for old, new in zip(before, stored_rows(run), strict=True):
         differing = {name for name in old if old[name] != new[name]}
         mended = old["problem_id"] == "wrong gold"
-        assert differing == ({"score", "status", "reason"} if mended else set())
+        assert differing == ({"score", "status", "reason", "graded_with"} if mended else set())
     assert stored_rows(run, "rejected") == rejected
     assert [pq.read_schema(part).metadata for part in sorted(run.glob("traces/*"))] == metadata
     opened = tracemill.open_run(run)

@@ -6,10 +6,16 @@ import tracemill
 from tests.support.bench import Bench
 from tests.support.resumed import Resumed, config_of, row_of
 from tests.support.runs import small_config, stored_rows
-from tests.support.written_parts import contents, release, subset_rows
+from tests.support.written_parts import contents, release, subset_rows, trace, write_run
 from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.recheck.source import find_files, survey
 from tracemill.tasks.errors import InputError
+
+
+def test_the_card_owns_up_to_vouched_traces_of_the_owners_workers(tmp_path):
+    rows = [trace(n, audit="vouched" if n % 2 else "passed") for n in range(40)]
+    made = release(tmp_path / "out", write_run(tmp_path / "run", rows))
+    assert "up to 4 of the 20 vouched traces" in (made.folder / "README.md").read_text()
 
 
 @pytest.mark.parametrize("ledger", ["kept", "lost"])

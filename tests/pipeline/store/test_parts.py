@@ -90,7 +90,7 @@ def test_the_ledger_keeps_no_payload_after_a_flush(finished):
 def test_a_lost_ledger_is_rebuilt_from_the_folder(finished, tmp_path):
     before = stored_rows(finished.folder.path)
     finished.folder.ledger.unlink()
-    with Bench(small_config(tmp_path, tasks=1, samples=3)) as bench:
+    with Bench(small_config(tmp_path, tasks__limit=1, samples=3)) as bench:
         summary = bench.finish()
     assert (summary.generated, summary.rejected) == (
         finished.summary.generated + 4,
