@@ -84,7 +84,7 @@ def execute(config: Config, show: Show, load: EngineLoader | None = None) -> Sum
                     amend_parts(folder, ledger)
             # A resume may also have finished traces that an earlier budget had cut off.
             if coordinator.meter.reached or not reopen_cut_off(ledger, models):
-                return _if_sound(summarise(folder, reporter.status), folder)
+                return _if_sound(summarise(folder, reporter.status), folder, ledger)
 
 
 def bring_up_to_date(
@@ -105,10 +105,12 @@ def bring_up_to_date(
     return unheard
 
 
-def _if_sound(summary: Summary, folder: RunFolder) -> Summary:
+def _if_sound(summary: Summary, folder: RunFolder, ledger: Ledger) -> Summary:
     """What is left after so many faults is no fair sample, and must not release itself."""
-    errors = summary.statuses.get("error", 0)
-    if summary.set_aside + errors > _MOST_FAULTS * (total := summary.filled + summary.set_aside):
+    withdrawn = ledger.withdrawn_statuses()
+    errors = summary.statuses.get("error", 0) - withdrawn["error"]
+    total = summary.filled - withdrawn.total() + summary.set_aside
+    if summary.set_aside + errors > _MOST_FAULTS * total:
         faults = [f"{summary.set_aside:,} were set aside, as {folder.set_aside} lists"] * bool(
             summary.set_aside
         )

@@ -68,14 +68,7 @@ class Cleaner:
             tasks = self._with_good_references(tasks)
         return islice(filter(self._is_new, tasks), source.limit)
 
-    def all_of(self, source: Source) -> Iterator[Admitted]:
-        """Every row that is a task, with no filter, cleaning or limit."""
-        for row in read_rows(source.path, source.options()):
-            with suppress(BadTask):
-                if not row.problem:
-                    yield self._checked(row, task_from_row(_typed(row.values, source.task_type)))
-
-    def _checked(self, row: PlacedRow, task: Task, source_id: str | None = None) -> Admitted:
+    def checked(self, row: PlacedRow, task: Task, source_id: str) -> Admitted:
         """Raises BadTask."""
         verifier = self._verifiers.for_family(task.task_type)
         verifier.check(task)
@@ -98,7 +91,7 @@ class Cleaner:
                 if not (column := where.rejects_row(values)):
                     task = task_from_row(values)
                     if not (column := where.rejects_task(values, task)):
-                        yield self._checked(row, task, identity)
+                        yield self.checked(row, task, identity)
                         continue
             except BadTask as error:
                 self._unusable(row, str(error))
@@ -176,6 +169,14 @@ class Cleaner:
 
     def _note(self, each: Admitted, kind: Kind, reason: str, kept: bool) -> bool:
         return self._tell(each, Finding(each.place, kind, reason, each.task.problem_id, kept=kept))
+
+
+def all_of(source: Source) -> Iterator[tuple[PlacedRow, Task]]:
+    """Every row that is a task, with no filter, cleaning or limit, and unseen by its verifier."""
+    for row in read_rows(source.path, source.options()):
+        with suppress(BadTask):
+            if not row.problem:
+                yield row, task_from_row(_typed(row.values, source.task_type))
 
 
 def _typed(row: Row, task_type: str | None) -> Row:

@@ -5,14 +5,14 @@ A withdrawn task gets no leases and is in no release. Its traces stay, in case i
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from tracemill.pipeline.intake.admitted import Admitted
-from tracemill.pipeline.intake.cleaning import Cleaner
+from tracemill.pipeline.intake.cleaning import Cleaner, all_of
 from tracemill.pipeline.intake.task_settings import TaskSettings
 from tracemill.pipeline.store.task_table import TaskTable
-from tracemill.tasks.errors import InputError
+from tracemill.tasks.errors import BadTask, InputError
 from tracemill.tasks.findings import Finding
 from tracemill.tasks.sources import local_files
 from tracemill.tasks.task import Task
@@ -101,17 +101,17 @@ class Review:
         for source in self._settings.sources():
             if not all(path.is_file() for path in local_files(source.path)):
                 continue  # a pipe cannot be read again, so nothing is known to be gone from it
-            ids.add(source.identity())
-            for each in cleaner.all_of(source):
-                origins.add(each.origin)
-                if each.place in places:
-                    twins[each.place] = replace(
-                        each.task, tools=sorted(set(source.tools or each.task.tools))
-                    ).key
-                for task in _either_way(each.task):
+            ids.add(identity := source.identity())
+            for row, read in all_of(source):
+                origins.add(row.origin)
+                if row.place in places:
+                    tools: list[str] = sorted(set(source.tools or read.tools))
+                    twins[row.place] = replace(read, tools=tools).key
+                for task in _either_way(read):
                     if task.key in self._absent and task.key not in present:
-                        present.add(task.key)
-                        follow(replace(each, task=task, source_id=source.identity()))
+                        with suppress(BadTask):
+                            follow(cleaner.checked(row, task, identity))
+                            present.add(task.key)
 
         def is_listed(key: str, origin: str) -> bool:
             """Format 1 knew only the name of a task's file."""

@@ -25,9 +25,10 @@ def regrade_stale(config: Config, folder: RunFolder, ledger: Ledger) -> dict[str
     origins, unheard = Origins(config.verify), dict[str, Graded]()
     versions = [origins.version(task_type) for task_type, _ in ledger.tasks.needs()]
     state = digest(rule_settings(config.verify).model_dump(mode="json"), versions)
-    has_errors = any(counts["status:error"] for counts in ledger.counts.values())
-    if ledger.notes.get(GRADED) == state and not has_errors:
+    errors = sum(counts["status:error"] for counts in ledger.counts.values())
+    if ledger.notes.get(GRADED) == state and errors <= ledger.withdrawn_statuses()["error"]:
         return {}
+    withdrawn = ledger.tasks.withdrawn()
 
     @lru_cache(maxsize=100_000)
     def wanted(key: str) -> tuple[Origin, str]:
@@ -35,7 +36,8 @@ def regrade_stale(config: Config, folder: RunFolder, ledger: Ledger) -> dict[str
         return origins.of(stored), stored.task.task_type
 
     def is_due(row: Row) -> bool:
-        key = row["trace_id"][:KEY_DIGITS]
+        if (key := row["trace_id"][:KEY_DIGITS]) in withdrawn:
+            return False
         return row["status"] == "error" or origins.is_stale(row, *wanted(key))
 
     def fresh(old: Row, new: Graded) -> Row | None:

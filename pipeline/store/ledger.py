@@ -155,6 +155,15 @@ class Ledger:
         some = any(counts["status:unverified"] for counts in self.counts.values())
         return [row[0] for row in self._db.execute(query)] if some else []
 
+    def withdrawn_statuses(self) -> Counter[str | None]:
+        """Of the traces of withdrawn tasks."""
+        query = (
+            "SELECT status, count(*) FROM withdrawn CROSS JOIN traces "
+            f"ON trace_id BETWEEN withdrawn.task AND withdrawn.task || '~' WHERE {_CURRENT} "
+            "GROUP BY 1"
+        )
+        return Counter(dict(map(tuple, self._db.execute(query))))
+
     # Traces
 
     def add_trace(self, slot: Slot, payload: Payload, columns: Mapping[str, Any]) -> int:

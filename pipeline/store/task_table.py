@@ -119,6 +119,7 @@ class TaskTable:
         if reasons != self.withdrawn():
             self._db.execute("DELETE FROM withdrawn")
             self._db.executemany("INSERT INTO withdrawn VALUES (?, ?)", reasons.items())
+            self._notes.set(GRADED, None)
             self._notes.set("tasks to export", True)
 
     def allow_tools(self) -> bool:

@@ -7,6 +7,7 @@ from tests.support.resumed import Resumed, config_of, resume, row_of
 from tests.support.runs import stored_rows, write_rows
 from tests.support.written_parts import contents, release, subset_rows
 from tracemill.pipeline.cli.main import main
+from tracemill.pipeline.grader import Grader
 from tracemill.tasks.errors import InputError
 
 ROWS = [row_of(n) for n in range(4)]
@@ -124,3 +125,37 @@ def test_a_read_that_breaks_off_withdraws_nothing(tmp_path):
     with pytest.raises(InputError):
         Resumed(config_of(tmp_path, [], tasks__source=str(path), tasks__on_bad_row="skip"))
     assert len(released(tmp_path)[0]) == 4
+
+
+def test_the_errors_of_a_withdrawn_task_neither_fail_the_run_nor_are_graded_again(tmp_path):
+    calls, check = tmp_path / "calls", tmp_path / "check.py"
+    check.write_text(
+        f"def check(task, answer):\n    open('{calls}', 'a').write(task.problem_id)\n"
+        "    return 1 / int(task.problem_id[1:])\n"
+    )
+    rows = [row | {"task_type": "own"} for row in ROWS]
+    config = config_of(tmp_path, rows, verify__custom={"own": f"{check}:check"})
+    with Resumed(config) as bench:
+        grader = Grader(config.verify, {bench.key: bench.models[0].chat.as_json})
+        grading = bench.coordinator.grading
+        bench.grade = lambda: grading.submit(grader.grade(grading.take(100)))
+        assert bench.finish().statuses["error"] == 2
+    words = ["run", str(tmp_path / "run/config.yaml")]
+    assert main(words) == 1
+    calls.unlink()
+    write_rows(tmp_path / "edited.jsonl", rows[1:])
+    assert main(words) == 0 and not calls.exists()
+    write_rows(tmp_path / "edited.jsonl", rows)
+    assert main(words) == 1
+
+
+def test_rows_that_the_run_never_took_need_no_verifier(tmp_path):
+    (tmp_path / "check.py").write_text("import not_installed_here")
+    settings = {
+        "tasks__where": {"task_type": "verifiable_math"},
+        "verify__custom": {"own": f"{tmp_path}/check.py:check"},
+    }
+    other = row_of(9) | {"task_type": "own"}
+    resume(tmp_path, [*ROWS, other], **settings)
+    resume(tmp_path, [*ROWS[1:], other], **settings)
+    assert released(tmp_path)[0] == ["t1", "t2", "t3"]
