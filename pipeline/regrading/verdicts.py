@@ -2,29 +2,34 @@
 
 import os
 import re
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict, dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from tracemill.pipeline.judging.rows import Graded
 from tracemill.pipeline.regrading.origins import JUDGES_PART, LIMITS, Origin, Origins, rule_settings
 from tracemill.pipeline.store.task_table import StoredTask
 from tracemill.pipeline.tools.turns import UNANSWERED
+from tracemill.pipeline.verifying.apart import call_apart
 from tracemill.pipeline.verifying.pool import verifier_pool, verify_with_retries
 from tracemill.tasks.task import KEY_DIGITS, Task, digest
 from tracemill.verifiers.reasoning.known import stored_form
 from tracemill.verifiers.registry import Verifiers, shared_verifiers
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.settings import VerifierSettings
+from tracemill.verifiers.verdict import Verdict
 
 VERDICT = ("score", "status", "reason", "extracted", "verifier_version", "task_type", "graded_with")
 """The columns that a regrade may change."""
 
 READ = ["trace_id", "problem_id", "model", "response", "finish_reason", "reasoning_open", *VERDICT]
+
+DIED = Verdict(None, "error", "its verifier died on every try")
 
 Row = dict[str, Any]
 Grade = Callable[[Sequence[Row]], list[Graded]]
@@ -37,7 +42,9 @@ class _Job:
     response: Response
     origin: Origin
     settings: str | None
-    """As JSON, if an earlier regrade had raised limits for this row."""
+    """As JSON, if an earlier regrade had raised limits for this row, or if it is deadly."""
+    is_deadly: bool
+    """It has killed its verifier before."""
 
 
 @contextmanager
@@ -65,10 +72,16 @@ def by_rule(
         code = used.code.model_validate(used.code.model_dump() | limits)
         raised = used.model_copy(update={"code": code}).model_dump_json()
         origin = replace(origin, other_settings=other, limits=limits, as_written=as_written)
-        return _Job(stored.task, runs_code, response, origin, raised if code != used.code else None)
+        is_deadly = row["reason"] == DIED.reason
+        its_own = raised if is_deadly or code != used.code else None
+        return _Job(stored.task, runs_code, response, origin, its_own, is_deadly)
+
+    def grade(rows: Sequence[Row]) -> list[Graded]:
+        with redirect_stdout(sys.stderr):  # a user's verifier may print
+            return list(map(_weighed, rows, verdicts(map(job, rows))))
 
     with verifier_pool(used, workers, _verdict) if workers else _threads(used) as verdicts:
-        yield lambda rows: list(map(_weighed, rows, verdicts(map(job, rows))))
+        yield grade
 
 
 def _limits(own: VerifierSettings, used: VerifierSettings, had: Origin | None) -> dict[str, float]:
@@ -113,13 +126,22 @@ def _result(pending: Future[Graded] | Graded) -> Graded:
 
 def _verdict(verifiers: Verifiers, job: _Job) -> Graded:
     verifiers = shared_verifiers(job.settings) if job.settings else verifiers
-    task, verdict = job.task, verify_with_retries(verifiers, job.task, job.response)
+    task = job.task
+    if job.is_deadly:
+        verdict = call_apart(partial(_with_own_settings, job)) or DIED
+    else:
+        verdict = verify_with_retries(verifiers, task, job.response)
     columns = asdict(verdict) | {
         "verifier_version": verifiers.version(task.task_type),
         "task_type": task.task_type,
         "graded_with": str(job.origin),
     }
     return Graded(columns, referral=verifiers.referral(task, job.response, verdict))
+
+
+def _with_own_settings(job: _Job) -> Verdict:
+    assert job.settings is not None
+    return verify_with_retries(shared_verifiers(job.settings), job.task, job.response)
 
 
 def _weighed(old: Row, new: Graded) -> Graded:

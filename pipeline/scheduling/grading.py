@@ -10,7 +10,7 @@ from tracemill.pipeline.judging.role import Judging
 from tracemill.pipeline.judging.rows import Graded
 from tracemill.pipeline.packed_ids import pack
 from tracemill.pipeline.regrading.origins import RULES, Origins
-from tracemill.pipeline.regrading.verdicts import storable
+from tracemill.pipeline.regrading.verdicts import DIED, storable
 from tracemill.pipeline.scheduling.protocol import REJECTED_UNGRADED, VerifyJob, VerifyResult
 from tracemill.pipeline.scheduling.tool_turns import ToolTurns
 from tracemill.pipeline.store.ledger import REJECTED, Ledger
@@ -128,7 +128,7 @@ class GradingQueue:
         if row["audit"] in REJECTED:
             verdict = REJECTED_UNGRADED
         elif self._faults[trace] >= _TRIES:
-            verdict = Verdict(None, "error", "its verifier died on every try")
+            verdict = DIED
         stored, ids = self._ledger.tasks.get(slot.task), row["output_ids"]
         task, self._graded_with[trace] = stored.task, str(self._origins.of(stored))
         start, _ = turn_spans(row["segments"])[-1]

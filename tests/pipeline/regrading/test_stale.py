@@ -154,6 +154,43 @@ def test_a_resume_grades_errors_again(tmp_path):
     assert "error" not in resume(tmp_path, ROWS).statuses
 
 
+@pytest.mark.parametrize("mended", [False, True])
+def test_a_trace_that_kills_its_verifier_ends_no_resume(tmp_path, mended):
+    (tmp_path / "deadly").touch()
+    (tmp_path / "check.py").write_text(
+        "import os\ndef check(task, answer):\n"
+        f"    if os.path.exists('{tmp_path}/deadly'):\n        os._exit(9)\n    return True\n"
+    )
+    custom = {"own": f"{tmp_path}/check.py:check"}
+    config = config_of(tmp_path, [ROWS[0] | {"task_type": "own"}], verify__custom=custom)
+    with Resumed(config) as bench:
+        grading = bench.coordinator.grading
+        bench.join("a")
+        bench.work("a"), bench.work("a")
+        grader = Grader(config.verify, {bench.key: bench.models[0].chat.as_json})
+        while jobs := grading.take(8):
+            if jobs[0].verdict:
+                grading.submit(grader.grade(jobs))
+            else:
+                grading.lost([job.trace for job in jobs])
+        assert bench.finish().statuses == {"error": 2}
+    if mended:
+        (tmp_path / "deadly").unlink()
+    with Resumed(config) as bench:
+        assert bench.finish().statuses == {"correct" if mended else "error": 2}
+
+
+def test_a_verifier_that_prints_leaves_stdout_to_the_command(tmp_path, capsys):
+    check = tmp_path / "check.py"
+    check.write_text("def check(task, answer):\n    print('noise')\n    return True\n")
+    row = trace(task_of(1, task_type="own"), 0, "incorrect")
+    run = write_run(tmp_path / "run", [row], verify={"custom": {"own": f"{check}:check"}})
+    part = next((run / "traces").iterdir())
+    pq.write_table(pq.read_table(part).drop_columns(["graded_with"]), part)
+    assert main(["release", str(run), "--out", str(tmp_path / "out"), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["subsets"]["traces"]["rows"] == 1
+
+
 def test_a_resume_has_the_judge_see_what_only_it_can_grade(tmp_path):
     def judged(reference, score):
         row = {"id": "a", "task_type": "llm_judgeable_groundtruth_similarity", "prompt": "Why?"}

@@ -1,0 +1,31 @@
+"""Makes one call in a process of its own, which may die of it.
+
+Unlike a process of `multiprocessing`, that one does not run a caller's own script again.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import TypeVar
+
+_Result = TypeVar("_Result")
+
+
+def call_apart(call: Callable[[], _Result]) -> _Result | None:
+    """None if the process has died."""
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", __name__],
+        input=pickle.dumps(call),
+        stdout=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        check=False,
+    )
+    return pickle.loads(done.stdout) if done.stdout and not done.returncode else None
+
+
+if __name__ == "__main__":
+    with os.fdopen(os.dup(1), "wb") as out:
+        os.dup2(2, 1)  # the call may print
+        pickle.dump(pickle.load(sys.stdin.buffer)(), out)
