@@ -47,7 +47,7 @@ def main(args: Namespace) -> int:
     )
     counts, first_problem, unread = Counter(rows=0), None, 0
     with json_lines(args.out, local_files(args.file)) as write, redirect_stdout(sys.stderr):
-        for line, problem, _ in graded_rows(rows, config, args.workers):
+        for line, problem, *_ in graded_rows(rows, config, args.workers):
             write(line)
             counts.update(["rows", line["status"]])
             first_problem, unread = first_problem or problem, unread + bool(problem)

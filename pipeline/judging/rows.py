@@ -25,6 +25,8 @@ class Graded(NamedTuple):
     line: dict[str, Any]
     problem: str | None = None
     referral: Referral | None = None
+    corrected: bool = False
+    """Its task's gold answer has changed since the run took it in."""
 
 
 class RowJudge:

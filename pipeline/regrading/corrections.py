@@ -12,7 +12,7 @@ from tracemill.pipeline.intake.task_settings import Source, TaskSettings
 from tracemill.pipeline.intake.tasks import admit_tasks
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger import Ledger
-from tracemill.pipeline.store.task_table import StoredTask
+from tracemill.pipeline.store.task_table import StoredTask, time_now
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.sources import STARTER, local_files
 from tracemill.tasks.task import Task, digest
@@ -91,7 +91,9 @@ class Corrections:
         self.changed.pop(task.key, None)
         if mended := with_gold_of(stored.task, task):
             need = self._verifiers.for_family(task.task_type).need(mended)
-            self.changed[task.key] = replace(stored, task=mended, need=need)
+            self.changed[task.key] = replace(
+                stored, task=mended, need=need, corrected_at=time_now()
+            )
 
     def _known(
         self,

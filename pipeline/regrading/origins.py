@@ -23,7 +23,7 @@ LIMITS = ("cpu_seconds", "wait_seconds", "memory_mb", "processes", "output_mb")
 RULES = "rules"
 """The note that holds the settings with which the run grades."""
 
-AS_WRITTEN = "as_written"
+AS_WRITTEN, SETTLED = "as_written", "settled"
 _DIGITS = 12
 WIDTH = 2 * _DIGITS + 1
 """Of the two hashes that every value starts with."""
@@ -40,6 +40,8 @@ class Origin:
     limits: dict[str, float] = field(default_factory=dict)
     as_written: bool = False
     """The row is of format 1, and its text still has the model's own markers."""
+    settled: bool = False
+    """The verdict is of format 1, and was reached within limits that are not known."""
 
     @classmethod
     def parse(cls, text: str | None) -> "Origin | None":
@@ -50,12 +52,14 @@ class Origin:
         gold, settings, other, *_ = *hashes.split("-"), "", ""
         pairs = (word.partition("=") for word in words)
         limits = {name: float(value) for name, _, value in pairs if name in LIMITS}
-        return cls(gold, settings, other, limits, AS_WRITTEN in words)
+        return cls(gold, settings, other, limits, AS_WRITTEN in words, SETTLED in words)
 
     def __str__(self) -> str:
         hashes = "-".join(filter(None, (self.gold, self.settings, self.other_settings)))
         limits = (f"{name}={value:g}" for name, value in self.limits.items())
-        return " ".join([hashes, *limits, *[AS_WRITTEN] * self.as_written])
+        return " ".join(
+            [hashes, *limits, *[AS_WRITTEN] * self.as_written, *[SETTLED] * self.settled]
+        )
 
 
 class Origins:

@@ -45,6 +45,7 @@ class _Job:
     """As JSON, if an earlier regrade had raised limits for this row, or if it is deadly."""
     is_deadly: bool
     """It has killed its verifier before."""
+    corrected: bool
 
 
 @contextmanager
@@ -74,7 +75,8 @@ def by_rule(
         origin = replace(origin, other_settings=other, limits=limits, as_written=as_written)
         is_deadly = row["reason"] == DIED.reason
         its_own = raised if is_deadly or code != used.code else None
-        return _Job(stored.task, runs_code, response, origin, its_own, is_deadly)
+        corrected = bool(stored.corrected_at)
+        return _Job(stored.task, runs_code, response, origin, its_own, is_deadly, corrected)
 
     def grade(rows: Sequence[Row]) -> list[Graded]:
         with redirect_stdout(sys.stderr):  # a user's verifier may print
@@ -136,7 +138,7 @@ def _verdict(verifiers: Verifiers, job: _Job) -> Graded:
         "task_type": task.task_type,
         "graded_with": str(job.origin),
     }
-    return Graded(columns, referral=verifiers.referral(task, job.response, verdict))
+    return Graded(columns, None, verifiers.referral(task, job.response, verdict), job.corrected)
 
 
 def _with_own_settings(job: _Job) -> Verdict:
@@ -146,11 +148,22 @@ def _with_own_settings(job: _Job) -> Verdict:
 
 def _weighed(old: Row, new: Graded) -> Graded:
     """Some old verdicts stand, whatever the rules now say."""
+    kept = {name: old.get(name) for name in VERDICT} | _stamp(new)
+    if old["finish_reason"] == UNANSWERED:
+        return Graded(kept)
+    if new.line["status"] != "timeout" or old["status"] not in ("correct", "incorrect"):
+        return new
     # Format 1 does not tell whether a higher limit had settled this timeout.
-    is_settled = not old.get("graded_with") and old["status"] in ("correct", "incorrect")
-    if old["finish_reason"] == UNANSWERED or (is_settled and new.line["status"] == "timeout"):
-        return Graded({name: old.get(name) for name in VERDICT} | _stamp(new))
+    had, origin = (Origin.parse(row.get("graded_with")) for row in (old, new.line))
+    if origin and (had is None or had.settled) and _same_gold(old, new):
+        return Graded(kept | {"graded_with": str(replace(origin, settled=True))})
     return new
+
+
+def _same_gold(old: Row, new: Graded) -> bool:
+    """A verdict of format 1 is older than any correction that its task records."""
+    had, origin = (Origin.parse(row.get("graded_with")) for row in (old, new.line))
+    return had.gold == origin.gold if had and origin else not new.corrected
 
 
 def _stamp(new: Graded) -> Row:
@@ -161,8 +174,7 @@ def judgement_kept(old: Row, new: Graded) -> Row | None:
     """The row with its judge's score, if that judge was asked the question that is now referred."""
     assert new.referral is not None
     judge, rule = re.search(JUDGES_PART, old["verifier_version"] or ""), new.referral.by_rule
-    had, origin = (Origin.parse(row.get("graded_with")) for row in (old, new.line))
-    if not judge or old["score"] is None or (had and origin and had.gold != origin.gold):
+    if not judge or old["score"] is None or not _same_gold(old, new):
         return None
     if bool(judge[1]) != bool(rule) or (
         rule and not old["reason"].endswith(f"(by rule, {rule.reason})")

@@ -23,6 +23,7 @@ _DEFAULTS = {
     "graded_with": None,
     "source_id": None,
     "withdrawn": None,
+    "corrected_at": None,
 }
 
 

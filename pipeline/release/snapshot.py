@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from tracemill.pipeline.config_file import parse_yaml
 from tracemill.pipeline.gateway.registry import Registry
 from tracemill.pipeline.open_files import allow_open_files
+from tracemill.pipeline.regrading.corrections import given_corrections
 from tracemill.pipeline.release.backlog import Backlog, read_backlog
 from tracemill.pipeline.release.held_file import HeldFile, column_of, gathered
 from tracemill.pipeline.status import find_status
@@ -51,6 +52,13 @@ class Run:
     unfinished: int
     """Traces that wait for an audit or a verdict."""
     set_aside: int
+    corrections: list[str]
+    """The keys of the tasks that `regrade --tasks` has corrected."""
+
+    @property
+    def began(self) -> int:
+        """In milliseconds."""
+        return int(_first_trace(self)["created_at"].cast(pa.int64())[0].as_py() or 0)
 
 
 def run_folders(names: Sequence[str | Path]) -> list[RunFolder]:
@@ -82,6 +90,7 @@ def _hold_run(folder: RunFolder, banned: list[str], stack: ExitStack) -> Run:
             raise InputError(f"{folder.path} has no traces yet. Release it once it has some.")
         tasks = HeldFile(folder.tasks, stack.enter_context(pa.OSFile(str(folder.tasks))))
         config = dict(parse_yaml(folder.config.read_text("utf-8-sig")))
+        corrections = list(given_corrections(folder))
     except (OSError, sqlite3.Error) as error:
         raise InputError(
             f"{folder.path} cannot be read: {first_line(error)}. "
@@ -102,6 +111,7 @@ def _hold_run(folder: RunFolder, banned: list[str], stack: ExitStack) -> Run:
         config,
         backlog.unfinished,
         backlog.set_aside,
+        corrections,
     )
 
 
@@ -175,12 +185,14 @@ def hold_parts(place: Path, stack: ExitStack) -> list[HeldFile]:
     return held
 
 
-def _age(run: Run) -> tuple[int, str, list[int]]:
+def _first_trace(run: Run) -> pa.Table:
     columns = ["created_at", "trace_id"]
-    first = next(batch for part in run.traces for batch in part.read(columns, TRACE_SCHEMA))
-    began = first["created_at"].cast(pa.int64())[0].as_py() or 0
-    content = json.dumps([first["trace_id"][0].as_py(), run.manifest], sort_keys=True)
-    return began, content, [part.rows for part in run.traces]
+    return next(batch for part in run.traces for batch in part.read(columns, TRACE_SCHEMA))[:1]
+
+
+def _age(run: Run) -> tuple[int, str, list[int]]:
+    content = json.dumps([_first_trace(run)["trace_id"][0].as_py(), run.manifest], sort_keys=True)
+    return run.began, content, [part.rows for part in run.traces]
 
 
 def rows_at(

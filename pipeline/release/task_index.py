@@ -8,31 +8,34 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from tracemill.pipeline.release.flaws import as_mask
 from tracemill.pipeline.release.held_file import column_of, gathered
 from tracemill.pipeline.release.snapshot import Mask, Rows, Run
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.task import KEY_DIGITS
 
 _log = logging.getLogger(__name__)
+_BEYOND_ANY_DATE = 2**60
 
 
 class TaskIndex:
-    """A task that several runs hold is taken from the newest, whose gold answer may be mended."""
+    """A task that several runs hold is taken from the one that has the last word on its gold."""
 
     def __init__(self, runs: Sequence[Run], held_out: float) -> None:
         self._runs = runs[::-1]
         files = [run.tasks for run in self._runs]
-        keys = column_of(files, "key").dictionary_encode()
-        self._keys = keys.dictionary
+        keys = column_of(files, "key")
+        order = np.argsort(-np.concatenate(list(map(_authority, self._runs))), kind="stable")
+        codes = keys.dictionary_encode().indices.to_numpy()
         self._first: Mask = np.zeros(len(keys), bool)
-        self._first[np.unique(keys.indices.to_numpy(), return_index=True)[1]] = True
+        self._first[order[np.unique(codes[order], return_index=True)[1]]] = True
+        self._keys = keys.filter(self._first)
         self.families = column_of(files, "task_type").filter(self._first)
-        self.withdrawn: Mask = np.zeros(len(self), bool)
+        withdrawn = keys.filter(column_of(files, "withdrawn").is_valid())
+        self.withdrawn = as_mask(pc.is_in(self._keys, withdrawn))
         """By any of the runs."""
-        self.withdrawn[keys.indices.filter(column_of(files, "withdrawn").is_valid()).to_numpy()] = (
-            True
-        )
         self.held: Mask = np.zeros(len(self), bool)
         if held_out:
             for _, span, table in self.read(["prompt"]):
@@ -64,6 +67,14 @@ class TaskIndex:
                 if count := int(first.sum()):
                     yield run, slice(done, done + count), table.filter(first)
                     done += count
+
+
+def _authority(run: Run) -> NDArray[np.int64]:
+    """For each task, when the run last set its gold. `regrade --tasks` outranks any source."""
+    keys, corrected = (column_of([run.tasks], name) for name in ("key", "corrected_at"))
+    times = corrected.cast(pa.timestamp("ms", "UTC")).cast(pa.int64()).fill_null(run.began)
+    by_hand = as_mask(pc.is_in(keys, pa.array(run.corrections, pa.string())))
+    return np.asarray(times.to_numpy() + by_hand * _BEYOND_ANY_DATE, np.int64)
 
 
 def _draw(prompt: str) -> float:

@@ -21,6 +21,8 @@ CREATE INDEX IF NOT EXISTS task_cohorts ON tasks (source, level);
 -- source: which of the config's sources gave the task. A withdrawn one is in no release.
 CREATE TABLE IF NOT EXISTS task_sources (task INTEGER PRIMARY KEY, source TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS withdrawn (task TEXT PRIMARY KEY, reason TEXT NOT NULL);
+-- When a task's gold answer or tests last changed.
+CREATE TABLE IF NOT EXISTS corrected (task TEXT PRIMARY KEY, at TEXT NOT NULL);
 
 -- state: open, filled, withdrawn, or aside (with a reason, until the next resume)
 CREATE TABLE IF NOT EXISTS slots (

@@ -125,7 +125,7 @@ class Ledger:
         return self._db.execute(query, (task, f"{task}~")).fetchone() is not None
 
     def forget_tasks(self) -> None:
-        for table in ("slots", "tasks", "task_sources", "withdrawn"):
+        for table in ("slots", "tasks", "task_sources", "withdrawn", "corrected"):
             self._db.execute(f"DELETE FROM {table}")
         self._db.execute("DELETE FROM notes WHERE name LIKE 'slots of %' OR name = 'tools'")
         self.counts.clear()

@@ -5,6 +5,7 @@ import math
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +22,7 @@ from tracemill.tasks.task import Task
 _AS_JSON = ("verification_info", "metadata")
 _RARE = ("history", "tools")
 _OWN = ("key", "origin", "need", "message")
+_JOINED = ("source_id", "withdrawn", "corrected_at")
 _SCHEMA = pa.schema(
     (name, pa.string())
     for name in (
@@ -28,7 +30,7 @@ _SCHEMA = pa.schema(
         *_AS_JSON,
         *_OWN,
         *_RARE,
-        *("source_id", "withdrawn"),
+        *_JOINED,
     )
 )
 COLUMNS = _SCHEMA.names
@@ -49,6 +51,8 @@ class StoredTask:
     message: str
     size: int = field(default=0, compare=False)
     """Its bytes in the ledger."""
+    corrected_at: str | None = field(default=None, compare=False)
+    """When its gold answer or tests last changed in this run."""
 
     @property
     def source(self) -> str:
@@ -63,6 +67,9 @@ class TaskTable:
         self, stored: StoredTask, source_id: str | None = None
     ) -> Literal["added", "same", "corrected"]:
         outcome = self._put(stored)
+        if at := time_now() if outcome == "corrected" else stored.corrected_at:
+            query = "INSERT OR REPLACE INTO corrected VALUES (?, ?)"
+            self._db.execute(query, (stored.task.key, at))
         if source_id:
             moved = self._db.execute(
                 "INSERT INTO task_sources SELECT rowid, ?2 FROM tasks WHERE key = ?1 "
@@ -92,13 +99,16 @@ class TaskTable:
             return "added"
         self._notes.set(GRADED, None)
         was = Task(**json.loads(old["task"]))
-        same = (was.task_type, was.verification_info) == (task.task_type, task.verification_info)
-        return "same" if same else "corrected"
+        return "same" if _gold(was) == _gold(task) else "corrected"
 
     def get(self, key: str) -> StoredTask:
-        row = self._db.execute("SELECT * FROM tasks WHERE key = ?", (key,)).fetchone()
-        task = Task(**fast_json.loads(row["task"]))
-        return StoredTask(task, row["origin"], row["need"], row["message"], len(row["task"]))
+        query = (
+            "SELECT tasks.*, at FROM tasks LEFT JOIN corrected ON corrected.task = key "
+            "WHERE key = ?"
+        )
+        row = self._db.execute(query, (key,)).fetchone()
+        task, size = Task(**fast_json.loads(row["task"])), len(row["task"])
+        return StoredTask(task, row["origin"], row["need"], row["message"], size, row["at"])
 
     def has(self, key: str) -> bool:
         return self._db.execute("SELECT 1 FROM tasks WHERE key = ?", (key,)).fetchone() is not None
@@ -164,7 +174,8 @@ class TaskTable:
         if folder.tasks.exists() and not self._notes.get("tasks to export"):
             return
         rows = self._db.execute(
-            "SELECT tasks.*, task_sources.source AS source_id, reason AS withdrawn FROM tasks "
+            "SELECT tasks.*, task_sources.source AS source_id, reason AS withdrawn, "
+            "at AS corrected_at FROM tasks LEFT JOIN corrected ON corrected.task = key "
             "LEFT JOIN task_sources ON task_sources.task = tasks.rowid "
             "LEFT JOIN withdrawn ON withdrawn.task = key ORDER BY tasks.rowid"
         )
@@ -191,7 +202,16 @@ def from_columns(row: Mapping[str, Any]) -> StoredTask:
     values = {each.name: row.get(each.name) for each in fields(Task)}
     values |= {name: json.loads(row.get(name) or "[]") for name in _RARE}
     values |= {name: json.loads(row[name]) for name in _AS_JSON}
-    return StoredTask(Task(**values), row["origin"], row["need"], row["message"])  # type: ignore[arg-type]
+    task, at = Task(**values), row.get("corrected_at")  # type: ignore[arg-type]
+    return StoredTask(task, row["origin"], row["need"], row["message"], corrected_at=at)
+
+
+def time_now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def _gold(task: Task) -> tuple[object, ...]:
+    return task.task_type, task.verification_info, task.gold_standard_solution
 
 
 def _batches(rows: Iterable[sqlite3.Row]) -> Iterator[list[sqlite3.Row]]:
@@ -226,5 +246,5 @@ def _exported(row: sqlite3.Row) -> dict[str, Any]:
     task: dict[str, Any] = fast_json.loads(row["task"])
     difficulty = None if task["difficulty"] is None else str(task["difficulty"])
     as_json = {name: json.dumps(task[name]) for name in (*_AS_JSON, *_RARE) if name in task}
-    own = {name: row[name] for name in (*_OWN, "source_id", "withdrawn")}
+    own = {name: row[name] for name in (*_OWN, *_JOINED)}
     return task | as_json | own | {"difficulty": difficulty}

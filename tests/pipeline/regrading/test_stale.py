@@ -2,6 +2,8 @@
 
 import json
 import random
+import sqlite3
+from contextlib import closing
 
 import pyarrow.parquet as pq
 import pytest
@@ -16,6 +18,7 @@ from tracemill.pipeline.engines.chat import Reply
 from tracemill.pipeline.grader import Grader
 from tracemill.pipeline.regrading import regrader
 from tracemill.pipeline.store.stored_rows import amend_parts
+from tracemill.pipeline.store.task_table import GRADED
 
 ROWS = [row_of(n) for n in range(4)]
 
@@ -63,6 +66,28 @@ def test_a_release_grades_stale_rows_of_merged_runs_and_changes_neither(tmp_path
     before = [contents(tmp_path / name) for name in ("run", "other")]
     require_fresh(release(tmp_path / "out", tmp_path / "run", tmp_path / "other").folder)
     assert [contents(tmp_path / name) for name in ("run", "other")] == before
+
+
+@pytest.mark.parametrize("how", ["source", "regrade"])
+@pytest.mark.parametrize("corrected", ["run", "other"])
+def test_a_merged_release_takes_a_correction_from_either_run(tmp_path, corrected, how):
+    settings = {
+        name: {"seed": seed, "out": str(tmp_path / name), "samples": 6}
+        for seed, name in enumerate(["run", "other"])
+    }
+    for each in settings.values():
+        resume(tmp_path, ROWS, **each)
+    if how == "source":
+        resume(tmp_path, [row_of(0, "2"), *ROWS[1:]], **settings[corrected])
+    else:
+        fixes = write_rows(tmp_path / "fixes.jsonl", [row_of(0, "2")])
+        assert regrade(tmp_path / corrected, "--tasks", str(fixes)) == 0
+        (other,) = settings.keys() - {corrected}
+        resume(tmp_path, [row_of(0, "3"), *ROWS[1:]], **settings[other])
+    (tmp_path / corrected / "ledger.sqlite").unlink()
+    resume(tmp_path, [row_of(0, "2"), row_of(4), *ROWS[1:]], **settings[corrected])
+    made = release(tmp_path / "out", tmp_path / "run", tmp_path / "other")
+    assert require_fresh(made.folder) == {"t0": "2"} | {f"t{n}": "1" for n in range(1, 5)}
 
 
 def test_a_verdict_of_format_1_is_graded_by_rule_and_a_judges_score_is_kept(tmp_path):
@@ -133,6 +158,33 @@ def test_a_timeout_that_a_higher_limit_settled_is_not_undone(tmp_path):
     assert subset_rows(release(tmp_path / "out", run).folder, "traces")[0]["status"] == "correct"
     with Resumed(with_tests("2")):
         assert stored_rows(run)[0]["status"] == "incorrect"
+
+
+def as_format_1(run):
+    for part in (run / "traces").iterdir():
+        table = pq.read_table(part)
+        pq.write_table(table.drop_columns(["graded_with", "server_finish_reason"]), part)
+    with closing(sqlite3.connect(run / "ledger.sqlite")) as ledger, ledger:
+        ledger.execute("DELETE FROM notes WHERE name = ?", (GRADED,))
+
+
+@pytest.mark.parametrize(("output", "status"), [("1", "correct"), ("2", "timeout")])
+def test_a_timeout_settled_in_format_1_stands_while_its_tests_do(tmp_path, output, status):
+    script = in_tokens(lambda _: "```python\nimport time\ntime.sleep(0.8)\nprint(1)\n```")
+    run = tmp_path / "run"
+
+    def with_test(expected):
+        tests = {"test_cases": [{"input": "", "output": expected}]}
+        row = {"id": "a", "task_type": "prime_rl_code", "prompt": "1?", "verification_info": tests}
+        return config_of(tmp_path, [row], samples=1, verify__code__wait_seconds=0.2)
+
+    with Resumed(with_test("1"), script=script) as bench:  # its grader has the usual, higher limit
+        assert bench.finish().correct == 1
+    as_format_1(run)
+    with Resumed(with_test(output)):
+        assert stored_rows(run)[0]["status"] == status
+    assert regrade(run) == 0
+    assert stored_rows(run)[0]["status"] == status
 
 
 def grade_with(bench, settings):
@@ -214,6 +266,8 @@ def test_a_resume_has_the_judge_see_what_only_it_can_grade(tmp_path):
     assert judged("So.", 20) == (0, 0.9, 1)
     assert judged("Not so.", 20) == (1, 0.2, 0)
     assert judged("Not so.", 90) == (0, 0.2, 0)
+    as_format_1(tmp_path / "run")
+    assert judged("Just so.", 90) == (1, 0.9, 1)
 
 
 @pytest.mark.parametrize("seed", range(6))
