@@ -1,5 +1,6 @@
 """The `tasks` section of a config: the sources, how they mix, and how they are cleaned."""
 
+import os
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -86,7 +87,9 @@ class Source(Reading):
 
     def identity(self) -> str:
         """The same for as long as a config lists this source."""
-        path = str(user_path(self.path).resolve()) if local_files(self.path) else self.path
+        path = self.path
+        if local_files(path):  # a link is not followed, since it may lead to each version in turn
+            path = os.path.abspath(user_path(path))  # noqa: PTH100
         # Each job of `ray job submit` has its own copy of the working directory.
         path = re.sub(r".*/working_dir_files/[^/]+/", "", path)
         return digest(path, self.subset, self.split, self.sheet)

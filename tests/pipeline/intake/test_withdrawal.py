@@ -159,3 +159,12 @@ def test_rows_that_the_run_never_took_need_no_verifier(tmp_path):
     resume(tmp_path, [*ROWS, other], **settings)
     resume(tmp_path, [*ROWS[1:], other], **settings)
     assert released(tmp_path)[0] == ["t1", "t2", "t3"]
+
+
+def test_a_link_that_now_leads_to_a_later_version_is_the_same_source(tmp_path):
+    link = tmp_path / "current.jsonl"
+    for version, rows in enumerate([ROWS, ROWS[1:]]):
+        link.unlink(missing_ok=True)
+        link.symlink_to(write_rows(tmp_path / f"v{version}.jsonl", rows))
+        resume(tmp_path, [], tasks__source=str(link))
+    assert released(tmp_path)[0] == ["t1", "t2", "t3"]
