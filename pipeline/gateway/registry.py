@@ -31,6 +31,11 @@ class Entry(BaseModel):
         return f"{self.name}@{fingerprint(self.key)}"
 
 
+def key_of(worker: str) -> str:
+    """The fingerprint in a contributor's name."""
+    return worker.rpartition("@")[2]
+
+
 class Order(BaseModel):
     action: Literal["ban", "pardon"]
     key: str

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from tracemill.pipeline.checkpoints.hashes import cache_folder
-from tracemill.pipeline.gateway.registry import Registry
+from tracemill.pipeline.gateway.registry import Registry, key_of
 from tracemill.pipeline.release.held_file import HeldFile
 from tracemill.pipeline.release.origins import Origin, holds, origin_of, share_a_trace
 from tracemill.pipeline.release.report import Report
@@ -47,15 +47,11 @@ def _has_revoked(
         if share_a_trace(rejected, shards):
             return True
         # A ban is saved before its traces are moved.
-        banned = {_key(worker) for worker in Registry(folder).shut_out()}
-        if banned & {_key(each.name) for each in report.contributors}:
+        banned = {key_of(worker) for worker in Registry(folder).shut_out()}
+        if banned & {key_of(each.name) for each in report.contributors}:
             parts = hold_parts(folder.traces, stack) + rejected
             return any(holds([origin], parts) for origin in origins)
     return False
-
-
-def _key(worker: str) -> str:
-    return worker.rpartition("@")[2]
 
 
 def _possible_runs(release: Path, report: Report) -> Iterator[RunFolder]:

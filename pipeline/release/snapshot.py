@@ -21,7 +21,7 @@ import yaml
 from numpy.typing import NDArray
 
 from tracemill.pipeline.config_file import parse_yaml
-from tracemill.pipeline.gateway.registry import Registry
+from tracemill.pipeline.gateway.registry import Registry, key_of
 from tracemill.pipeline.open_files import allow_open_files
 from tracemill.pipeline.regrading.corrections import given_corrections
 from tracemill.pipeline.release.backlog import Backlog, read_backlog
@@ -69,8 +69,11 @@ def run_folders(names: Sequence[str | Path]) -> list[RunFolder]:
 def snapshot(folders: Sequence[RunFolder]) -> Iterator[list[Run]]:
     """The oldest run comes first, however they were named."""
     with ExitStack() as stack:
-        # A key that one run has banned is not believed in another.
-        banned = sorted({name for folder in folders for name in Registry(folder).shut_out()})
+        # A key that one run has banned is not believed in another, under whatever name.
+        registries = list(map(Registry, folders))
+        keys = {key_of(name) for each in registries for name in each.shut_out()}
+        workers = {entry.worker for each in registries for entry in each.entries.values()}
+        banned = sorted(name for name in workers if key_of(name) in keys)
         yield sorted((_hold_run(folder, banned, stack) for folder in folders), key=_age)
 
 

@@ -6,6 +6,7 @@ from tests.support.runs import all_slots, slots_of, stored_rows
 from tests.support.visitors import Pool, Visitor, pool_config
 from tests.support.written_parts import release, subset_rows
 from tracemill.pipeline.gateway.bans import enforce_bans
+from tracemill.pipeline.gateway.messages import Joining
 from tracemill.pipeline.gateway.registry import Registry
 
 
@@ -86,3 +87,18 @@ def test_unaudited_traces_are_left_out_of_a_release_until_idle_auditors_take_the
         }
         pool.finish()
     assert release(tmp_path / "out", config.out).report.audits == {"passed": 120}
+
+
+def test_a_key_that_one_merged_run_has_banned_is_left_out_under_any_name(tmp_path):
+    with Pool(first := pool_config(tmp_path, 2)) as pool:
+        eve = Visitor(pool, "eve")
+        pool.finish()
+        pool.registry.of_worker(eve.worker).banned = "cheating"
+        pool.registry.save()
+    with Pool(second := pool_config(tmp_path, 2, seed=1, out=str(tmp_path / "other"))) as eve.pool:
+        assert eve.send(Joining(name="ada", invitation=None)).worker.startswith("ada@")
+        eve.work(2)
+        eve.pool.finish()
+        eve.pool.registry.save()
+    made = release(tmp_path / "out", first.out, second.out)
+    assert [(each.name, each.traces) for each in made.report.contributors] == [("owner", 6)]
