@@ -84,7 +84,7 @@ def execute(config: Config, show: Show, load: EngineLoader | None = None) -> Sum
                     amend_parts(folder, ledger)
             # A resume may also have finished traces that an earlier budget had cut off.
             if coordinator.meter.reached or not reopen_cut_off(ledger, models):
-                return _if_sound(summarise(folder, reporter.status), folder, ledger)
+                return require_sound(summarise(folder, reporter.status), folder, ledger)
 
 
 def bring_up_to_date(
@@ -105,15 +105,12 @@ def bring_up_to_date(
     return unheard
 
 
-def _if_sound(summary: Summary, folder: RunFolder, ledger: Ledger) -> Summary:
+def require_sound(summary: Summary, folder: RunFolder, ledger: Ledger) -> Summary:
     """What is left after so many faults is no fair sample, and must not release itself."""
-    withdrawn = ledger.withdrawn_statuses()
+    withdrawn, aside = ledger.withdrawn_statuses(), len(ledger.slots.aside())
     errors = summary.statuses.get("error", 0) - withdrawn["error"]
-    total = summary.filled - withdrawn.total() + summary.set_aside
-    if summary.set_aside + errors > _MOST_FAULTS * total:
-        faults = [f"{summary.set_aside:,} were set aside, as {folder.set_aside} lists"] * bool(
-            summary.set_aside
-        )
+    if aside + errors > _MOST_FAULTS * (total := summary.filled - withdrawn.total() + aside):
+        faults = [f"{aside:,} were set aside, as {folder.set_aside} lists"] * bool(aside)
         faults += [f'{errors:,} could not be graded, and have the status "error"'] * bool(errors)
         raise RunFailed(
             f"Of {total:,} slots, {', and '.join(faults)}. That is over a tenth. Every trace is "

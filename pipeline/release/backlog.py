@@ -69,5 +69,4 @@ def _read(ledger: Ledger, stack: ExitStack) -> Backlog:
                 rows = [finished_row(ledger, trace["id"]) for trace in group]
                 writer.write_table(pa.Table.from_pylist(rows, writer.schema))
         finished = HeldFile(path, stack.enter_context(pa.OSFile(str(path))))
-    aside = sum(counts["aside"] for counts in ledger.counts.values())
-    return Backlog(written_parts(ledger), finished, len(waiting), aside)
+    return Backlog(written_parts(ledger), finished, len(waiting), len(ledger.slots.aside()))

@@ -24,13 +24,15 @@ CREATE TABLE IF NOT EXISTS withdrawn (task TEXT PRIMARY KEY, reason TEXT NOT NUL
 -- When a task's gold answer or tests last changed.
 CREATE TABLE IF NOT EXISTS corrected (task TEXT PRIMARY KEY, at TEXT NOT NULL);
 
--- state: open, filled, withdrawn, or aside (with a reason, until the next resume)
+-- state: open, filled, withdrawn, or aside (until the next resume)
+-- reason: why it was set aside. It stays until the slot is filled.
 CREATE TABLE IF NOT EXISTS slots (
     task TEXT NOT NULL, model TEXT NOT NULL, sample INTEGER NOT NULL,
     attempt INTEGER NOT NULL DEFAULT 0, state TEXT NOT NULL DEFAULT 'open', reason TEXT,
     UNIQUE (task, model, sample));
 CREATE INDEX IF NOT EXISTS open_slots ON slots (model) WHERE state = 'open';
 CREATE INDEX IF NOT EXISTS slots_withdrawn ON slots (task) WHERE state = 'withdrawn';
+CREATE INDEX IF NOT EXISTS slots_failed ON slots (state) WHERE reason IS NOT NULL;
 CREATE INDEX IF NOT EXISTS slots_aside ON slots (model) WHERE state = 'aside';
 
 -- stage: audit, verify, ready, flushing, stored, revoking (stored, and due to move to rejected/)

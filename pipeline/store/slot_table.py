@@ -33,8 +33,7 @@ class SlotTable:
             )
             self._notes.set(f"slots of {model}", (samples, last))
             reopened = self._db.execute(
-                "UPDATE slots SET state = 'open', reason = NULL "
-                "WHERE state = 'aside' AND model = ?",
+                "UPDATE slots SET state = 'open' WHERE state = 'aside' AND model = ?",
                 (model,),
             )
             # What a goal had opened and never filled is for the router to decide anew.
@@ -104,7 +103,11 @@ class SlotTable:
         return numbers_in(self._db.execute(query, (model,)).fetchone()[0])
 
     def aside(self) -> list[tuple[Slot, str]]:
-        query = "SELECT task, model, sample, attempt, reason FROM slots WHERE state = 'aside'"
+        """With those that a resume has opened again, and has yet to fill."""
+        query = (
+            "SELECT task, model, sample, attempt, reason FROM slots "
+            "WHERE reason IS NOT NULL AND state IN ('aside', 'open')"
+        )
         return [(Slot(*row[:4]), row[4]) for row in self._db.execute(query)]
 
     def attempt(self, slot: Slot) -> int:

@@ -10,6 +10,7 @@ import yaml
 import tracemill
 from tests.support.endpoint import DONE, Response, answer, error, event, scripted_endpoint
 from tests.support.endpoint_runs import config_for, run_here
+from tests.support.resumed import Resumed
 from tests.support.runs import all_slots, slots_of, stored_rows, write_rows
 from tests.support.written_parts import release
 from tracemill.pipeline.cli.main import main
@@ -17,6 +18,7 @@ from tracemill.pipeline.engines import endpoint_retries
 from tracemill.pipeline.engines.endpoint_sampling import HIDDEN, public_body
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.progress import describe
+from tracemill.pipeline.run import require_sound
 from tracemill.pipeline.status import read_status
 from tracemill.tasks.errors import InputError
 
@@ -230,3 +232,20 @@ def test_extra_body_may_mend_a_model_that_has_written_nothing(tmp_path):
         with pytest.raises(RunFailed, match="extra_body"):
             run_here(with_second({}))
         assert run_here(with_second({"top_p": None})).filled == 4
+
+
+def test_slots_that_were_set_aside_count_until_a_resume_has_filled_them(tmp_path):
+    def script(request):
+        return answer(RIGHT * (request.prompt.split()[2] in ("0", "the")), usage=(1, 1))
+
+    with scripted_endpoint(script) as server:
+        settings = {"tasks": 4, "endpoint": {"retries": 0}, "samples": 1}
+        assert run_here(config_for(tmp_path, server, **settings)).set_aside == 3
+        # The cap is reached, so this resume tries nothing.
+        config = config_for(tmp_path, server, **settings, stop={"tokens": 1})
+        with Resumed(config, calibrated=False) as bench:
+            summary = bench.finish()
+            with pytest.raises(RunFailed, match="3 were set aside"):
+                require_sound(summary, bench.folder, bench.ledger)
+    card = release(tmp_path / "out", config.out).report.card
+    assert "Slots set aside after faults: 3." in card
