@@ -20,6 +20,7 @@ _DEFAULTS = {
     "tools": None,
     "tool_calls": None,
     "server_finish_reason": None,
+    "extra_body": None,
     "graded_with": None,
     "source_id": None,
     "withdrawn": None,

@@ -1,12 +1,13 @@
 """A leased slot: what its worker is sent, and what is stored when the trace comes back."""
 
+import json
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tracemill.pipeline.engines.chat import Chat, Reply
-from tracemill.pipeline.engines.endpoint_sampling import sent_sampling
+from tracemill.pipeline.engines.endpoint_sampling import public_body, sent_sampling
 from tracemill.pipeline.engines.sampler import NOISE
 from tracemill.pipeline.intake.models import Model, Prompt
 from tracemill.pipeline.scheduling.protocol import Lease, Submission
@@ -56,6 +57,8 @@ class Assignment:
         budget: int | None = start + sampling.max_tokens
         if isinstance(sent, Reply):
             own["server_finish_reason"] = sent.server_finish_reason
+            if (endpoint := self.model.settings.endpoint) and endpoint.extra_body:
+                own["extra_body"] = json.dumps(public_body(endpoint.extra_body))
             budget = budget if sent.had_budget else None
             payload, proof = Payload(None, None, None, before.trace), b""
             tokens, finish_reason, own["response"] = sent.tokens, sent.finish_reason, sent.text

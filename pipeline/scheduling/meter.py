@@ -49,6 +49,7 @@ class Meter:
         self._caps, self._ledger, self._roster = caps, ledger, roster
         self._models = {model.key: model for model in models}
         self._writers = [model.key for model in models if model.settings.writes_data]
+        self._withdrawn_correct = ledger.withdrawn_statuses()["correct"]
         self.usage = Usage(**ledger.notes.get("usage", {}))
         self._read_at: float | None = None
         self._saved_at, self._disk_full = -math.inf, False
@@ -142,7 +143,8 @@ class Meter:
 
     def _used(self, name: str) -> float:
         if name == "correct":
-            return sum(self._ledger.counts[key]["status:correct"] for key in self._writers)
+            correct = sum(self._ledger.counts[key]["status:correct"] for key in self._writers)
+            return max(0, correct - self._withdrawn_correct)
         if name == "tokens":
             return sum(self._ledger.counts[key]["tokens"] for key in self._models)
         return float(getattr(self.usage, name))

@@ -76,6 +76,7 @@ TRACE_SCHEMA = pa.schema(
         "audit_seconds": pa.float64(),
         "verify_seconds": pa.float64(),
         "server_finish_reason": _TEXT,
+        "extra_body": _TEXT,
         "graded_with": _TEXT,
     }
 )

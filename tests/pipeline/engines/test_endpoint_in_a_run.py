@@ -212,6 +212,7 @@ def test_extra_body_cannot_change_on_a_resume(tmp_path, stored_by_the_first_rele
                 run_here(config_for(tmp_path, server, 2, {"extra_body": other}))
         same = {"extra_body": THINKING, "concurrency": 1}
         assert run_here(config_for(tmp_path, server, 2, same)).filled == 4
+    assert [json.loads(r["extra_body"]) for r in stored_rows(tmp_path / "run")] == [THINKING] * 4
 
 
 def test_extra_body_may_mend_a_model_that_has_written_nothing(tmp_path):

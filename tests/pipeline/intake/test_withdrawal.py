@@ -168,3 +168,13 @@ def test_a_link_that_now_leads_to_a_later_version_is_the_same_source(tmp_path):
         link.symlink_to(write_rows(tmp_path / f"v{version}.jsonl", rows))
         resume(tmp_path, [], tasks__source=str(link))
     assert released(tmp_path)[0] == ["t1", "t2", "t3"]
+
+
+def test_a_withdrawn_tasks_traces_do_not_count_towards_a_cap(tmp_path):
+    def finished(rows):
+        config = config_of(tmp_path, rows, samples=1, stop__correct=3)
+        with Resumed(config, solves=lambda *_: True) as bench:
+            return bench.finish()
+
+    assert finished([row_of(n) for n in range(3)]).correct == 3
+    assert finished([row_of(n) for n in range(2, 5)]).correct == 5

@@ -102,7 +102,10 @@ def test_a_verdict_of_format_1_is_graded_by_rule_and_a_judges_score_is_kept(tmp_
     ]
     run = write_run(tmp_path / "run", [row | {"graded_with": None} for row in rows])
     part = next((run / "traces").iterdir())
-    pq.write_table(pq.read_table(part).drop_columns(["graded_with", "server_finish_reason"]), part)
+    pq.write_table(
+        pq.read_table(part).drop_columns(["graded_with", "server_finish_reason", "extra_body"]),
+        part,
+    )
     released = subset_rows(release(tmp_path / "out", run).folder, "traces")
     assert [(row["status"], row["score"]) for row in released] == [
         *(("incorrect", 0), ("correct", 1), ("no_answer", 0), ("correct", 0.9))
@@ -163,7 +166,9 @@ def test_a_timeout_that_a_higher_limit_settled_is_not_undone(tmp_path):
 def as_format_1(run):
     for part in (run / "traces").iterdir():
         table = pq.read_table(part)
-        pq.write_table(table.drop_columns(["graded_with", "server_finish_reason"]), part)
+        pq.write_table(
+            table.drop_columns(["graded_with", "server_finish_reason", "extra_body"]), part
+        )
     with closing(sqlite3.connect(run / "ledger.sqlite")) as ledger, ledger:
         ledger.execute("DELETE FROM notes WHERE name = ?", (GRADED,))
 
