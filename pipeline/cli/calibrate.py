@@ -59,10 +59,10 @@ def _copy(path: Path, folder: Path) -> Path:
 
 def _print(path: Path, calibration: Calibration) -> None:
     print(printable(calibration.model))
-    table = [["author", "auditor", "tokens", "mantissa error", "tokens off the draw"]]
+    table = [["author", "auditor", "tokens", "mantissa error", "tokens off the draw", "noise"]]
     for fit in calibration.fits:
         limits = fit.thresholds
         figures = f"{fit.tokens:,}", f"{limits.mantissa_mean:.2f}", f"{limits.gap_share:.1%}"
-        table.append([*map(str, fit.pair), *figures])
+        table.append([*map(str, fit.pair), *figures, f"{limits.most_noise:.3f}"])
     print_table(table, text_columns=2)
     print(printable(f"Thresholds: {path}") + "\n")

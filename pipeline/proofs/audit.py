@@ -1,12 +1,13 @@
 """Judges a trace: was it honestly generated?"""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tracemill.pipeline.proofs.measure import Measures
+from tracemill.pipeline.proofs.noise import Draws
 from tracemill.pipeline.proofs.thresholds import Thresholds
 from tracemill.pipeline.proofs.toploc import CHUNK_BYTES, chunk_count
 
@@ -34,6 +35,8 @@ class Finding:
     drift: Drift | None = None
     gross: bool = False
     """No rounding could have caused this failure."""
+    draws: Draws = field(default_factory=Draws, compare=False, repr=False)
+    """It is weighed with the worker's other traces, and is not stored."""
 
 
 def defect(
@@ -90,4 +93,4 @@ def judge(measures: Measures | str, thresholds: Thresholds, stopped: bool) -> Fi
         drift.trace_mantissa > _GROSS_MANTISSA * mantissa_limit
         or drift.trace_gap > _GROSS_GAP * gap_limit
     )
-    return Finding(not exceeded, reason, drift, gross)
+    return Finding(not exceeded, reason, drift, gross, measures.draws)

@@ -1,6 +1,8 @@
 """A model's honest drift, measured for each pair of an author's and an auditor's setup."""
 
+import math
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -65,7 +67,19 @@ class Calibration(BaseModel):
         """One set for all of a run's workers, since a trace cannot prove what it ran on."""
         if not self.fits:
             return UNCALIBRATED
-        return loosest((fit.thresholds for fit in self.fits), self.ceiling)
+        limits = (f.thresholds.model_copy(update={"noise": self._noise(f)}) for f in self.fits)
+        one_setup = len(self.setups()) == 1
+        return loosest(limits, self.ceiling).model_copy(update={"one_setup": one_setup})
+
+    def _noise(self, fit: PairFit) -> float:
+        """Where a fit lacks it, it is the shipped one, or else follows from the gaps."""
+        shipped = shipped_calibration(self.key) if fit.thresholds.noise is None else None
+        for each in (fit, *(shipped.fits if shipped else ())):
+            if each.pair == fit.pair and each.thresholds.noise is not None:
+                return each.thresholds.noise
+        # The noise is the mean gap, and `gap_mean` is already one standard error above that.
+        gaps = max(1, fit.tokens * fit.thresholds.gap_share)
+        return fit.thresholds.gap_mean * (1 + 2 / math.sqrt(gaps))
 
     @property
     def ceiling(self) -> float:
@@ -104,6 +118,7 @@ def read_calibration(path: Path, key: str) -> Calibration:
     return calibration
 
 
+@cache
 def shipped_calibration(key: str) -> Calibration | None:
     path = SHIPPED / f"{key}.json"
     return read_calibration(path, key) if key.isalnum() and path.exists() else None

@@ -1,12 +1,14 @@
 """What an auditor measures of a trace. Judging it is left to whoever holds the thresholds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from tracemill.pipeline.engines.base import Finished, Prefill
 from tracemill.pipeline.engines.sampler import Floats
+from tracemill.pipeline.proofs.noise import Draws, weigh_draws
 from tracemill.pipeline.proofs.replay import replay
+from tracemill.pipeline.proofs.rivals import rival_gaps
 from tracemill.pipeline.proofs.toploc import CHUNK_TOKENS, MalformedProof, measure_drift
 
 
@@ -18,6 +20,7 @@ class Measures:
     """For each chunk, the mean mantissa error of the other peaks."""
     gaps: Floats
     """For each token, how far it is from the replayed draw."""
+    draws: Draws = field(default_factory=Draws)
 
     @property
     def trace_mantissa(self) -> float:
@@ -31,18 +34,15 @@ def measure(request: Prefill, proof: bytes, recomputed: Finished) -> Measures | 
         mismatches, mantissas = measure_drift(proof, recomputed.peaks)
     except MalformedProof as error:
         return str(error)
-    gaps = replay(
-        recomputed.shortlist,
-        request.output_ids,
-        request.sampling,
-        request.seed,
-        request.first_position,
-    )
+    shortlist, sampling = recomputed.shortlist, request.sampling
+    drawn = shortlist, request.output_ids, sampling, request.seed, request.first_position
+    gaps = replay(*drawn)
     # An engine that overflowed must not pass a trace because NaN exceeds no limit.
     gaps = np.nan_to_num(gaps, nan=1e3, posinf=1e3).astype(np.float32)
+    draws = weigh_draws(gaps, rival_gaps(*drawn), shortlist.logits[:, 0], sampling)
     # A short last chunk has smaller peaks, which honestly drift more.
     allowance = (CHUNK_TOKENS / _rows(len(gaps))) ** 0.25
-    return Measures(mismatches / allowance, mantissas / allowance, gaps)
+    return Measures(mismatches / allowance, mantissas / allowance, gaps, draws)
 
 
 def _rows(tokens: int) -> Floats:

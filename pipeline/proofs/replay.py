@@ -19,7 +19,7 @@ from tracemill.pipeline.engines.sampler import Floats, gumbel_noise
 RIVALS = 128
 """A token is compared with this many of the likeliest, and with `top_k` more."""
 
-_BLOCK_ROWS = 256
+BLOCK_ROWS = 256
 # A token that crosses min-p changes the mass that top-p is a share of by a step, not gradually.
 _FLOOR_SHIFTS = [sign * 2.0**power for power in range(-10, 1) for sign in (-1, 1)]
 
@@ -54,17 +54,17 @@ def replay(
         return shortlist.logits[:, 0] - shortlist.claimed
     ids, gaps = np.array(output_ids), []
     positions = first_position + np.arange(len(ids))
-    for at in range(0, len(ids), _BLOCK_ROWS):
-        rows = slice(at, at + _BLOCK_ROWS)
+    for at in range(0, len(ids), BLOCK_ROWS):
+        rows = slice(at, at + BLOCK_ROWS)
         block = shortlist.rows(rows)
         noise = gumbel_noise(
             seed, positions[rows, None], np.column_stack([ids[rows], block.tokens])
         )
-        gaps.append(_least_gaps(block, noise[:, 1:] - noise[:, :1], sampling))
+        gaps.append(least_gaps(block, noise[:, 1:] - noise[:, :1], sampling))
     return np.concatenate(gaps) * sampling.temperature
 
 
-def _least_gaps(block: Shortlist, luck: Floats, sampling: Sampling) -> Floats:
+def least_gaps(block: Shortlist, luck: Floats, sampling: Sampling) -> Floats:
     """`luck` is each rival's noise less the claimed token's."""
     if not sampling.min_p:
         return _scaled_gaps(block, luck, sampling, None)

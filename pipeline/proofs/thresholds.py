@@ -14,11 +14,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tracemill.pipeline.engines.sampler import Floats
 from tracemill.pipeline.proofs.measure import Measures
+from tracemill.pipeline.proofs.noise import NO_DRAWS
 from tracemill.pipeline.proofs.toploc import CHUNK_TOKENS
 
 _FALSE_ALARMS = 1e-4
 """The share of honest traces that each limit is fitted to reject."""
 _TAIL = 0.1
+_MOST_NOISE = 0.8
 
 _Size = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -47,6 +49,14 @@ class Thresholds(BaseModel):
     """The share of honest tokens that are not the replayed draw."""
     gap_mean: _Size
     """Their mean gap."""
+    noise: _Size | None = Field(default=None, exclude_if=lambda noise: noise is None)
+    """The most noise in the logits that the honest tokens leave plausible, if it was measured."""
+    one_setup: bool = Field(default=False, exclude=True)
+    """All the workers that these were measured on have the same setup."""
+
+    @property
+    def most_noise(self) -> float:
+        return _MOST_NOISE if self.noise is None else self.noise
 
     def trace_mantissa(self, tokens: int) -> float:
         """Some texts drift more than others throughout, which no length averages away."""
@@ -68,6 +78,7 @@ _TIGHTEST = Thresholds(
     mantissa_spread=0.1,
     gap_share=0.002,
     gap_mean=0.01,
+    noise=0,
 )
 
 UNCALIBRATED = Thresholds(
@@ -78,6 +89,7 @@ UNCALIBRATED = Thresholds(
     mantissa_spread=3,
     gap_share=0.15,
     gap_mean=0.8,
+    noise=_MOST_NOISE,
 )
 """Tells only another model or a broken card. No calibration may be looser than `ceilings`."""
 
@@ -110,6 +122,7 @@ def fit(honest: Sequence[Measures], ceiling: float = 1) -> Thresholds:
         mantissa_spread=round(float(mantissas.std()), 4),
         gap_share=round(len(missed) / len(gaps), 5),
         gap_mean=round(_upper_mean(missed), 4),
+        noise=round(sum((m.draws.whole for m in honest), NO_DRAWS).bounds()[1], 4),
     )
     return loosest([fitted], ceiling)
 
@@ -134,11 +147,11 @@ def _upper_mean(excesses: Floats) -> float:
 
 
 def _combine(pick: Callable[[float, float], float], a: Thresholds, b: Thresholds) -> Thresholds:
-    return Thresholds.model_validate(
-        {
-            name: Limit(base=pick(x.base, y.base), growth=pick(x.growth, y.growth))
-            if isinstance(x, Limit)
-            else pick(x, y)
-            for (name, x), (_, y) in zip(a, b, strict=True)
-        }
-    )
+    values = {
+        name: Limit(base=pick(x.base, y.base), growth=pick(x.growth, y.growth))
+        if isinstance(x, Limit)
+        else pick(x, y)
+        for (name, x), (_, y) in zip(a, b, strict=True)
+        if name not in ("noise", "one_setup")
+    }
+    return Thresholds.model_validate(values | {"noise": pick(a.most_noise, b.most_noise)})

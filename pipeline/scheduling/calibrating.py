@@ -16,7 +16,9 @@ from tracemill.pipeline.intake.models import Model
 from tracemill.pipeline.proofs.audit import judge
 from tracemill.pipeline.proofs.calibration import Calibration, Pair, PairFit, Setup
 from tracemill.pipeline.proofs.measure import Measures
-from tracemill.pipeline.proofs.thresholds import ceiling_needed, ceilings, fit
+from tracemill.pipeline.proofs.noise import NO_DRAWS
+from tracemill.pipeline.proofs.thresholds import Thresholds, ceiling_needed, ceilings, fit
+from tracemill.pipeline.proofs.upsets import BF16_NOISE
 from tracemill.pipeline.scheduling.member import Member
 from tracemill.pipeline.scheduling.protocol import AuditJob, Job, Lease, Report, Submission
 from tracemill.tasks.task import digest
@@ -203,8 +205,7 @@ class Calibrator:
                 _log.warning("%s", self._past_ceiling)
                 return
         thresholds = fit(honest, self._ceiling) if 2 * count > sample.size else None
-        most = 2 * max(_BF16_MANTISSA, self.thresholds.mantissa_mean)
-        if thresholds is None or (not sample.trusted and thresholds.mantissa_mean > most):
+        if thresholds is None or (not sample.trusted and self._stands_out(thresholds, honest)):
             self._settled.add(pair)
             _log.warning("Cannot calibrate %s: %s drifts too much.", subject, sample.author)
             return
@@ -220,6 +221,12 @@ class Calibrator:
             )
         )
         _log.info("Calibrated %s.", subject)
+
+    def _stands_out(self, fitted: Thresholds, measured: list[Measures]) -> bool:
+        """By its proofs, or by its tokens, which fresh proofs would hide."""
+        least_noise, _ = sum((each.draws.whole for each in measured), NO_DRAWS).bounds()
+        drifts = fitted.mantissa_mean > 2 * max(_BF16_MANTISSA, self.thresholds.mantissa_mean)
+        return drifts or least_noise > 2 * max(BF16_NOISE, self.thresholds.most_noise)
 
     def _way_on(self, sample: _Sample, needed: float) -> str:
         found = f"your own auditor {sample.author} drifts past the ceilings on honest drift"

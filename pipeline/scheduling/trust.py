@@ -12,17 +12,20 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tracemill.pipeline.proofs.audit import Finding
+from tracemill.pipeline.proofs.noise import NO_DRAWS
 from tracemill.pipeline.proofs.steady import SteadyDrift, usual_drift
 from tracemill.pipeline.proofs.thresholds import Thresholds
+from tracemill.pipeline.proofs.upsets import Baseline, Upsets
 from tracemill.pipeline.store.contributions import is_contributor
 
-Charge = Literal["a gross failure", "repeated failures", "steady drift"]
+Charge = Literal["a gross failure", "repeated failures", "steady drift", "unlikely tokens"]
 
 _PASSES_FOR_GOOD_STANDING = 10
 _STRIKES_TO_ACCUSE, FORGIVEN_BY_A_PASS = 4, 0.1
 _TASKS_REMEMBERED, _DRIFTS_FOR_A_TASK = 64, 2
 _PEER_AUDITS, _WITNESSES, _TASKS_TO_HALT = 256, 3, 12
-_PEER_FAILURES = 0.05
+_PEER_FAILURES, UNWITNESSED = 0.05, 2
+_UPSETS_TO_WATCH, _UPSETS_AFTER_ACQUITTAL = 0.25, 0.75
 _CONTRIBUTOR_FORGIVEN, _AUDITS_FOR_A_FALSE_ALARM, _PROBATION_GROWTH = 0.01, 2000, 8
 
 
@@ -47,17 +50,21 @@ class Standing:
     streak: int = 0
     strikes: float = 0
     steady: SteadyDrift = field(default_factory=SteadyDrift)
+    upsets: Upsets = field(default_factory=Upsets)
     doubted_since: int | None = None
     """The first of the traces that stand against the worker."""
     # The samples of one odd task come together, and must not count as separate evidence.
     struck_on: deque[str] = field(default_factory=lambda: deque(maxlen=_TASKS_REMEMBERED))
     drifted_on: deque[str] = field(default_factory=lambda: deque(maxlen=_TASKS_REMEMBERED))
+    upset_since: int | None = None
+    """The first trace since its tokens last left no doubt."""
     accused: bool = False
     removed: bool = False
 
     @property
     def good(self) -> bool:
-        return self.streak >= _PASSES_FOR_GOOD_STANDING and not (self.steady.excess or self.accused)
+        doubted = self.steady.excess or self.upsets.reached(_UPSETS_TO_WATCH) or self.accused
+        return self.streak >= _PASSES_FOR_GOOD_STANDING and not doubted
 
     def chance(self, floor: float) -> float:
         """That its next trace is audited. A contributor's falls slowly, more so after a failure."""
@@ -76,19 +83,23 @@ class Standing:
     def acquit(self) -> None:
         self.accused, self.strikes = False, 0
         self.steady, self.doubted_since = SteadyDrift(), None
+        # A second audit sees one trace of the many that made the charge, and rounds its own way.
+        self.upsets.cut_to(_UPSETS_AFTER_ACQUITTAL)
 
     def doubts(self, audits: Mapping[int, str | None]) -> set[int]:
         """Which of the worker's traces are revoked with it, given each one's audit so far."""
-        if self.contributor:
+        # A trace with a fresh proof passes its own audit, so a pass then clears none.
+        upset = self.upsets.reached()
+        if self.contributor or (upset and not self.audits):
             return set(audits)
-        since = self.doubted_since or math.inf
+        since = min(self.doubted_since or math.inf, (upset and self.upset_since) or math.inf)
         clean = sorted(n for n, audit in audits.items() if audit == "passed" and n < since)
         # The owner's own card can break, but it does not plan. What it did before is sound.
         sound = clean[: 1 - _PASSES_FOR_GOOD_STANDING] if self.audits else []
         first = {
             None: 0,
             "vouched": sound[-1] if sound else 0,
-            "passed": since if self.steady.excess else math.inf,
+            "passed": since if self.steady.excess or upset else math.inf,
         }
         return {trace for trace, audit in audits.items() if trace >= first.get(audit, math.inf)}
 
@@ -97,6 +108,7 @@ class Trust:
     def __init__(self) -> None:
         self._standings: dict[str, Standing] = {}
         self._peers: deque[Evidence] = deque(maxlen=_PEER_AUDITS)
+        self._peer_draws = NO_DRAWS
 
     def __getitem__(self, worker: str) -> Standing:
         return self._standings[worker]
@@ -121,13 +133,15 @@ class Trust:
         standing.count(finding.passed)
         self._note_outcome(standing, evidence)
         drifts = self._note_drift(standing, evidence, thresholds)
+        upsets = self._note_draws(standing, evidence, thresholds)
         if standing.strikes or standing.steady.excess or standing.accused or finding.gross:
             standing.doubted_since = min(evidence.trace, standing.doubted_since or evidence.trace)
         else:
             standing.doubted_since = None
         if standing.audits and finding.drift and not finding.gross:
             self._peers.append(evidence)
-        charge = None if standing.accused else self._charge(author, finding, drifts)
+            self._peer_draws += finding.draws.whole
+        charge = None if standing.accused else self._charge(author, finding, drifts, upsets)
         standing.accused |= charge is not None
         return charge
 
@@ -154,7 +168,20 @@ class Trust:
             standing.steady.add(above, evidence.tokens, thresholds)
         return above > 0
 
+    def _note_draws(self, standing: Standing, evidence: Evidence, thresholds: Thresholds) -> bool:
+        if not evidence.finding.drift or evidence.auditor == evidence.author:
+            return False
+        if not (standing.upsets.excess or evidence.finding.drift.token_gap):
+            return False
+        baseline = self._baseline(evidence.author, thresholds)
+        raised = standing.upsets.add(evidence.finding.draws, evidence.task, baseline)
+        since = min(evidence.trace, standing.upset_since or evidence.trace)
+        standing.upset_since = since if standing.upsets.excess else None
+        return raised
+
     def confirms(self, charge: Charge, author: str, second: Finding, limits: Thresholds) -> bool:
+        if charge == "unlikely tokens" and second.drift:
+            return max(self._baseline(author, limits).log_odds(second.draws)) > 0
         if charge == "steady drift" and second.drift:
             return second.drift.trace_mantissa > self._usual_drift(author, limits)
         return second.gross if charge == "a gross failure" else not second.passed
@@ -165,7 +192,7 @@ class Trust:
         failed = [audit.task for audit in self._peers if not audit.finding.passed]
         return len(set(failed)) >= _TASKS_TO_HALT and 2 * len(failed) > len(self._peers)
 
-    def _charge(self, author: str, finding: Finding, drifts: bool) -> Charge | None:
+    def _charge(self, author: str, finding: Finding, drifts: bool, upsets: bool) -> Charge | None:
         standing = self[author]
         if finding.gross:
             return "a gross failure"
@@ -176,7 +203,13 @@ class Trust:
         witnessed = len(self._peer_drifts(author)) >= _WITNESSES
         if drifts and standing.steady.reached(_patience(standing, witnessed)):
             return "steady drift"
+        if upsets and standing.upsets.reached(_patience(standing, witnessed)):
+            return "unlikely tokens"
         return None
+
+    def _baseline(self, author: str, thresholds: Thresholds) -> Baseline:
+        others = (audit for audit in self._peers if author not in (audit.author, audit.auditor))
+        return Baseline.of(thresholds, [audit.finding.draws for audit in others], self._peer_draws)
 
     def _usual_drift(self, author: str, thresholds: Thresholds) -> float:
         """If the trusted workers drift more on the tasks at hand, this one may too."""
@@ -201,7 +234,7 @@ class Trust:
 
 def _patience(standing: Standing, witnessed: bool) -> float:
     """Until peers show what is normal, a charge takes twice as much, or for an auditor waits."""
-    return 1 if witnessed else math.inf if standing.audits else 2
+    return 1 if witnessed else math.inf if standing.audits else UNWITNESSED
 
 
 def picked_for_audit(secret: bytes, trace_id: str, rate: float) -> bool:

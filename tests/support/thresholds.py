@@ -11,4 +11,5 @@ BF16 = Thresholds(
     mantissa_spread=0.2,
     gap_share=0.013,
     gap_mean=0.1,
+    noise=0.075,
 )
