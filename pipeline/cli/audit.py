@@ -9,6 +9,7 @@ from dataclasses import asdict
 
 from tracemill.pipeline.cli.arguments import add_engine, add_limit, add_out_file, whole
 from tracemill.pipeline.cli.output import json_lines, report_counts
+from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.intake.models import ENDPOINT
 from tracemill.pipeline.progress import say, show_messages
 from tracemill.pipeline.reading.weights import weights_by_label
@@ -18,7 +19,7 @@ from tracemill.pipeline.store.folder import RunFolder
 
 NOTES = """\
 It loads each model and checks that the traces came from it. A line has trace_id,
-audit and audit_reason. The exit status is 1 if any trace fails.
+audit and audit_reason. The exit status is 1 if any trace fails, or if none has a proof.
 
 example:
   tracemill audit my-run --limit 100"""
@@ -59,6 +60,12 @@ def main(args: Namespace) -> int:
             counts[outcome.audit] += 1
             write(asdict(outcome))
     report_counts({"traces": counts.total(), **counts}, args.json, args.out in (None, "-"))
+    if counts["unproven"] == counts.total():
+        raise RunFailed(
+            "Nothing was audited: no trace has a proof, so nothing shows which model wrote them. "
+            "Only workers make proofs, with audit.proofs: true. To check the verdicts, use "
+            "tracemill verify."
+        )
     return 1 if counts["failed"] else 0
 
 

@@ -98,6 +98,14 @@ def test_a_copy_that_pandas_saved_is_still_audited(run, tmp_path, capsys):
     assert "lost its tracemill metadata" in messages
 
 
+def test_it_is_no_success_when_no_row_had_a_proof(run, tmp_path, capsys):
+    frame = pq.read_table(run / "traces").to_pandas().assign(proof=None, audit="unproven")
+    frame.to_parquet(tmp_path / "copy.parquet")
+    status, lines, messages = audit(capsys, tmp_path)
+    assert (status, [line["audit"] for line in lines]) == (1, ["unproven"] * 4)
+    assert "error: Nothing was audited: no trace has a proof" in messages
+
+
 def test_a_file_cannot_bring_a_template_that_hides_a_prompt(run, tmp_path, capsys):
     table = pq.read_table(next((run / "traces").iterdir()))
     metadata = json.loads(table.schema.metadata[b"tracemill"])
