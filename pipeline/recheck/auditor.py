@@ -35,7 +35,7 @@ from tracemill.pipeline.recheck.claims import (
 )
 from tracemill.pipeline.recheck.reruns import remark, reruns_with
 from tracemill.pipeline.recheck.source import ModelName, Part
-from tracemill.pipeline.scheduling.trust import Evidence, Trust
+from tracemill.pipeline.recheck.workers import WorkerRecords
 from tracemill.pipeline.tools.dialect import Dialect
 from tracemill.tasks.errors import InputError, first_line
 from tracemill.tasks.paths import user_path
@@ -93,17 +93,29 @@ class Auditor:
         self._model = self._resolve()
         self._calibration = self._choose_calibration()
         self._engine: Engine | None = None
-        self._covered, self._undecided = False, dict[str, int]()
-        self._trust, self._seen, self._drifting = Trust(), set[str](), set[str]()
+        self._workers: WorkerRecords | None = None
+        self._undecided, self._seen = dict[str, int](), set[str]()
 
     def outcomes(self) -> Iterator[Outcome]:
-        """In the order of the rows."""
+        """In the order of the rows, once all are checked, since a charge fails earlier ones too."""
+        checked = list(self._checked())
+        charges = self._workers.charges if self._workers else {}
+        for outcome, workers in checked:
+            charge = next((charges[worker] for worker in workers if worker in charges), None)
+            if charge and outcome.audit == "passed":
+                outcome = Outcome(outcome.trace_id, "failed", charge)
+            yield outcome
+
+    def _checked(self) -> Iterator[tuple[Outcome, list[str]]]:
+        """Each row's own outcome, and the workers that wrote it."""
         count, shown = 0, time.monotonic()
         thresholds = self._calibration.thresholds()
         for part in self._parts:
             rows = part.rows_of(self._name)
             while batch := [self._read(row, part) for row in islice(rows, _BATCH)]:
-                yield from self._audit(batch, thresholds)
+                for row, outcome in zip(batch, self._audit(batch, thresholds), strict=True):
+                    spans = row.spans() if isinstance(row, Claims) else ()
+                    yield outcome, [span.worker or "" for span in spans]
                 count += len(batch)
                 if time.monotonic() - shown >= _LINE_SECONDS:
                     shown = time.monotonic()
@@ -220,23 +232,9 @@ class Auditor:
         proof = (row.proof or b"")[span.proof_start :][: span.proof_bytes]
         stopped = prefill.output_ids[-1] in self._model.stop_ids
         finding = judge(measure(prefill, proof, again), thresholds, stopped)
-        # On an engine that the calibration lacks, honest work may drift steadily too.
-        if self._covered and self._drifts(row, span, finding, thresholds) and finding.passed:
-            return Finding(False, f"its worker's traces drift steadily: {finding.reason}")
+        assert self._workers is not None
+        self._workers.weigh(span.worker or "", row.prompt, span.tokens, finding)
         return finding
-
-    def _drifts(self, row: Claims, span: Segment, finding: Finding, thresholds: Thresholds) -> bool:
-        """By the rules of a run in which every worker is trusted."""
-        worker = span.worker or ""
-        self._trust.join(worker, audits=True)
-        evidence = Evidence(1, row.prompt, span.tokens, worker, None, finding)
-        charge = self._trust.weigh(evidence, thresholds)
-        standing = self._trust[worker]
-        standing.accused = False
-        if standing.steady.reached() and worker not in self._drifting:
-            self._drifting.add(worker)
-            _log.warning("The traces of %s drift steadily, as with 8-bit weights.", worker)
-        return charge == "steady drift"
 
     def _loaded(self) -> Engine:
         if self._engine is None:
@@ -254,10 +252,11 @@ class Auditor:
             setup = Setup.of(engine.name, engine.dtype, engine.accelerator, engine.numerics)
             if (ceiling := self._calibration.ceiling) > 1:
                 _log.warning("The calibration allows %g times the usual most drift.", ceiling)
-            self._covered = setup in self._calibration.setups()
+            # Whoever brings a calibration does not take the publisher's word for what is honest.
+            self._workers = WorkerRecords(self._calibration, setup, not self._options.calibration)
             if not self._calibration.fits:
                 _log.warning("No calibration is at hand, so only gross cheats can fail.")
-            elif not self._covered:
+            elif setup not in self._calibration.setups():
                 _log.warning(
                     "The calibration lacks %s, so a marginal failure may be honest.", setup
                 )
