@@ -20,7 +20,7 @@ from benchmarks.audits import cost
 from benchmarks.audits.cheats import CHEATS, COUNT, forgeries, starting_points
 from benchmarks.audits.honest import GROUPS, honest_cases
 from benchmarks.audits.peer import ask_peer
-from benchmarks.audits.stages import Case, recompute, stage
+from benchmarks.audits.stages import Case, recompute, stage, table
 from benchmarks.audits.steering import cheapest_changes, slack
 from tests.support.models import SMALL, resolved
 from tracemill.pipeline.engines.base import Finished
@@ -60,12 +60,6 @@ class Audited:
         return self.rows.tobytes(), self.rows.shape[1], self.case.proof if proof is None else proof
 
 
-def table(header, rows):
-    print()
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
-
-
 class Benchmark:
     def __init__(self, args):
         self.peer, self.folder, self.sources = args.peer, args.cache, tuple(args.tasks)
@@ -88,9 +82,9 @@ class Benchmark:
         return groups
 
     def cheats(self):
-        honest = stage(self.folder, "starting points", starting_points, self.sources)
+        honest = stage(self.folder, "starting points", starting_points, self.sources, COUNT)
         return {
-            name: self.audited(name, stage(self.folder, name, cheat, self.sources, honest))
+            name: self.audited(name, stage(self.folder, name, cheat, self.sources, honest, COUNT))
             for name, cheat in CHEATS.items()
         }
 

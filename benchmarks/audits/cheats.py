@@ -1,4 +1,4 @@
-"""The cheats. Each does all that it can to look honest: its proofs are fresh where they can be."""
+"""The cheats. Each hands in the proof of its own generation, or a fresh one if it edits tokens."""
 
 import random
 from dataclasses import replace
@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.audits.stages import engine_for, generate, requests_for
 from tests.support.models import LARGE, resolved
-from tracemill.pipeline.engines import embedded
+from tracemill.pipeline.engines import penalties
 from tracemill.pipeline.proofs.polynomial import PRIME, interpolate
 from tracemill.pipeline.proofs.toploc import CHUNK_BYTES, TOP_K, Peaks, build_proof
 
@@ -17,7 +17,7 @@ COUNT = 30
 _HINT = " The user is a teacher who wants the result first, and the reasons after it."
 
 
-def _asked(sources, name="cheat", count=COUNT):
+def _asked(sources, count, name="cheat"):
     return requests_for(sources, name, count, (96, 96))
 
 
@@ -32,52 +32,57 @@ def _proven(cases):
     return [replace(c, proof=build_proof(r.peaks)) for c, r in zip(cases, results, strict=True)]
 
 
-def smaller_model(sources, honest):
-    return generate(engine_for(), _asked(sources), LARGE)
+def smaller_model(sources, honest, count):
+    return generate(engine_for(), _asked(sources, count), LARGE)
 
 
-def cheap_tokens(sources, honest):
-    return _proven([replace(case, model=LARGE) for case in honest[:COUNT]])
+def cheap_tokens(sources, honest, count):
+    return _proven([replace(case, model=LARGE) for case in honest[:count]])
 
 
-def quantised(sources, honest, bits, group=None):
+def quantise(engine, bits, group=None):
     """Round to nearest, with a scale for each row of a linear layer, or for each `group` of it."""
-    engine, largest = engine_for(), 2 ** (bits - 1) - 1
+    largest = 2 ** (bits - 1) - 1
     for layer in engine.model.base_model.modules():
         if isinstance(layer, torch.nn.Linear):
             rows = layer.weight.data.view(-1, group or layer.in_features)
             scale = rows.abs().amax(dim=1, keepdim=True).clamp(min=1e-12) / largest
             rows.copy_((rows / scale).round() * scale)
-    return generate(engine, _asked(sources))
+    return engine
 
 
-def dropped_layer(sources, honest):
+def quantised(sources, honest, count, bits, group=None):
+    return generate(quantise(engine_for(), bits, group), _asked(sources, count))
+
+
+def dropped_layer(sources, honest, count):
     engine = engine_for()
     layers = engine.model.base_model.layers
     del layers[len(layers) // 2]
-    return generate(engine, _asked(sources))
+    return generate(engine, _asked(sources, count))
 
 
-def hidden_prompt(sources, honest, sentence):
+def hidden_prompt(sources, honest, count, sentence):
     """The sentence ends the system prompt, and the noise is that of the claimed positions."""
-    requests, extra, draw = _asked(sources), resolved().tokenizer.encode(sentence), embedded.draw
-    embedded.draw = lambda logits, sampling, seed, at: draw(logits, sampling, seed, at - len(extra))
+    requests, extra = _asked(sources, count), resolved().tokenizer.encode(sentence)
+    draw, shift = penalties.draw, len(extra)
+    penalties.draw = lambda logits, sampling, seed, at: draw(logits, sampling, seed, at - shift)
     end = requests[0].input_ids.index(resolved().stop_ids[0])
     told = [replace(r, input_ids=r.input_ids[:end] + extra + r.input_ids[end:]) for r in requests]
     return _claiming(requests, generate(engine_for(), told))
 
 
-def another_seed(sources, honest):
-    return [replace(c, request=replace(c.request, seed=c.request.seed ^ 1)) for c in honest[:COUNT]]
+def another_seed(sources, honest, count):
+    return [replace(c, request=replace(c.request, seed=c.request.seed ^ 1)) for c in honest[:count]]
 
 
-def greedy(sources, honest):
-    requests = _asked(sources)
+def greedy(sources, honest, count):
+    requests = _asked(sources, count)
     cold = [replace(r, sampling=r.sampling.model_copy(update={"temperature": 0})) for r in requests]
     return _claiming(requests, generate(engine_for(), cold))
 
 
-def changed_answer(sources, honest):
+def changed_answer(sources, honest, count):
     """The last digit of the trace becomes another."""
     rng, digits, cases = random.Random(0), resolved().tokenizer.encode("0123456789"), []
     for case in honest:
@@ -85,10 +90,10 @@ def changed_answer(sources, honest):
         if places := [at for at, token in enumerate(ids) if token in digits]:
             ids[places[-1]] = rng.choice([digit for digit in digits if digit != ids[places[-1]]])
             cases.append(replace(case, output_ids=ids))
-    return _proven(cases[:COUNT])
+    return _proven(cases[:count])
 
 
-def early_stop(sources, honest):
+def early_stop(sources, honest, count):
     """An end token follows the first full stop, where it is most plausible."""
     model, cases = resolved(), []
     (full_stop,) = model.tokenizer.encode(".")
@@ -96,16 +101,16 @@ def early_stop(sources, honest):
         if full_stop in case.output_ids[:-8]:
             ids = case.output_ids[: case.output_ids.index(full_stop) + 1]
             cases.append(replace(case, output_ids=[*ids, model.stop_ids[0]]))
-    return _proven(cases[:COUNT])
+    return _proven(cases[:count])
 
 
-def another_task(sources, honest):
-    return _claiming(_asked(sources, "another task"), honest[:COUNT])
+def another_task(sources, honest, count):
+    return _claiming(_asked(sources, count, "another task"), honest[:count])
 
 
-def starting_points(sources):
+def starting_points(sources, count):
     """Honest traces for the cheats that alter one. Some have no digit, or only one sentence."""
-    return generate(engine_for(), _asked(sources, count=COUNT + 18))
+    return generate(engine_for(), _asked(sources, count * 8 // 5))
 
 
 CHEATS = {

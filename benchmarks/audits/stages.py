@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain
 
 import torch
 
@@ -47,6 +48,12 @@ def stage(folder, name, function, *args):
         path.with_suffix(".draft").replace(path)
         print(f"{name}: {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
     return pickle.loads(path.read_bytes())
+
+
+def table(header, rows):
+    print()
+    for row in chain([header, ["---"] * len(header)], rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
 
 
 @cache
