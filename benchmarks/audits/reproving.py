@@ -24,8 +24,9 @@ from tracemill.pipeline.proofs.noise import NO_DRAWS
 from tracemill.pipeline.proofs.toploc import build_proof
 from tracemill.pipeline.scheduling.trust import Evidence, Trust
 
-_ORDERS, _HONEST_ORDERS = 100, 3
+_ORDERS, _HONEST_ORDERS = 40, 1
 _HONEST_TOKENS, _CHEAT_TOKENS, _REDRAWN_TOKENS = 1_000_000, 100_000, 300_000
+_SOON = 20_000
 _CONTRIBUTOR = f"worker@{0:016x}"
 
 
@@ -82,6 +83,7 @@ def _row(name, traces, own, careers):
         f"{least:.3f} to {most:.3f}",
         f"{sum(not finding.passed for _, finding in own) / len(own):.2%}",
         f"{len(tokens)} of {len(careers)}",
+        sum(total <= _SOON for total in tokens),
         *([f"{statistics.median_low(tokens):,}", f"{tokens[-1]:,}"] if tokens else ["", ""]),
         charges.most_common(1)[0][0] if charges else f"none; {max(c[2] for c in careers):.2f}",
     ]
@@ -111,7 +113,8 @@ def main():
         if traces[0].choices:
             tokens = _HONEST_TOKENS if name == UNLIKE else _REDRAWN_TOKENS
             redrawn[name] = stage(args.cache, f"redrawn, {name}", findings, traces, honest, tokens)
-    header = ["traces, tokens", "noise", "rejected", "charged", "median tokens", "most", "charge"]
+    header = ["traces, tokens", "noise", "rejected", "charged", f"within {_SOON:,}"]
+    header += ["median tokens", "most", "charge"]
     table(["as written", *header], rows(written, traces_of))
     table(["with new seeds", *header], rows(redrawn, traces_of))
 

@@ -31,7 +31,7 @@ def rival_gaps(
     for at in range(0, len(ids), BLOCK_ROWS):
         rows = slice(at, at + BLOCK_ROWS)
         block = shortlist.rows(rows)
-        noise = gumbel_noise(seed, positions[rows, None], block.tokens)
+        noise = gumbel_noise(seed, positions[rows, None], block.tokens.astype(np.intp))
         gaps.append(_block_gaps(block, block.tokens == ids[rows, None], noise, sampling))
     return np.concatenate(gaps) * sampling.temperature
 

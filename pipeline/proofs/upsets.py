@@ -53,7 +53,8 @@ class Baseline:
 
 def _shown_by(recent: Iterable[Likelihood]) -> float:
     """If the trusted workers are noisier on the tasks at hand, any worker may be."""
-    values = np.array([NO_DRAWS.values, *(each.values for each in recent)])
+    rows = [NO_DRAWS.values, *(each.values for each in recent)]
+    values = np.concatenate(rows).reshape(len(rows), -1)
     return max(Likelihood(values[-span:].sum(axis=0)).bounds(errors=1)[0] for span in _PEER_SPANS)
 
 
