@@ -22,7 +22,7 @@ GUEST = f"guest@{0:016x}"
 
 def written_by(engine):
     prompts = [resolved().prompt(f"Write a page about {topic}.").input_ids for topic in TOPICS]
-    requests = [Generate(str(n), ids, Sampling(max_tokens=48), n) for n, ids in enumerate(prompts)]
+    requests = [Generate(str(n), ids, Sampling(max_tokens=32), n) for n, ids in enumerate(prompts)]
     return with_choices(generate, engine, requests)
 
 
@@ -33,11 +33,12 @@ def test_reproving_worker_is_charged():
     cases, choices = zip(*written, strict=True)
     traces = list(map(Trace, cases, audited(cases), choices))
     limits = thresholds_for(traces)
-    cheat = findings(traces[: len(TOPICS)], honest=False, tokens=20_000)
+    cheat = findings(traces[: len(TOPICS)], honest=False, tokens=40_000)
     honest = findings(traces[len(TOPICS) :], honest=True, tokens=20_000)
     assert sum(not finding.passed for _, finding in cheat) < 0.01 * len(cheat)
-    assert career(cheat, honest, limits, 0, 20_000)[0] == "unlikely tokens"
-    assert career(honest, [], limits, 0, 100_000)[0] is None
+    # About 15,000 tokens are usual, but so few traces vary with the CPU that wrote them.
+    assert career(cheat, honest, limits, 0, 40_000)[0] == "unlikely tokens"
+    assert career(honest, [], limits, 0, 50_000)[0] is None
 
 
 def bench_of(tmp_path, errors, **settings):
