@@ -2,6 +2,8 @@
 #
 #   tracemill calibrate scripts/calibrate-test-models.yaml --out "$(mktemp -d)" \
 #       --set models.0.name=HuggingFaceTB/SmolLM2-360M-Instruct --save configs/calibrations
+#
+# Then, for both: python -m benchmarks.audits.shipped_noise --cache "$(mktemp -d)"
 
 tasks:
   source: starter

@@ -221,7 +221,7 @@ class Audits:
                 f"Most traces of the auditing workers fail marginally ({finding.reason}). Raise "
                 "audit.calibration_traces and calibration_tokens, and run tracemill calibrate."
             )
-        if standing.steady.reached(2) and not standing.accused:
+        if (standing.steady.reached(2) or standing.upsets.reached(2)) and not standing.accused:
             self._warn_once(
                 f"{author} drifts steadily from its auditor. Add a third to tell which is wrong."
             )

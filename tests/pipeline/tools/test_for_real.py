@@ -41,7 +41,9 @@ def test_an_endpoint_gets_the_tool_in_plain_text(tmp_path, cluster):
     assert [(r["status"], len(r["tool_calls"])) for r in stored_rows(config.out)] == [
         ("correct", 2)
     ] * 2
-    assert [line["audit"] for line in succeeds("audit", config.out)] == ["unproven"] * 2
+    result = tracemill("audit", config.out)
+    assert (result.returncode, "no trace has a proof" in result.stderr) == (1, True)
+    assert [json.loads(line)["audit"] for line in result.stdout.splitlines()] == ["unproven"] * 2
 
 
 def shown_how(folder, tasks):
