@@ -3,7 +3,12 @@
     python recipes/expert_iteration.py --out runs/arithmetic
     python recipes/expert_iteration.py --out runs/mine --config my.yaml --rounds 3
 
-The same command resumes. docs/expert-iteration.md gives the numbers that you should see.
+The same command resumes. docs/measurements.md gives the numbers that you should see.
+
+A higher --rounds goes on from the last checkpoint. Other tasks, --held-out or --train settings than
+a checkpoint had are refused. By default there are 600 sums, differences and products of numbers up
+to 24, of which 200 are held out, and training is one epoch with the loss on answers only. No
+release is pushed.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""Reads CSV and TSV. The separator is the one under which a header appears."""
+"""Reads CSV and TSV. The separator is the one under which a header appears.
+
+A quote that is never closed makes its line a bad row. In TSV, which is often written without
+quoting, it stays as typed and is flagged. Where a later row closes it, the line is a bad row in
+TSV; in CSV the lines become one cell, which is flagged if each looks like a row.
+"""
 
 import csv
 from collections import deque

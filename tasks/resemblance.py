@@ -1,4 +1,8 @@
-"""Near duplicates: MinHash proposes a few neighbours, and their words decide."""
+"""Near duplicates: MinHash proposes a few neighbours, and their words decide.
+
+MinHash has 16 bands of 4. If the answer is not one that many questions share, near duplicates may
+differ in up to three words, though in no operator, number word or "not".
+"""
 
 import sqlite3
 from collections import Counter

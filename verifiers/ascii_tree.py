@@ -1,4 +1,8 @@
-"""The `ascii_tree_formatting` family: a folder tree drawn in text."""
+"""The `ascii_tree_formatting` family: a folder tree drawn in text.
+
+By lines, the score is 0.3 of the similarity and 0.7 of the longest right run. It is halved without
+the gold tree's indents, and again without its `--`.
+"""
 
 from textwrap import dedent
 

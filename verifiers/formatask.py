@@ -1,4 +1,8 @@
-"""The `formatask` family: one or two passages, extracted and formatted as asked."""
+"""The `formatask` family: one or two passages, extracted and formatted as asked.
+
+The score is the similarity, or a tenth of it if the passage is formatted otherwise. Two scores are
+averaged, or give 0 if one is 0.
+"""
 
 from statistics import fmean
 

@@ -1,4 +1,14 @@
-"""The `reasoning_gym` family. The library's scorers evaluate text, so they run in the sandbox."""
+"""The `reasoning_gym` family. The library's scorers evaluate text, so they run in the sandbox.
+
+The scorers of `binary_matrix`, `spiral_matrix`, `string_insertion` and `n_queens` evaluate the
+answer, so it is compared as text. `countdown` and `puzzle24` get exact arithmetic on the given
+numbers. Only plain formulas reach the scorers of `simple_integration`, `intermediate_integration`
+and `polynomial_multiplication`.
+
+Those of `coin_flip`, `figlet_font`, `game_of_life`, `game_of_life_halting`, `gsm_symbolic`,
+`number_format` and `number_sorting` pass some wrong answers, so the gold answer decides. That of
+`propositional_logic` passes a premise as the conclusion, so it is refused.
+"""
 
 import re
 from collections import deque

@@ -1,4 +1,10 @@
-"""Reads a judge's score. One on another scale must never pass for a low one on ours."""
+"""Reads a judge's score. One on another scale must never pass for a low one on ours.
+
+"10/10", "90%" or a score with a `max_score` is that share of 100. There is no score if it is under
+40 with `agrees: true`, or 80 or more with `agrees: false`. Without `agrees`, there is none in a
+fraction up to 10, or in a number up to 10 whose explanation only praises. A bare 10 with no sign of
+its scale is taken at its word.
+"""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,9 @@
-"""The `multiple_choice` family: one option, named by its letter or by its text."""
+"""The `multiple_choice` family: one option, named by its letter or by its text.
+
+The first form that is present counts: an announcement ("Answer: B"), the option alone on the first
+or last line, a weaker announcement with no reservation after it ("The closest option is B."), or a
+last sentence that arrives at one option. A remark on the options chooses none.
+"""
 
 import re
 from collections import deque

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/audits.md.
+"""Prints the audit figures of docs/measurements.md.
 
     python -m benchmarks.audits --peer PYTHON --cache DIR TASKS...
 

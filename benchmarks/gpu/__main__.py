@@ -1,4 +1,4 @@
-"""Prints the tables of docs/gpu.md. It needs one CUDA GPU, with 40 GB for `cost`.
+"""Measures what docs/untested.md lists for a GPU. It needs one with CUDA, and 40 GB for `cost`.
 
     python -m benchmarks.gpu audits --cache DIR TASKS...
     python -m benchmarks.gpu cost --cache DIR

@@ -1,6 +1,10 @@
 """One long run, in which anything may be killed, and after which everything is accounted for.
 
 Usage: python -m benchmarks.soak [--minutes 30] [--seed N] [--out DIR]
+
+It needs Linux, the `dev` extra and `python -m tests.support.models`. It exits with 1 and a list of
+what went wrong, and the run and its logs stay in DIR. The seed fixes the answers and the dice of
+the kills, but whom a kill meets also depends on timing. Only its own descendants are signalled.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""Holds the rows that a run ended with against the soak's record. Each fault is one sentence."""
+"""Holds the rows that a run ended with against the soak's record. Each fault is one sentence.
+
+Every slot holds one trace, and every acknowledged trace or turn is stored once or rejected with a
+cause. Verdicts and tool results are as scripted, with at most one `error` in 1,000. The cheat is
+banned and leaves no turn behind, and nobody else loses a trace.
+"""
 
 import itertools
 from collections import Counter

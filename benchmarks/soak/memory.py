@@ -1,4 +1,9 @@
-"""Whether the memory of processes that live long is level."""
+"""Whether the memory of processes that live long is level.
+
+For 40% of the soak the coordinator, the gateway, one verifier and one worker are spared. From the
+second fifth of that stretch to the last, none may grow by over 10% or 16 MB, whichever is more. In
+a soak of a few minutes, the coordinator's warm-up can look like growth.
+"""
 
 from collections import defaultdict
 from contextlib import suppress

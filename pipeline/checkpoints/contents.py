@@ -1,6 +1,10 @@
 """Which files of a folder make the model, and the hash that names them.
 
 Stored runs depend on neither ever changing.
+
+The revision is `sha256:` and the hash of what `sha256sum` prints for the model's files, sorted by
+name: safetensors weights, configs, tokenizer and chat template. Optimizer state, code and nested
+checkpoints are neither hashed nor sent.
 """
 
 import hashlib

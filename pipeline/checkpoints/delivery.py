@@ -1,6 +1,10 @@
 """Sends a checkpoint through Ray to a worker's nodes, beside the coordinator's loop.
 
 This process reads the folder itself, since no process of Ray's may be able to.
+
+Four nodes are served at a time, with at most 128 MiB under way. A node that has the same files at
+the same path loads them there. Any other checks every hash before its copy appears, and a transfer
+that was cut off keeps its whole files.
 """
 
 import logging

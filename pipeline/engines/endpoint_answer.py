@@ -1,4 +1,8 @@
-"""Reads a chat completion, whole or as a stream of events, from the bytes that arrive."""
+"""Reads a chat completion, whole or as a stream of events, from the bytes that arrive.
+
+A summary of the reasoning is dropped. It is known by `reasoning_details`, or by having fewer bytes
+than the usage counts reasoning tokens. Invalid UTF-8 becomes U+FFFD.
+"""
 
 import json
 from collections.abc import Iterable

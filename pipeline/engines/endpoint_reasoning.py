@@ -1,4 +1,8 @@
-"""Finds the reasoning in an endpoint's replies, and learns whether its template opens it."""
+"""Finds the reasoning in an endpoint's replies, and learns whether its template opens it.
+
+While most replies have only the closing tag, text without any tag is stored as reasoning. A cut-off
+reply waits until another has shown which it is. If none does, one probe decides.
+"""
 
 from dataclasses import replace
 

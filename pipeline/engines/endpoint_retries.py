@@ -2,6 +2,12 @@
 
 A refusal sets a task aside, so it is given only once the server has shown that it is up: by a
 reply, or by answering a probe, which is a harmless prompt with the same settings.
+
+A failed request is sent again with jittered waits that double from 0.5 s to 30 s. From one prompt's
+second 5xx with `Retry-After`, or its eleventh 429, a probe follows each. If five in a row are
+answered, or the prompt would wait past `outage_seconds`, its task is set aside. The run ends if the
+server goes down five times during one request's tries. Open requests are paid for, so they get up
+to `outage_seconds` to finish first.
 """
 
 import asyncio

@@ -1,4 +1,9 @@
-"""A routed run beside round-robin, beside stopping early alone, and beside perfect knowledge."""
+"""A routed run beside round-robin, beside stopping early alone, and beside perfect knowledge.
+
+The two baselines are simulated for at least 200,000 traces and ten fillings of the fleet, and
+further tasks are added at their expected rate. The best assignment keeps every batch full to the
+last second, so no schedule reaches it.
+"""
 
 import math
 from dataclasses import dataclass, replace

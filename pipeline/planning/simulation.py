@@ -1,4 +1,14 @@
-"""The discrete-event loop: traces end, workers fail and return, and a schedule fills the room."""
+"""The discrete-event loop: traces end, workers fail and return, and a schedule fills the room.
+
+The router and the caps are the production code. The lease rules are copied for speed, and tests
+compare them with the real coordinator's. An engine is a batch whose step time grows linearly with
+its size. Lengths are log-normal, cut at `max_tokens`, and alike for all models. A failed worker
+loses its leases at once. Audits slow each worker evenly, and none fails.
+
+Left out are start-up, calibration, hedging, hung workers, the search for a task that crashes
+engines, GPUs that move to another model, the cost of a judge and of an endpoint's faults, and any
+wait for verifiers, judges, the coordinator or the disk.
+"""
 
 import itertools
 import math

@@ -2,6 +2,8 @@
 
 The limit on a trace's worst chunk or token grows with their number, so that a long trace meets a
 false alarm no more often than a short one.
+
+That limit is `base + growth * ln n`, for the worst of n.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""Finds what makes a correct trace a bad example. Arrow does the scanning wherever it can."""
+"""Finds what makes a correct trace a bad example. Arrow does the scanning wherever it can.
+
+A repetition is a passage of up to 4 KB, five times in a row, over at least 256 bytes. Languages are
+mixed if the response has Chinese, Japanese, Korean, Cyrillic, Arabic, Hebrew, Devanagari or Thai
+letters, and the prompt neither has that script nor names its language.
+"""
 
 from collections.abc import Callable
 

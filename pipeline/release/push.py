@@ -3,6 +3,9 @@
 A shard's name holds a hash of its split, so the card that readers have never matches a new one.
 The last commit brings the new card and deletes the old shards. What the Hub has is asked of the
 Hub, so nothing local is needed to resume.
+
+Rate limits, server errors and silence are retried 12 times, after the pause that the Hub asks for.
+A commit that timed out is looked for before it is sent again.
 """
 
 import logging

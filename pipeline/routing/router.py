@@ -1,4 +1,20 @@
-"""Hands out attempts until each task meets the goal. `docs/routing.md` says how it decides."""
+"""Hands out attempts until each task meets the goal.
+
+A stated level is only a prior. Tasks of one source and about one level form a group, which is a
+mixture of seven hidden grades of difficulty. A source has at most six ranges of level, and sources
+beyond the largest 48 are pooled. Every model makes trial attempts in every group: about 1% of the
+first attempts, and at most 48. A resume keeps the attempts and learns the rates again.
+
+Each model's tokens get a price, and a correct trace is worth 4.6 times what one costs on average.
+An attempt's value is its chance of that worth, less its price, plus the value of what follows a
+failure. A worker takes the task on which its model gives up the least against the best model. Near
+the end, tasks with many attempts left go first, so that the fleet does not wait for them. A lost
+lease keeps its model and seed, unless that model has no worker left.
+
+With no more open tasks than the fleet holds at once, or than 64, a task starts at the model that
+matches its level and climbs one model with each failure. Its last attempt waits for the strongest
+model, if that has not tried it.
+"""
 
 from collections.abc import Sequence
 

@@ -2,6 +2,10 @@
 
 One worker of each setup writes a sample of traces, at several batch sizes. Each setup that audits
 then measures each sample. These traces are not stored.
+
+One worker of each setup, an auditing one if possible, writes traces on the run's prompts: one
+alone, three together, and the rest as a batch. They are not stored. Audits wait meanwhile, and the
+other workers go on generating.
 """
 
 import itertools

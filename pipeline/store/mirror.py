@@ -1,4 +1,9 @@
-"""Keeps a copy of a run's folder elsewhere, from a thread of its own, and resumes from that."""
+"""Keeps a copy of a run's folder elsewhere, from a thread of its own, and resumes from that.
+
+Files go in an order that leaves a run to resume at every moment: tasks before their traces, and a
+revoked trace to `rejected/` before it leaves `traces/`. Of two copies that run at once, the first
+to write keeps the mirror.
+"""
 
 import logging
 import os

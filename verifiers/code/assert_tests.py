@@ -1,4 +1,8 @@
-"""Grades a Python program on assert-style tests, which run where it cannot reach them."""
+"""Grades a Python program on assert-style tests, which run where it cannot reach them.
+
+The tests' sandbox gets plain values as data, and the program's own objects as handles that equal no
+plain value. A block that holds only an indented body continues the preamble.
+"""
 
 import json
 import re

@@ -1,4 +1,9 @@
-"""Finds the program in a response."""
+"""Finds the program in a response.
+
+It is the last code block in the task's language, or else the last unlabelled block that looks like
+it. A later block is passed over if it does not define the function that the tests call, or is only
+a sample of input or output.
+"""
 
 import ast
 import re

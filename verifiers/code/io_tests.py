@@ -1,4 +1,10 @@
-"""Grades a program on tests that give an input and expect an output."""
+"""Grades a program on tests that give an input and expect an output.
+
+Input is given with Unix line ends and a last newline, and a program that fails on that is tried on
+the input as stored. A function that fails on keys such as "1" is tried with integer keys. If every
+expected result is a list of one item, as in sets that descend from APPS, the items alone will do.
+The last two hold for all tests or for none.
+"""
 
 import json
 import re

@@ -1,4 +1,10 @@
-"""Every instruction, as a function of the text and of the arguments that tasks give by name."""
+"""Every instruction, as a function of the text and of the arguments that tasks give by name.
+
+Where the original checks contradict the instruction, these follow the instruction. A keyword must
+start a word, and a forbidden word must be a whole one. Bold lines and rules are not bullets, and a
+repeated prompt must be followed by an answer. `validate_sections` counts only headings.
+`validate_choice` wants one option as a clause of its own, and no other named.
+"""
 
 import re
 from collections.abc import Callable

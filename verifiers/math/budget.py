@@ -1,4 +1,9 @@
-"""Bounds the work on one response by steps, so that a loaded machine gives the same verdict."""
+"""Bounds the work on one response by steps, so that a loaded machine gives the same verdict.
+
+Other modules bound the sizes: 20,000 characters and 2,000 tokens in an answer, 24 levels in an
+expression and 12 in lists, 100,000 bits in an exact number, and 8,400 bits of precision. Only the
+last 128 boxes and 8 statements are read. No signal or subprocess is used, so any thread can grade.
+"""
 
 import time
 

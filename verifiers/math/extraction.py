@@ -1,4 +1,10 @@
-"""Finds the final answer of a response, and every rival to it that the response leaves standing."""
+"""Finds the final answer of a response, and every rival to it that the response leaves standing.
+
+The search never looks at the gold answer's value, only at whether it is words. An earlier box is a
+rival unless the text corrects it or goes on from it to a conclusion. Only what is inside a box
+counts, with a minus sign directly before it. A response that was cut off needs both the end of its
+reasoning and a complete box or statement after it.
+"""
 
 from dataclasses import dataclass, field
 from itertools import pairwise

@@ -1,6 +1,11 @@
 """Runs inside vLLM's workers, and shows the recorder each step's LM-head inputs.
 
 No public API returns those, so a private method of the model runner is wrapped.
+
+The V2 runner, which GPUs use, keeps its own sampler. Rows are keyed by request and position, so
+chunked prefill, prefix caching and preemption change nothing. The old runner of CPU builds lacks
+that sampler, so an adapter draws its tokens. Rows stay on the device, and only a finished trace's
+peaks are copied to the host.
 """
 
 from typing import Any

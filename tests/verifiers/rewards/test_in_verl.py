@@ -13,7 +13,7 @@ from tests.support.written_parts import release, task_of, trace, write_run
 from tracemill.pipeline.engines.machine import weights_folder
 
 pytestmark = pytest.mark.slow
-DOCS = (ROOT / "docs/rewards.md").read_text()
+DOCS = (ROOT / "docs/release.md").read_text()
 # A family, its check, a right response and a wrong one. Each needs another light dependency.
 CASES = [
     ("verifiable_math", {"ground_truth": "\\sqrt{8}"}, "\\boxed{2\\sqrt2}", "\\boxed{3}"),
