@@ -12,7 +12,7 @@ from tracemill.pipeline.engines.load import load_engine
 from tracemill.pipeline.intake.resolving import resolve_models
 from tracemill.pipeline.proofs.audit import judge
 from tracemill.pipeline.proofs.measure import measure
-from tracemill.pipeline.proofs.thresholds import UNCALIBRATED
+from tracemill.pipeline.proofs.thresholds import ceilings
 from tracemill.pipeline.proofs.toploc import build_proof
 from tracemill.pipeline.scheduling.sizing import Shape
 from tracemill.pipeline.scheduling.worker_specs import worker_spec
@@ -23,7 +23,7 @@ from tracemill.tasks.errors import InputError
 def audited(engine, request, trace):
     prefill = request.prefill("audit", trace.output_ids)
     measures = measure(prefill, build_proof(trace.peaks), *engine.complete([prefill]))
-    finding = judge(measures, UNCALIBRATED, stopped=False)
+    finding = judge(measures, ceilings(1), stopped=False)
     return {"passed": finding.passed, **vars(finding.drift)}
 
 

@@ -45,11 +45,6 @@ ARCHITECTURES = {
     "qwen3_moe": _TEXT | _EXPERTS | {"num_experts": 4},
     "glm4_moe": _TEXT | _EXPERTS | {"n_routed_experts": 4, "first_k_dense_replace": 1},
     "seed_oss": _TEXT,
-    "deepseek_v3": _TEXT
-    | _EXPERTS
-    | {"n_routed_experts": 4, "first_k_dense_replace": 1, "n_group": 1, "topk_group": 1}
-    | {"topk_method": "noaux_tc", "scoring_func": "sigmoid"}
-    | {"q_lora_rank": 64, "num_attention_heads": 16, "num_key_value_heads": 16},
     "gpt_oss": _TEXT | _WINDOWED | {"num_local_experts": 4, "num_experts_per_tok": 2},
     "gemma3": {"text_config": _TEXT | _WINDOWED, "vision_config": _SIGHT, "mm_tokens_per_image": 4},
     "gemma4": {

@@ -39,6 +39,7 @@ def test_it_passes_its_trial_and_an_audit(architecture, dtype, tmp_path):
     assert probe.returncode == 0, probe.stderr[-4000:]
     found = json.loads(probe.stdout.splitlines()[-1])
     assert found["vllm"]["passed"] and not found["another seed"]["passed"]
+    assert dtype != "float32" or found["vllm"]["trace_mantissa"] < 0.5
     if architecture in ONLY_ON_VLLM:
         assert "Set engine: vllm" in found["transformers"]
     else:
