@@ -18,7 +18,7 @@ KEY = "sk-a-key-that-must-not-be-stored"
 
 def test_an_endpoints_answers_are_graded_priced_and_labelled_unproven(tmp_path, cluster):
     def script(request):
-        if request.prompt.startswith("What is 3 "):
+        if request.prompt.startswith("What is 9 "):
             return error(400, "This model's maximum context length is 8 tokens")
         if request.prompt.startswith("What is 2 ") and not request.earlier:
             return error(429, Retry_After="1")
@@ -26,25 +26,25 @@ def test_an_endpoints_answers_are_graded_priced_and_labelled_unproven(tmp_path, 
 
     with scripted_endpoint(script) as server:
         settings = {"key_env": "R1_KEY", "input_price": 1e4, "output_price": 1e3}
-        config = config_for(tmp_path, server, 4, settings)
+        config = config_for(tmp_path, server, 10, settings)
         result = tracemill("run", saved(config), "--json", env=cluster | {"R1_KEY": KEY})
     assert result.returncode == 0, result.stderr
     assert {request.headers["Authorization"] for request in server.requests} == {f"Bearer {KEY}"}
     rows, run = stored_rows(config.out), tmp_path / "run"
-    assert slots_of(rows) == all_slots(3)
+    assert slots_of(rows) == all_slots(9)
     assert {(r["response"], r["status"], r["audit"], r["proof"]) for r in rows} == {
         (r"<think>Is it \boxed{2}?</think>\boxed{1}", "correct", "unproven", None)
     }
-    paid = sum(not each.prompt.startswith("What is 3 ") for each in server.requests) - 1
+    paid = sum(not each.prompt.startswith("What is 9 ") for each in server.requests) - 1
     summary = json.loads(result.stdout)
-    assert paid > 6, "a probe is paid for too"
+    assert paid > 18, "a probe is paid for too"
     assert summary["cost"] == pytest.approx(0.2 * paid)
     assert summary["retried_faults"] == {"HTTP 429": 1}
     assert "maximum context length" in (run / "set_aside.jsonl").read_text()
     assert not any(KEY.encode() in path.read_bytes() for path in run.rglob("*") if path.is_file())
 
     status = json.loads(tracemill("status", run, "--json").stdout)
-    assert (status["state"], status["solved"], status["counts"]["set_aside"]) == ("finished", 3, 2)
+    assert (status["state"], status["solved"], status["counts"]["set_aside"]) == ("finished", 9, 2)
 
 
 def test_a_refused_key_ends_the_run_with_the_servers_words(tmp_path, cluster):

@@ -55,6 +55,10 @@ def expected(embedded, requests):
 )
 def outcome(request, requests, expected, tmp_path_factory):
     runner, args = request.param
+    if request.param == ("V2", {}):  # Triton's interpreter is slow, so V2-async takes the keys
+        requests, expected = (
+            [e for e in both if e.id not in KEYS] for both in (requests, expected)
+        )
     given, wanted = (tmp_path_factory.mktemp("vllm") / name for name in ("in", "out"))
     spec = replace(
         engine_spec(), engine="vllm", context=160, batch_size=4, vllm_args=CRAMPED | args
@@ -65,11 +69,11 @@ def outcome(request, requests, expected, tmp_path_factory):
     assert probe.returncode == 0, probe.stderr[-4000:]
     name, events, traces, audits = pickle.loads(wanted.read_bytes())
     assert f"({runner} runner)" in name
-    return events, traces, audits
+    return requests, expected, events, traces, audits
 
 
-def test_proofs_made_under_pressure_pass_the_transformers_audit(outcome, embedded, requests):
-    events, traces, _ = outcome
+def test_proofs_made_under_pressure_pass_the_transformers_audit(outcome, embedded):
+    requests, _, events, traces, _ = outcome
     assert set(events) == {"chunked", "cached", "preempted"}
     for request, trace in zip(requests, traces, strict=True):
         finding = audit(
@@ -80,14 +84,14 @@ def test_proofs_made_under_pressure_pass_the_transformers_audit(outcome, embedde
         assert finding.drift.chunk_mantissa < 0.2
 
 
-def test_both_engines_draw_the_same_tokens_from_a_seed(outcome, expected):
-    _, traces, _ = outcome
+def test_both_engines_draw_the_same_tokens_from_a_seed(outcome):
+    _, expected, _, traces, _ = outcome
     assert [trace.output_ids for trace in traces] == [trace.output_ids for trace in expected]
     assert traces[-1].output_ids[-1] == 2
 
 
-def test_vllm_audits_the_traces_of_the_transformers_engine(outcome, requests, expected):
-    _, _, recomputed = outcome
+def test_vllm_audits_the_traces_of_the_transformers_engine(outcome):
+    requests, expected, _, _, recomputed = outcome
     for request, trace, again in zip(requests, expected, recomputed, strict=True):
         finding = audit(request, trace, again)
         assert finding.passed, finding.reason

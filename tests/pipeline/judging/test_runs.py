@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.doubles import Scripted
-from tests.support.driven import run
+from tests.support.driven import run, start
 from tests.support.endpoint import error, scripted_endpoint
 from tests.support.judged import CHECKS, STATUSES, judged_config, judged_row, judging
 from tests.support.models import SMALL
@@ -24,7 +24,8 @@ def test_run_uses_the_judges_endpoint_and_a_users_verifier(tmp_path, cluster):
             verify__judge={"model": "wise", "endpoint": {"url": server.url, "output_price": 1e6}},
             verify__custom={"digits": f"{checks}:check"},
         )
-        run(config, Scripted(), cluster)
+        _, messages = run(config, Scripted(), cluster, status=1)
+    assert "Of 5 slots, 1 could not be graded" in messages
     stored = {row["problem_id"]: row for row in stored_rows(config.out)}
     assert {name: row["status"] for name, row in stored.items()} == STATUSES | {"own": "correct"}
     assert stored["good"]["verifier_version"] == "judge-1:wise"
@@ -67,8 +68,10 @@ def test_real_model_judges_on_the_worker_that_it_generates_on(tmp_path, cluster)
     row = judged_row("Paris") | {"prompt": "Name the capital of France in one word."}
     judge = {"model": SMALL, "max_tokens": 48}
     config = judged_config(tmp_path, [row], audit__proofs=False, verify__judge=judge)
-    run(config, None, cluster)
+    with start(config, None, cluster) as process:
+        process.communicate(timeout=600)
     (row,) = stored_rows(config.out)
+    assert process.returncode == (row["score"] is None)
     assert row["verifier_version"] == f"judge-1:{SMALL}"
     # So small a model seldom writes a judgement, which must not read as a zero.
     assert row["reason"].startswith("no judgement" if row["score"] is None else "the judge gave")
