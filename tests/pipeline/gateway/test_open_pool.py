@@ -68,7 +68,7 @@ def scenario(folder, stack):
         TASKS,
         sampling__max_tokens=8,
         models__0__workers={"count": 1, "batch_size": 2},
-        gateway={"entry": "open", "host": "0.0.0.0"},
+        gateway={"entry": "open", "host": "0.0.0.0", "tls": False},
         store__flush_seconds=5,
     )
     gate, always, later = folder / "gate", folder, folder / "turn"

@@ -58,8 +58,12 @@ def test_the_released_traces_pass(out, capsys):
 @pytest.mark.slow
 def test_runs_that_gave_the_template_other_arguments_pass_together(tmp_path_factory, capsys):
     engine, runs = load_engine(engine_spec()), []
+    template = (
+        "{% for m in messages %}{{ m.content }}\n{% endfor %}{{ 'Hmm.' if thinks else 'So' }}"
+    )
     for thinks in (True, False):
         settings = {"sampling__max_tokens": 4, "models__0__template_args": {"thinks": thinks}}
+        settings["models__0__chat_template"] = template
         runs.append(generate(engine, tmp_path_factory.mktemp("run"), **settings))
     status, lines = audit(capsys, release(tmp_path_factory.mktemp("out"), *runs).folder)
     assert (status, [line["audit"] for line in lines]) == (0, ["passed"] * 4)
