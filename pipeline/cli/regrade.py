@@ -84,7 +84,7 @@ def main(args: Namespace) -> int:
             regrader.run(filters)
         if not (args.dry_run or args.only or regrader.first_error):
             corrections.settle()
-            _keep_judge(folder, config)
+            _keep_judge(folder, config, stored)
     counts: dict[str, float] = {"corrected_tasks": len(corrections.changed), **regrader.counts}
     if judge.cost:
         counts["judge_cost"] = round(judge.cost, 6)
@@ -135,14 +135,13 @@ def _other_judge(config: Config, stored: Config) -> bool:
     return new != old and judge_label(config) == judge_label(stored)
 
 
-def _keep_judge(folder: RunFolder, config: Config) -> None:
+def _keep_judge(folder: RunFolder, config: Config, stored: Config) -> None:
     """Once another judge has seen every judged trace, it is the run's."""
-    stored = yaml.safe_load(folder.config.read_bytes())
-    judge = config.verify.model_dump(mode="json")["judge"]
-    if judge and config.verify.judge != load_config(folder.config).verify.judge:
-        stored["verify"]["judge"] = judge
+    if config.verify.judge and config.verify.judge != stored.verify.judge:
+        values = yaml.safe_load(folder.config.read_bytes())
+        values["verify"]["judge"] = config.verify.model_dump(mode="json")["judge"]
         folder.write_text(
-            folder.config, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True)
+            folder.config, yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
         )
 
 
