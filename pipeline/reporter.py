@@ -88,7 +88,7 @@ class Reporter:
     def _log_faults_and_unjudged(self) -> None:
         if faults := self.status.counts.retried_faults:
             _log.info("Faults of servers that were retried: %s.", by_cause(faults))
-        if kept := self._coordinator.kept_for_the_judge:
+        if kept := self._coordinator.work.kept_for_the_judge:
             _log.warning(
                 f"Traces that wait for the judge: {kept:,}. They are kept in the ledger. "
                 "Raise stop.cost, and the same command judges them."

@@ -97,7 +97,7 @@ def _fill(
         coordinator.grading.judge_again(for_the_judge)
         for_the_judge, has_more = {}, False
         with Reporter(folder, coordinator, show) as reporter:
-            if coordinator.has_anything_to_do:
+            if coordinator.work.has_anything_to_do:
                 with _gateway(config, coordinator, listener) as gateway:
                     # Generates, audits, grades and stores: see `Coordinator.route`.
                     session.drive(coordinator, reporter.tick, load, gateway, connect_to_ray)
@@ -128,7 +128,7 @@ def _count_votes(
 
 def require_sound(summary: Summary, folder: RunFolder, ledger: Ledger) -> Summary:
     """Fails a run with so many faults that what is left is no fair sample to release."""
-    withdrawn, aside = ledger.withdrawn_statuses(), len(ledger.slots.aside())
+    withdrawn, aside = ledger.counter.withdrawn_statuses(), len(ledger.slots.aside())
     errors = summary.statuses.get("error", 0) - withdrawn["error"]
     if aside + errors > _MOST_FAULTS * (total := summary.filled - withdrawn.total() + aside):
         faults = [f"{aside:,} were set aside, as {folder.set_aside} lists"] * bool(aside)

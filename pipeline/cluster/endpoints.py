@@ -52,7 +52,7 @@ class EndpointPool:
 
     def start_wanted(self) -> bool:
         """Starts the workers of models that have come to need one. Returns whether any started."""
-        wanted = list(filter(self._coordinator.wants_workers, self._unstarted))
+        wanted = list(filter(self._coordinator.work.wants_workers, self._unstarted))
         for model in map(self._unstarted.pop, wanted):
             self._start(endpoint_spec(f"{model.label}#0", model))
         return bool(wanted)

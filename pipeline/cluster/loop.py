@@ -56,14 +56,14 @@ def drive(
             with judging_endpoint(config, coordinator) as judge:
                 _serve(coordinator, workers, endpoints, graders, on_tick, judge, gateway)
     for key, model in coordinator.models.items():
-        if coordinator.unfinished(key) and coordinator.unstaffed(key):
+        if coordinator.work.unfinished(key) and coordinator.work.unstaffed(key):
             causes = coordinator.removals.get(key), (workers.errors | endpoints.errors).get(key)
             if cause := coordinator.audits[key].halted or " ".join(filter(None, causes)):
                 raise RunFailed(f"No worker is left to finish {model.label}. {cause}")
     for key, model in coordinator.models.items():
-        if coordinator.has_work(key):
+        if coordinator.work.has_work(key):
             raise RunFailed(f"No node is left for {model.label}. Add one, and run again.")
-    if coordinator.grading.unfinished > coordinator.kept_for_the_judge:
+    if coordinator.grading.unfinished > coordinator.work.kept_for_the_judge:
         raise RunFailed("No auditing worker is left to judge. Add a node for one, and run again.")
 
 
@@ -132,11 +132,11 @@ def judging_endpoint(config: Config, coordinator: Coordinator) -> Iterator[Calla
     def pay(bill: Reply | Overhead) -> None:
         judging.queue.reserve.learn([bill])
         with coordinator.ledger.transaction():
-            coordinator.charge(JUDGE, [bill])
+            coordinator.usage.charge(JUDGE, [bill])
 
     def serve() -> None:
         with coordinator.ledger.transaction():
-            coordinator.charge(JUDGE, runner.take_in(judging.queue))
+            coordinator.usage.charge(JUDGE, runner.take_in(judging.queue))
             coordinator.route(coordinator.grading.receive_judged())
         if not runner.failure:
             runner.hand_out(judging.queue, coordinator.money_free())

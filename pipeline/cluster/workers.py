@@ -43,7 +43,7 @@ class WorkerPool:
         """For each model, why a worker of it was last given up."""
 
     def require_room(self) -> None:
-        self.capacity.open(self._models(self._coordinator.wants_workers))
+        self.capacity.open(self._models(self._coordinator.work.wants_workers))
         require_prices(self._config, self.capacity.live)
 
     def adjust(self) -> None:
@@ -57,7 +57,7 @@ class WorkerPool:
                 self._replace(name, cause)
         for name in coordinator.crawling():
             self._replace(name, "it is over ten times slower than its peers", crashed=False)
-        self._serve(wanted := self._models(coordinator.wants_workers))
+        self._serve(wanted := self._models(coordinator.work.wants_workers))
         self.capacity.ask(wanted)
         coordinator.waits.pop("nodes", None)
         if awaited := self.capacity.awaited:
@@ -68,7 +68,7 @@ class WorkerPool:
         self._follow_nodes()
         coordinator, patience = self._coordinator, self._config.cluster.node_seconds
         left = self._models(
-            lambda key: coordinator.wants_workers(key) and coordinator.unstaffed(key)
+            lambda key: coordinator.work.wants_workers(key) and coordinator.work.unstaffed(key)
         )
         if self._serve([key for key in left if self._fleet.could_place(key, self.capacity.live)]):
             return True
@@ -183,6 +183,6 @@ class WorkerPool:
         model = placement.spec.model
         cause += worker.last_words().rstrip(".") if died else ""
         self.errors[model] = f"On {worker.where}: {name} failed: {cause}."
-        if model not in self._models_that_ran and self._coordinator.unstaffed(model):
+        if model not in self._models_that_ran and self._coordinator.work.unstaffed(model):
             raise RunFailed(self.errors[model])
         _log.warning("%s The run goes on without it.", self.errors[model])

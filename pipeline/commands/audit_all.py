@@ -8,7 +8,7 @@ from tracemill.pipeline.cluster.connect import connect
 from tracemill.pipeline.commands.offline_run import edit_stopped_run
 from tracemill.pipeline.commands.session import RunSession
 from tracemill.pipeline.config.load import load_config
-from tracemill.pipeline.coordinator.coordinator import Mode
+from tracemill.pipeline.coordinator.work_left import Mode
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.models.resolve import resolve_models
 from tracemill.pipeline.store.folder import RunFolder

@@ -9,7 +9,7 @@ from tracemill.pipeline.commands.session import open_session
 from tracemill.pipeline.config.load import out_of
 from tracemill.pipeline.config.run import Config, StopSettings
 from tracemill.pipeline.config.writer import solvers_on_seeds
-from tracemill.pipeline.coordinator.coordinator import Mode
+from tracemill.pipeline.coordinator.work_left import Mode
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.ingest.load import require_sources
 from tracemill.pipeline.models.resolve import at_pinned_revision

@@ -169,7 +169,7 @@ class ImportedRun:
             cost=self._cost + self.judge_cost,
             counts=total,
             models=by_model,
-            queues={"flush": ledger.count_waiting(TraceState.READY)},
+            queues={"flush": ledger.counter.waiting(TraceState.READY)},
             measures=measure_run(self.folder) if state == "finished" else None,
             imported=True,
         )

@@ -67,7 +67,7 @@ def refresh_status(config: Config, folder: RunFolder, ledger: Ledger) -> None:
         label: _recounted(counts, by_model.get(label, counts))
         for label, counts in old.models.items()
     }
-    new.queues = {name: ledger.count_waiting(state) for name, state in _QUEUES.items()}
+    new.queues = {name: ledger.counter.waiting(state) for name, state in _QUEUES.items()}
     if undone := _share_undone(config, old, new):
         new.progress = max(0, old.progress - undone)
         new.state = "interrupted" if old.state == "finished" else old.state

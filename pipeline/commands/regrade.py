@@ -71,7 +71,7 @@ class Regrader:
         self.first_error: str | None = None
 
     def run(self, filters: Filters, is_due: Callable[[Row], bool] | None = None) -> None:
-        snapshot, states = Catalog(self._folder).now(), self._ledger.parts()
+        snapshot, states = Catalog(self._folder).now(), self._ledger.parts.states()
         for part in snapshot.parts:
             name = part.path.relative_to(self._folder.path).as_posix()
             # A part that is only begun will be written again, from the ledger.
@@ -100,11 +100,11 @@ class Regrader:
         if fresh and not self._dry_run:
             self._append_history(changes)
             with self._ledger.transaction():
-                self._ledger.set_part(name, "regrading")
+                self._ledger.parts.mark(name, "regrading")
             rewrite_part(self._folder, name, partial(with_changes, fresh))
             with self._ledger.transaction():
                 self._ledger.regraded({each: row["status"] for each, row in fresh.items()})
-                self._ledger.set_part(name, "written")
+                self._ledger.parts.mark(name, "written")
         self._report_all(changes)
 
     def _unflushed(self, traces: Sequence[TraceEntry], rows: Sequence[Row]) -> None:
@@ -205,7 +205,7 @@ def regrade_stale(config: Config, folder: RunFolder, ledger: Ledger) -> dict[str
     versions = [origins.version(task_type) for task_type, _ in ledger.tasks.needs()]
     state = digest(rule_settings(config.verify).model_dump(mode="json"), versions)
     errors = sum(counts["status:error"] for counts in ledger.counts.values())
-    if ledger.notes.get(GRADED) == state and errors <= ledger.withdrawn_statuses()["error"]:
+    if ledger.notes.get(GRADED) == state and errors <= ledger.counter.withdrawn_statuses()["error"]:
         return {}
     for_the_judge, failed = _regrade(origins, folder, ledger)
     with ledger.transaction():

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from tracemill.pipeline.cluster.endpoints import EndpointPool
 from tracemill.pipeline.config.run import Config
 from tracemill.pipeline.contributors.gateway.bans import enforce_bans
-from tracemill.pipeline.coordinator.coordinator import Coordinator, Mode
+from tracemill.pipeline.coordinator.coordinator import Coordinator
+from tracemill.pipeline.coordinator.work_left import Mode
 from tracemill.pipeline.ingest.add_to_run import add_to_run
 from tracemill.pipeline.models.model import Model
 from tracemill.pipeline.store.audit_records import AuditRecords
@@ -83,7 +84,7 @@ class RunSession:
                 drive(self.config, coordinator, endpoints, on_tick, load, gateway)
         finally:
             self.ledger.rollback()  # an interrupt may have cut a change in half
-            coordinator.save_usage()
+            coordinator.usage.save()
             self.parts.flush()
         amend_parts(self.folder, self.ledger)
 

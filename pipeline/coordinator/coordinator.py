@@ -7,13 +7,13 @@ import itertools
 import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
-from enum import Enum, auto
 
 from tracemill.pipeline.audit.audits import Audits
 from tracemill.pipeline.audit.calibration import Calibrator
 from tracemill.pipeline.config.run import Config
-from tracemill.pipeline.engines.chat import Chat, Overhead, Reply
+from tracemill.pipeline.coordinator.usage import UsageRecorder
+from tracemill.pipeline.coordinator.work_left import Mode, WorkLeft
+from tracemill.pipeline.engines.chat import Chat, Reply
 from tracemill.pipeline.generate.budget import DISK, Budget, UnderWay, Usage
 from tracemill.pipeline.generate.goal import GoalTracker
 from tracemill.pipeline.generate.leases import Leases
@@ -24,9 +24,7 @@ from tracemill.pipeline.models.model import Model
 from tracemill.pipeline.store.audit_records import AuditRecords
 from tracemill.pipeline.store.ledger.contributions import KeptLease
 from tracemill.pipeline.store.ledger.ledger import Ledger
-from tracemill.pipeline.store.ledger.notes import count_retried
 from tracemill.pipeline.store.parts.continuation import PartialTraces
-from tracemill.pipeline.store.parts.write import MB
 from tracemill.pipeline.store.registry import Registry
 from tracemill.pipeline.store.removals import note_removal
 from tracemill.pipeline.trace.outcomes import (
@@ -43,15 +41,6 @@ from tracemill.pipeline.workers.protocol import Job, Report, Submission, VerifyR
 from tracemill.pipeline.workers.state import Workers, WorkerState
 
 _log = logging.getLogger(__name__)
-_SAVE_SECONDS = 5
-
-
-class Mode(Enum):
-    GENERATE = auto()
-    AUDIT = auto()
-    """Leases nothing, so the slots of what it rejects wait for a resume."""
-    CALIBRATE = auto()
-    """Measures every pair of setups afresh, and does nothing else."""
 
 
 class Coordinator:
@@ -81,8 +70,6 @@ class Coordinator:
         self._mode = mode
         self._clock, self._wall_clock = clock, wall_clock
         self._job_ids = map(str, itertools.count())
-        self._timed_until: dict[str, float] = {}
-        self._saved_at = -math.inf
         self._fleet_changed = True
         self._banned: set[str] = set()
 
@@ -92,8 +79,9 @@ class Coordinator:
             {model.key: (model.settings, model.sampling.max_tokens) for model in models},
             ledger.counts,
             Usage(**ledger.notes.get("usage", {})),
-            ledger.withdrawn_statuses()["correct"],
+            ledger.counter.withdrawn_statuses()["correct"],
         )
+        self.usage = UsageRecorder(self.budget, ledger, clock)
         self.leases: dict[str, Leases] = {}
         self.audits: dict[str, Audits] = {}
         partial_traces = PartialTraces(records.folder, ledger)
@@ -110,6 +98,11 @@ class Coordinator:
         self.judging = Judging(config.verify.judge, config, models) if config.verify.judge else None
         self._turns = ToolTurns(config.tools, ledger) if ledger.tasks.allow_tools() else None
         self.grading = GradingQueue(ledger, self.judging, self._turns)
+        self.work = WorkLeft(self, config, mode, self._turns)
+
+    @property
+    def done(self) -> bool:
+        return self.work.done
 
     # The way of a trace
 
@@ -127,8 +120,8 @@ class Coordinator:
                     trace = assignment.to_trace(sent, self._wall_clock())
                     number = self.ledger.add(trace, assignment.partial_trace.trace)
                     self.route(audits.admit(number, assignment, sent))
-            self._note_speed(worker.model, worker.tokens - tokens_before)
-            self.charge(worker.model, [*report.replies, *report.overhead])
+            self.usage.note_speed(worker.model, worker.tokens - tokens_before)
+            self.usage.charge(worker.model, [*report.replies, *report.overhead])
             leases.revoke_leases(worker, report.deferred)
             for refusal in report.refusals:
                 leases.refuse(worker, refusal)
@@ -178,7 +171,7 @@ class Coordinator:
             return []
         if not worker.held:
             worker.start_clock(self._clock())
-        self._review_fleet_if_changed()
+        self.review_fleet_if_changed()
         jobs = audits.calibrator.jobs_for(worker)
         if audits.calibrator.occupies(worker) or self._mode is Mode.CALIBRATE:
             return jobs
@@ -191,7 +184,7 @@ class Coordinator:
         if worker.has_room and not accused and self._may_lease() and (active := audits.staffed()):
             jobs += self._grant(worker, active)
         if worker.leases:
-            self._timed_until.setdefault(worker.model, self._clock())
+            self.usage.start_timing(worker.model)
         return jobs
 
     def _grant(self, worker: WorkerState, active: Sequence[WorkerState]) -> Sequence[Job]:
@@ -205,15 +198,8 @@ class Coordinator:
         return granted
 
     def _may_lease(self) -> bool:
-        no_room = self._backlogged() or (self._turns and self.budget.reached == DISK)
+        no_room = self.work.backlogged() or (self._turns and self.budget.reached == DISK)
         return self._mode is Mode.GENERATE and not no_room
-
-    def _backlogged(self) -> bool:
-        over = self.ledger.bytes_at.total() - self._config.store.backlog_mb * MB
-        # The traces of a model that has lost its auditors never drain, and must not hold up others.
-        return over >= 0 and over >= sum(
-            self.ledger.bytes_unaudited(model) for model in self.models if self.stalled(model)
-        )
 
     # Workers come and go
 
@@ -247,7 +233,7 @@ class Coordinator:
 
     def restore_lease(self, worker: WorkerState, kept: KeptLease) -> None:
         self.leases[worker.model].restore(worker, kept)
-        self._timed_until.setdefault(worker.model, self._clock())
+        self.usage.start_timing(worker.model)
 
     def is_removed(self, name: str) -> bool:
         return self.audits[self.workers.by_name[name].model].trust[name].removed
@@ -283,13 +269,10 @@ class Coordinator:
 
     def tick(self) -> None:
         """Called about once a second."""
-        now, workers = self._clock(), self.workers.by_name.values()
-        self.budget.tick(now, sum(w.gpus for w in workers), sum(w.price for w in workers))
-        if now - self._saved_at >= _SAVE_SECONDS:
-            self._saved_at = now
-            self.save_usage()
+        now = self._clock()
+        self.usage.tick(now, self.workers.by_name.values())
         self._fleet_changed = True
-        self._review_fleet_if_changed()
+        self.review_fleet_if_changed()
         for key, audits in self.audits.items():
             if not audits.staffed():
                 with self.ledger.transaction():
@@ -297,7 +280,7 @@ class Coordinator:
             elif not self.models[key].settings.endpoint:
                 self.leases[key].stragglers.review(audits.active(), now)
 
-    def _review_fleet_if_changed(self) -> None:
+    def review_fleet_if_changed(self) -> None:
         if self._fleet_changed:
             self.goal.set_fleet({key: audits.staffed() for key, audits in self.audits.items()})
             self._fleet_changed = False
@@ -312,24 +295,13 @@ class Coordinator:
         found = (each.stragglers.crawling_since(moment) for each in self.leases.values())
         return [name for names in found for name in names if name in self.workers.by_name]
 
-    # What the run has used
-
-    def charge(self, who: str, bills: Sequence[Reply | Overhead]) -> None:
-        """Records an endpoint's bills, in the caller's transaction."""
-        if bills and self.budget.charge(who, bills):
-            self.ledger.notes.set("usage", asdict(self.budget.usage))
-        causes = [each.retried for each in bills if isinstance(each, Overhead) and each.retried]
-        count_retried(self.ledger.notes, who, causes)
-
-    def save_usage(self) -> None:
-        with self.ledger.transaction():
-            self.ledger.notes.set("usage", asdict(self.budget.usage))
+    # What the budget must allow for
 
     def under_way(self) -> UnderWay:
         between_turns = {
             key: self.leases[key].begun + self._turns.undecided[key] + self.audits[key].waiting
             for key in self.models
-            if self._turns and not self.unstaffed(key)
+            if self._turns and not self.work.unstaffed(key)
         }
         leases = {key: self.workers.leases(key) for key in self.models}
         judge_cost = self.judging.queue.most_for_all() if self.judging else 0
@@ -340,84 +312,3 @@ class Coordinator:
 
     def note_free_bytes(self, free: int) -> None:
         self.budget.note_free_bytes(free, self.ledger.bytes_at.total(), self.under_way())
-
-    def _note_speed(self, model: str, tokens: int) -> None:
-        if tokens:
-            now = self._clock()
-            self.ledger.add_speed(model, tokens, now - self._timed_until[model])
-            self._timed_until[model] = now
-
-    # What is left to do
-
-    def has_work(self, model: str) -> bool:
-        audits = self.audits[model]
-        if self._mode is Mode.CALIBRATE:
-            return not audits.calibrator.has_measured(self.workers.of(model).values())
-        if self._mode is Mode.AUDIT or audits.due:
-            return audits.due or self._has_judgements(model)
-        if reached := self.budget.reached:
-            if reached != DISK and self.leases[model].begun:
-                return True
-            workers = self.workers.of(model).values()
-            return any(not each.beaten for worker in workers for each in worker.leases.values())
-        return bool(self.ledger.counts[model]["open"] or self.goal.waiting(model))
-
-    def unfinished(self, model: str) -> bool:
-        """Whether it has work now, or the goal may yet give it some."""
-        if self._mode is not Mode.GENERATE:
-            return self.has_work(model)
-        if self._has_judgements(model) or (self._turns and self._turns.undecided[model]):
-            return True
-        return (self.goal.may_need(model) and not self.budget.reached) or self.has_work(model)
-
-    @property
-    def has_anything_to_do(self) -> bool:
-        return bool(self.grading.unfinished) or any(map(self.unfinished, self.models))
-
-    def wants_workers(self, model: str) -> bool:
-        needed = self.unfinished(model) or self._may_have_to_judge(model)
-        return needed and not self.audits[model].halted
-
-    def _has_judgements(self, model: str) -> bool:
-        return bool(self.judging and self.judging.model == model and self.judging.queue)
-
-    def _may_have_to_judge(self, model: str) -> bool:
-        """A judge that is loaded stays so while traces may still come."""
-        if not self.judging or self.judging.model != model or self.unstaffed(model):
-            return False
-        return self.has_anything_to_do
-
-    @property
-    def kept_for_the_judge(self) -> int:
-        """The traces that wait for a resume, since the judge is down or cannot be paid."""
-        if not self.judging or not (prices := self._config.judge_endpoint):
-            return 0
-        stopped = self.budget.judge_down or (prices.priced and self.budget.money_spent)
-        return self.judging.queue.waiting if stopped else 0
-
-    def _without_a_judge(self) -> int:
-        """Counts the traces that wait for a judge which no present worker could be."""
-        if not self.judging or not self.judging.model:
-            return self.kept_for_the_judge
-        active = self.audits[self.judging.model].active()
-        return 0 if any(worker.audits for worker in active) else len(self.judging.queue)
-
-    def unstaffed(self, model: str) -> bool:
-        return not self.audits[model].staffed()
-
-    def stalled(self, model: str) -> bool:
-        """Whether the model has work that none of its workers can ever finish."""
-        if not self.has_work(model) or not self.unstaffed(model):
-            return False
-        workers = self.workers.of(model).values()
-        return not any(worker.held for worker in workers if not worker.contributor)
-
-    @property
-    def done(self) -> bool:
-        """Whether the present workers have done all that they can."""
-        if self.grading.unfinished > (stuck := self._without_a_judge()):
-            return False
-        if stuck and self._backlogged():  # models that share GPUs must now take turns
-            return not any(worker.held for worker in self.workers.by_name.values())
-        self._review_fleet_if_changed()
-        return all(not self.has_work(model) or self.stalled(model) for model in self.models)

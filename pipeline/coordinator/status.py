@@ -40,7 +40,7 @@ def status_of(coordinator: Coordinator, state: State, reason: str | None = None)
         queues={
             "audit": total.generated - ledger.total(*_AUDITS),
             "verdict": coordinator.grading.unfinished,
-            "flush": ledger.count_waiting(TraceState.READY),
+            "flush": ledger.counter.waiting(TraceState.READY),
         },
     )
 
@@ -58,7 +58,9 @@ def _limits(coordinator: Coordinator) -> Iterator[str]:
     for index, (key, model) in enumerate(coordinator.models.items()):
         sampling = model.settings.sampling
         own_of = index if sampling and "max_tokens" in sampling.model_fields_set else None
-        for budget, prompt in ledger.outer_cuts(key) if ledger.counts[key]["cut_off"] else ():
+        for budget, prompt in (
+            ledger.cut_offs.outermost(key) if ledger.counts[key]["cut_off"] else ()
+        ):
             by_context = budget == NO_BUDGET or budget + prompt >= model.context
             yield context_limit(model.label) if by_context else budget_limit(budget, own_of)
 

@@ -10,7 +10,8 @@ from tracemill.pipeline.generate.routing.estimates import Cohort
 from tracemill.pipeline.generate.routing.router import Router
 from tracemill.pipeline.generate.shares import fleet_speed
 from tracemill.pipeline.models.model import Model
-from tracemill.pipeline.store.ledger.ledger import Attempt, Ledger, attempt_of
+from tracemill.pipeline.store.ledger.counter import Attempt, attempt_of
+from tracemill.pipeline.store.ledger.ledger import Ledger
 from tracemill.pipeline.trace.slot import Slot
 from tracemill.pipeline.trace.trace import TraceEntry
 from tracemill.pipeline.workers.state import WorkerState
@@ -38,7 +39,7 @@ class GoalTracker:
         if config.goal:
             cohorts = [Cohort(*found) for found in ledger.tasks.cohorts()]
             self.router = Router(config.goal, len(writers), cohorts, tallies)
-            for task in filter(self._has_no_check, ledger.unverified_tasks()):
+            for task in filter(self._has_no_check, ledger.counter.unverified_tasks()):
                 self.router.retract(task, None)
                 self.router.abandon(task)
             for task in self._withdrawn:
@@ -54,7 +55,7 @@ class GoalTracker:
         counts = {outcome: np.zeros(size, np.int32) for outcome in ("pending", *_VERDICTS)}
         strongest = np.full(size, -1, np.int32)
         for model, rank in self._ranks.items():
-            found = list(self._ledger.attempts(model).items())
+            found = list(self._ledger.counter.attempts(model).items())
             if with_open_slots:
                 found.append(("pending", self._ledger.slots.open_tasks(model)))
             for outcome, tasks in found:

@@ -86,7 +86,9 @@ def _without_ledger(folder: RunFolder, stack: ExitStack) -> HeldTraces:
 def _with_ledger(folder: RunFolder, ledger: Ledger, stack: ExitStack) -> HeldTraces:
     # A row moves from the ledger to traces/ to rejected/, and arrives before it leaves. So reading
     # them in that order misses none.
-    written = {name for name, state in ledger.parts().items() if state in ("written", "regrading")}
+    written = {
+        name for name, state in ledger.parts.states().items() if state in ("written", "regrading")
+    }
     traces = hold_parts(folder.parts(folder.traces), stack)
     revoking = [trace_id for (trace_id,) in query_readonly(folder, _REVOKING)]
     rejected = hold_parts(folder.parts(folder.rejected), stack)

@@ -56,7 +56,7 @@ def reconcile(folder: RunFolder, ledger: Ledger) -> None:
         _rebuild(folder, ledger, sorted(found))
     if ledger.notes.get("usage") is None:
         _recall_usage(folder, ledger)
-    known, advice = ledger.parts(), rebuild_advice(folder.ledger_file)
+    known, advice = ledger.parts.states(), rebuild_advice(folder.ledger_file)
     if unknown := found - known.keys():
         raise InputError(f"{folder.ledger_file} does not know {min(unknown)}. {advice}")
     for name, state in known.items():
@@ -68,7 +68,7 @@ def reconcile(folder: RunFolder, ledger: Ledger) -> None:
             with Part(folder.path / name) as part, ledger.transaction():
                 for rows in part.batches(["trace_id", "status"]):
                     ledger.regraded(dict(zip(*rows.to_pydict().values(), strict=True)))
-                ledger.set_part(name, "written")
+                ledger.parts.mark(name, "written")
 
 
 def _recall_usage(folder: RunFolder, ledger: Ledger) -> None:
@@ -87,7 +87,7 @@ def _rebuild(folder: RunFolder, ledger: Ledger, names: Sequence[str]) -> None:
             ledger.tasks.restore(folder)
             for name in names:
                 path = folder.path / name
-                ledger.restore_part(name, _outlines(path))
+                ledger.parts.restore(name, _outlines(path))
     except (OSError, pa.ArrowException, sqlite3.IntegrityError) as error:
         raise InputError(
             f"The ledger cannot be rebuilt from {path}: {first_line(error)}. Restore that file."

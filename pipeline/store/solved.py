@@ -17,7 +17,7 @@ def count_solved(tasks: NDArray[np.integer], correct_to_solve: int) -> int:
 
 def solved_in(ledger: "Ledger", models: Iterable[str], correct_to_solve: int) -> int:
     """Counts the tasks that these models have solved, and that are not withdrawn."""
-    correct = [ledger.attempts(model)["correct"] for model in models]
+    correct = [ledger.counter.attempts(model)["correct"] for model in models]
     tasks = np.concatenate([np.zeros(0, np.int64), *correct])
     withdrawn = [ledger.tasks.number(key) for key in ledger.tasks.withdrawn()]
     return count_solved(tasks[~np.isin(tasks, withdrawn)], correct_to_solve)

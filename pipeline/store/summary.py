@@ -79,7 +79,7 @@ def count_all(ledger: "Ledger", models: Sequence["Model"]) -> tuple[Counts, dict
 
 def count_by_label(ledger: "Ledger", keys: Mapping[str, str]) -> tuple[Counts, dict[str, Counts]]:
     """Of the whole run, and of each model whose key is given."""
-    speeds, faults = ledger.speeds(), retried(ledger.notes)
+    speeds, faults = ledger.counter.speeds(), retried(ledger.notes)
     by_model = {
         label: _counts(ledger.counts[key], [speeds.get(key, (0, 0.0))], faults.get(key, Counter()))
         for label, key in keys.items()

@@ -89,7 +89,7 @@ class Contributors:
     def review_last_traces(self) -> bool:
         """Queues audits of the last traces of finished models. Returns whether any are due."""
         coordinator = self._coordinator
-        ended = {key for key in coordinator.models if not coordinator.unfinished(key)}
+        ended = {key for key in coordinator.models if not coordinator.work.unfinished(key)}
         due = [name for name, model in self._unreviewed.items() if model in ended]
         return sum(map(self._review, due)) + sum(map(self._review_the_rest, coordinator.models)) > 0
 

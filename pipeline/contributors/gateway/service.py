@@ -101,7 +101,7 @@ class GatewayService:
         self._offers = {
             key: offer_of(model, auditors)
             for key, model in self._models.items()
-            if coordinator.unfinished(key) and (auditors := coordinator.audits[key].ready())
+            if coordinator.work.unfinished(key) and (auditors := coordinator.audits[key].ready())
         }
         self._progress = progress_of(coordinator)
         if self._clock() - self._saved_at > _SAVE_SECONDS:
@@ -155,7 +155,7 @@ class GatewayService:
         return messages.Offer(
             worker=entry.worker,
             models=[o for key, o in self._offers.items() if key in runnable and not self._closed],
-            more_to_come=any(coordinator.wants_workers(key) for key in coming),
+            more_to_come=any(coordinator.work.wants_workers(key) for key in coming),
             max_body_bytes=self.most_bytes,
         )
 
@@ -174,7 +174,7 @@ class GatewayService:
         if worker and worker.model != asking.model:
             entry.dropped += self._contributors.dismiss(entry.worker)
         others = (self._offers.keys() & runnable) - {asking.model}
-        if others and not self._coordinator.unfinished(asking.model):
+        if others and not self._coordinator.work.unfinished(asking.model):
             entry.dropped += self._contributors.dismiss(entry.worker)
             return granted.model_copy(update={"state": "model_done"})
         trial = Trial(asking.engine, asking.dtype, asking.accelerator, 0, None)

@@ -27,7 +27,7 @@ def reopen_cut_off(ledger: Ledger, models: Sequence[Model]) -> int:
 
 
 def _reopen(ledger: Ledger, model: Model) -> int:
-    traces = ledger.cut_off(model.key, model.sampling.max_tokens, model.context)
+    traces = ledger.cut_offs.continuable(model.key, model.sampling.max_tokens, model.context)
     if model.settings.endpoint:
         # An endpoint cannot go on, and to replace only its failures would bias pass rates.
         return sum(ledger.slots.add_redraw(trace.slot) for trace in traces)
@@ -36,7 +36,7 @@ def _reopen(ledger: Ledger, model: Model) -> int:
     ledger.contributions.review(sorted(unaudited))
     for trace in traces:
         if trace.number not in unaudited:
-            ledger.reopen(trace)
+            ledger.cut_offs.reopen(trace)
     return len(traces) - len(unaudited)
 
 
@@ -52,7 +52,7 @@ class PartialTraces:
     def of(self, slot: Slot) -> PartialTrace:
         if self._tools and (held := self._ledger.turns.partial_trace(slot)):
             return held
-        if not slot.attempt or (old := self._ledger.being_continued(slot)) is None:
+        if not slot.attempt or (old := self._ledger.cut_offs.being_continued(slot)) is None:
             return EMPTY
         trace = self._stored.load(old)
         if trace.output_ids is None:  # an endpoint cannot go on from the middle of a turn

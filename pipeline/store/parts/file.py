@@ -86,7 +86,7 @@ def amend_parts(folder: RunFolder, ledger: Ledger) -> None:
         changes = {trace.trace_id: ledger.changes(trace.number) for trace in traces}
         rewrite_part(folder, name, partial(with_changes, changes))
         with ledger.transaction():
-            ledger.finish_part(name, traces)
+            ledger.parts.finish(name, traces)
 
 
 def upgrade_parts(folder: RunFolder, schema: pa.Schema | None = None) -> None:

@@ -23,12 +23,12 @@ def move_revoked(folder: RunFolder, ledger: Ledger, most_parts: int | None = Non
 
 
 def _copy_out(folder: RunFolder, ledger: Ledger, source: str, traces: Sequence[TraceEntry]) -> None:
-    parts, flushing = ledger.parts(), by_part(ledger.waiting(TraceState.FLUSHING))
+    parts, flushing = ledger.parts.states(), by_part(ledger.waiting(TraceState.FLUSHING))
     # A copy that a crash cut short is written again under its name.
     cut_short = [name for name, state in parts.items() if state == "begun" and name not in flushing]
     name = cut_short[0] if cut_short else f"{folder.rejected.name}/{next(new_part_names(parts))}"
     with ledger.transaction():
-        ledger.set_part(name, "begun")
+        ledger.parts.mark(name, "begun")
     changes = {trace.trace_id: ledger.changes(trace.number) for trace in traces}
 
     def revoked(group: pa.Table) -> pa.Table:
@@ -37,10 +37,10 @@ def _copy_out(folder: RunFolder, ledger: Ledger, source: str, traces: Sequence[T
 
     copied = rewrite_part(folder, source, revoked, target=name)
     with ledger.transaction():
-        ledger.finish_part(name, traces)
+        ledger.parts.finish(name, traces)
         if not copied:  # continuations replaced the rows before a crash, and are rejected instead
-            ledger.forget_part(name)
-        ledger.set_part(source, "stale")
+            ledger.parts.forget(name)
+        ledger.parts.mark(source, "stale")
 
 
 def _prune_stale(folder: RunFolder, ledger: Ledger) -> None:
@@ -49,10 +49,10 @@ def _prune_stale(folder: RunFolder, ledger: Ledger) -> None:
         # After a crash, a continuation may be here before the ledger knows its part.
         return group.filter([not (e and e.rejected and e.part != name) for e in entries])
 
-    for name in [name for name, state in ledger.parts().items() if state == "stale"]:
+    for name in [name for name, state in ledger.parts.states().items() if state == "stale"]:
         kept = (folder.path / name).exists() and rewrite_part(folder, name, partial(unmoved, name))
         with ledger.transaction():
             if kept:
-                ledger.set_part(name, "written")
+                ledger.parts.mark(name, "written")
             else:
-                ledger.forget_part(name)
+                ledger.parts.forget(name)

@@ -88,13 +88,13 @@ class PartWriter:
         self._waiting_since = None
 
     def _begin_parts(self, ready: Sequence[TraceEntry]) -> None:
-        names = new_part_names(self._ledger.parts())
+        names = new_part_names(self._ledger.parts.states())
         with self._ledger.transaction():
             for place, rejected in ((self._folder.traces, False), (self._folder.rejected, True)):
                 traces = [trace for trace in ready if trace.rejected == rejected]
                 # A part is due once it is full, so a little more than that must still fit.
                 for part in _split(traces, 1.25 * self._settings.part_mb * MB):
-                    self._ledger.begin_part(f"{place.name}/{next(names)}", part)
+                    self._ledger.parts.begin(f"{place.name}/{next(names)}", part)
 
     def _write(self, name: str, traces: Sequence[TraceEntry]) -> None:
         schema = self._schema()
@@ -107,7 +107,7 @@ class PartWriter:
         late = [trace.number for trace in traces if trace.rejected and name.startswith("traces/")]
         reasons = {number: self._ledger.changes(number)["audit_reason"] for number in late}
         with self._ledger.transaction():
-            self._ledger.finish_part(name, traces)
+            self._ledger.parts.finish(name, traces)
             for number, reason in reasons.items():
                 self._ledger.revoke(number, reason)
 
@@ -128,8 +128,8 @@ class PartWriter:
             rewrite_part(self._folder, name, partial(_with_rows, ledger, by_slot), schema)
             with ledger.transaction():
                 for old, new in replaced.items():
-                    ledger.supersede(old, new.number)
-                ledger.finish_part(name, list(replaced.values()))
+                    ledger.cut_offs.supersede(old, new.number)
+                ledger.parts.finish(name, list(replaced.values()))
 
     def _schema(self) -> pa.Schema:
         metadata = {"format": FORMAT, **self._metadata()}

@@ -195,7 +195,7 @@ def test_a_run_whose_only_worker_is_removed_ends(tmp_path):
     with Harness(small_config(tmp_path, tasks=50)) as harness:
         harness.join("broken", drift=60)
         assert harness.finish().filled == 0
-        assert harness.coordinator.stalled(harness.key)
+        assert harness.coordinator.work.stalled(harness.key)
         assert harness.coordinator.removals[harness.key].startswith("broken was removed")
 
 

@@ -141,7 +141,7 @@ KILLS = [
     ("store.ledger.tasks:TaskTable", "put", 2),
     ("store.folder:RunFolder", "write_manifest", 1),
     ("store.ledger.ledger:Ledger", "add", 7),
-    ("store.ledger.ledger:Ledger", "finish_part", 1),
+    ("store.ledger.parts:PartTable", "finish", 1),
     ("store.ledger.ledger:Ledger", "regraded", 1),
 ]
 

@@ -23,6 +23,7 @@ from tests.support.written_runs import (
 from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.store import folder as folder_module
 from tracemill.pipeline.store.ledger.ledger import Ledger
+from tracemill.pipeline.store.ledger.parts import PartTable
 from tracemill.verifiers.math.verifier import MathVerifier
 from tracemill.verifiers.verdict import Verdict
 
@@ -231,7 +232,7 @@ def test_a_crash_at_any_step_loses_nothing_and_the_same_command_ends_the_work(
 
         return call
 
-    for owner, name in ((folder_module, "_sync"), (Ledger, "set_part"), (Ledger, "regraded")):
+    for owner, name in ((folder_module, "_sync"), (PartTable, "mark"), (Ledger, "regraded")):
         monkeypatch.setattr(owner, name, mortal(getattr(owner, name)))
     for step in range(1, 100):
         shutil.rmtree(run)

@@ -82,7 +82,7 @@ def test_changed_weights_in_a_folder_contradict_the_run(tmp_path, checkpoint):
     with pytest.raises(InputError, match="thinker does not exist"):
         Harness(config)
     with Harness(small_config(tmp_path, models__0__name=str(moved))) as resumed:
-        assert resumed.key == harness.key and not resumed.coordinator.unfinished(harness.key)
+        assert resumed.key == harness.key and not resumed.coordinator.work.unfinished(harness.key)
 
 
 def test_a_hash_as_the_revision_pins_a_folder(tmp_path, checkpoint):

@@ -10,7 +10,7 @@ from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.engines.load import load_engine
 from tracemill.pipeline.proofs.measure import measure
 from tracemill.pipeline.proofs.toploc import build_proof
-from tracemill.pipeline.store.ledger.ledger import Ledger
+from tracemill.pipeline.store.ledger.cut_offs import CutOffTraces
 from tracemill.pipeline.trace.trace import TraceState
 from tracemill.pipeline.workers.protocol import AuditJob, AuditResult, Report, Submission
 from tracemill.tasks.errors import InputError
@@ -73,7 +73,7 @@ def test_a_crash_just_after_the_rows_were_replaced_doubles_nothing(
     tmp_path, before, monkeypatch, ledger_is_lost
 ):
     with monkeypatch.context() as patch, Harness(budget(tmp_path, 40)) as harness:
-        patch.setattr(Ledger, "supersede", crash)
+        patch.setattr(CutOffTraces, "supersede", crash)
         with pytest.raises(KeyboardInterrupt):
             harness.finish()
     if ledger_is_lost:
@@ -88,7 +88,7 @@ def test_a_ban_after_a_crash_that_replaced_rows_loses_nothing(
     tmp_path, before, monkeypatch, was_cut_off
 ):
     with monkeypatch.context() as patch, Harness(budget(tmp_path, 40)) as harness:
-        patch.setattr(Ledger, "supersede", crash)
+        patch.setattr(CutOffTraces, "supersede", crash)
         with pytest.raises(KeyboardInterrupt):
             harness.finish()
         ledger = harness.coordinator.ledger

@@ -192,7 +192,7 @@ def test_a_release_of_a_live_run_has_the_traces_that_are_only_in_its_journal(
     with begun(config_at(disk / "run")) as live:
         live.work("first")
         live.grade()
-        ready = live.ledger.count_waiting("ready")
+        ready = live.ledger.counter.waiting("ready")
         before = files_of(disk / "run")
         assert main(["release", str(disk / "run"), "--out", str(tmp_path / "out"), "--json"]) == 0
         assert files_of(disk / "run") == before

@@ -115,15 +115,15 @@ def test_judges_workers_stay_for_other_models_traces_and_are_sent_for_if_gone(tm
         court.write_all()
         while court.work("owner"):
             pass
-        assert not coordinator.has_work(court.key)
-        assert coordinator.wants_workers(court.key)
+        assert not coordinator.work.has_work(court.key)
+        assert coordinator.work.wants_workers(court.key)
         court.leave("owner")
-        assert not coordinator.wants_workers(court.key)
+        assert not coordinator.work.wants_workers(court.key)
         court.join("writer", model=1)
         court.work("writer")
         court.grade()
         assert coordinator.done, "the present workers can do no more"
-        assert coordinator.wants_workers(court.key)
+        assert coordinator.work.wants_workers(court.key)
         court.join("owner")
         court.finish()
     assert len(stored_rows(court.config.out)) == 8
@@ -135,7 +135,7 @@ def test_writer_gives_way_once_traces_for_an_absent_judge_fill_the_backlog(tmp_p
         court.join("writer", model=1, capacity=1)
         court.work("writer")
         court.grade()
-        assert court.coordinator.has_work(court.models[1].key)
+        assert court.coordinator.work.has_work(court.models[1].key)
         assert court.coordinator.done
 
 
