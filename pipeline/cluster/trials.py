@@ -1,10 +1,10 @@
 """Tries and times workers, outside any run."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import ray
 from ray.exceptions import GetTimeoutError, RayError
@@ -15,6 +15,7 @@ from tracemill.pipeline.workers.protocol import Lease, Report, Submission, Trial
 from tracemill.pipeline.workers.worker import load_configured_engine
 
 _ASK_SECONDS = 10
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -43,15 +44,7 @@ def try_workers(placements: Sequence[Placement], seconds: float) -> list[Tried]:
 
 
 def _await_trial(worker: Started, deadline: float) -> Trial | str:
-    try:
-        for report in _reports(worker.actor, deadline):
-            if outcome := report.error or report.trial:
-                return outcome
-    except GetTimeoutError:
-        pass
-    except RayError as error:
-        return cause_of(error) + worker.last_words()
-    return "not ready in time. Check that its GPUs are free, or raise cluster.start_seconds."
+    return _await(worker, deadline, "ready", lambda report: report.trial)
 
 
 def time_worker(
@@ -61,25 +54,31 @@ def time_worker(
     worker = start_worker(placement, load_configured_engine)
     leases: list[Lease] = []
     done: list[Submission] = []
+
+    def traces(report: Report) -> list[Submission] | None:
+        if report.trial:
+            leases.extend(choose(report.trial))
+            worker.actor.deliver.remote(leases)
+        done.extend(report.submissions)
+        return done if len(done) == len(leases) else None
+
     try:
-        for report in _reports(worker.actor, time.monotonic() + seconds):
-            if report.error:
-                return report.error
-            if report.trial:
-                leases = list(choose(report.trial))
-                worker.actor.deliver.remote(leases)
-            done += report.submissions
-            if leases and len(done) == len(leases):
-                return done
+        return _await(worker, time.monotonic() + seconds, "done", traces)
+    finally:
+        worker.stop()
+
+
+def _await(
+    worker: Started, deadline: float, state: str, result_of: Callable[[Report], _T | None]
+) -> _T | str:
+    """Reads the worker's reports until one gives a result. Returns that, or why none came."""
+    try:
+        while (left := deadline - time.monotonic()) > 0:
+            report: Report = ray.get(worker.actor.report.remote(HEARTBEAT_SECONDS), timeout=left)
+            if outcome := report.error or result_of(report):
+                return outcome
     except GetTimeoutError:
         pass
     except RayError as error:
-        return cause_of(error)
-    finally:
-        worker.stop()
-    return "not done in time. Check that its GPUs are free, or raise cluster.start_seconds."
-
-
-def _reports(actor: Any, deadline: float) -> Iterator[Report]:
-    while (left := deadline - time.monotonic()) > 0:
-        yield ray.get(actor.report.remote(HEARTBEAT_SECONDS), timeout=left)
+        return cause_of(error) + worker.last_words()
+    return f"not {state} in time. Check that its GPUs are free, or raise cluster.start_seconds."
