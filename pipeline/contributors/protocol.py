@@ -84,6 +84,12 @@ class Asking(Declaring):
     capacity: int = Field(ge=0, le=MOST_LEASES, description="The most leases that it would hold.")
     steps: int = Field(ge=0, le=10**6, description="The engine's steps since the last request.")
     held: list[LeaseId] = Field(max_length=MOST_LEASES, description="Any others are sent again.")
+    written: dict[LeaseId, Count] | None = Field(
+        default=None,
+        max_length=MOST_LEASES,
+        description="The tokens so far of each lease that has begun. Without it, a step counts as "
+        "a token of every lease.",
+    )
 
 
 class LeaseOut(Message):

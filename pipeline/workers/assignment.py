@@ -44,7 +44,7 @@ class Assignment:
 
     @property
     def progress(self) -> int:
-        """Its tokens so far. Of a contributor, which reports only steps, it is an estimate."""
+        """Its tokens so far. Of a worker that reports only steps, it is an estimate."""
         if (written := self.holder.written) is not None:
             return written.get(self.lease.id, 0)
         return self.holder.steps - self.first_step

@@ -180,6 +180,7 @@ class GatewayService:
         trial = Trial(asking.engine, asking.dtype, asking.accelerator, 0, None)
         worker = self._contributors.enrol(entry.worker, asking.model, trial)
         worker.note_steps(worker.steps + asking.steps, self._clock())
+        worker.written = asking.written
         delivered = (entry.delivered + 1) / (entry.delivered + entry.dropped + 1)
         if offered:
             self._contributors.fill(worker, asking.capacity, delivered)
@@ -189,7 +190,8 @@ class GatewayService:
     def _take(self, entry: Entry, traces: list[messages.TraceIn]) -> list[messages.Outcome]:
         worker, now = self._contributors.find(entry.worker), self._clock()
         leases = dict(worker.leases) if worker else {}
-        outcomes, report = list[messages.Outcome](), Report(worker.steps if worker else 0)
+        outcomes: list[messages.Outcome] = []
+        report = Report(worker.steps, written=worker.written) if worker else Report(0)
         for trace in traces:
             if (assignment := leases.pop(trace.lease, None)) is None:
                 outcomes.append("no_lease")

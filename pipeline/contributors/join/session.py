@@ -56,6 +56,7 @@ class Session:
         self._running: set[str] = set()
         self._steps = self._steps_told = self._body_bytes = 0
         self._places: int | None = None
+        self._written: dict[str, int] | None = None
         self._line_due = pacer()
         self.tally = SessionCounts()
 
@@ -138,6 +139,7 @@ class Session:
             capacity=min(choice.capacity, self._places or choice.capacity),
             steps=min(10**6, self._steps - self._steps_told),
             held=list(self._running),
+            written=self._written,
             sampling_keys=self._joining.sampling_keys,
             kv_cache_dtypes=self._joining.kv_cache_dtypes,
         )
@@ -178,6 +180,7 @@ class Session:
         report = self._worker.report(wait)
         self._steps = report.steps
         self._places = report.places
+        self._written = report.written
         for done in report.submissions:
             proof = base64.b64encode(done.proof or b"").decode()
             self._home.keep(

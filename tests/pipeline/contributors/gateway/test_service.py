@@ -322,3 +322,15 @@ def test_a_contributor_that_can_run_no_model_is_told_to_upgrade(tmp_path):
         pytest.raises(Refused, match=r"samples with min_p\. Upgrade"),
     ):
         Visitor(pool, "ada")
+
+
+def test_a_contributors_progress_is_its_tokens_and_else_its_steps(tmp_path):
+    with Pool(pool_config(tmp_path, 100)) as pool:
+        ada = Visitor(pool, "ada")
+        *leases, last = ada.lease(3)
+        held = pool.coordinator.workers.by_name[ada.worker].leases
+        ada.lease(0, steps=10)
+        assert [held[each.id].progress for each in leases] == [10, 10]
+        ada.lease(0, written={leases[0].id: 30})
+        ada.submit([last])
+        assert [held[each.id].progress for each in leases] == [30, 0]
