@@ -6,7 +6,6 @@ the run takes a marked part's verdicts from its file, so the two agree after a c
 
 import json
 import logging
-import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
@@ -44,7 +43,6 @@ from tracemill.pipeline.trace.trace import TraceEntry, TraceState
 from tracemill.tasks.task import digest
 from tracemill.tasks.voting import is_voted_on
 
-HISTORY = "regraded.jsonl"
 _DECIDING = ["trace_id", "status", "verifier_version", "graded_with"]
 _AT_ONCE = 512
 _log = logging.getLogger(__name__)
@@ -152,13 +150,8 @@ class Regrader:
         if not changes:
             return
         at = datetime.now(UTC).isoformat(timespec="seconds")
-        self._folder.check_lease()
-        with (self._folder.path / HISTORY).open("a+b") as file:
-            torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-            lines = "".join(json.dumps(change | {"at": at}) + "\n" for change in changes)
-            file.write(b"\n" * bool(torn) + lines.encode())
-            file.flush()
-            os.fsync(file.fileno())
+        lines = (json.dumps(change | {"at": at}) + "\n" for change in changes)
+        self._folder.note_regraded("".join(lines))
 
 
 def _change(old: Row, new: Row) -> Row:
@@ -274,8 +267,7 @@ def _regrade(
         regrader = Regrader(folder, ledger, lambda rows: list(map(fresh, rows, grade(rows))))
         regrader.run(Filters(), is_due)
     if changed := regrader.counts["changed"]:
-        history = folder.path / HISTORY
-        _log.info(f"Verdicts that changed: {changed:,}. They are listed in {history}.")
+        _log.info(f"Verdicts that changed: {changed:,}. They are listed in {folder.regraded}.")
     if regrader.first_error:
         errors, first = regrader.counts["errors"], regrader.first_error
         _log.warning("Traces that could not be graded again: %d. The first is of %s", errors, first)

@@ -5,6 +5,7 @@ import glob
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -48,6 +49,7 @@ class RunFolder:
         self.status = path / "status.json"
         self.pass_rates = path / "pass_rates.parquet"
         self.corrections = path / "corrections.jsonl"
+        self.regraded = path / "regraded.jsonl"
         self.questions = path / "question_yield.json"
 
     @property
@@ -126,6 +128,19 @@ class RunFolder:
         finally:
             draft.unlink(missing_ok=True)
 
+    def note_regraded(self, lines: str) -> None:
+        """Appends to `regraded.jsonl`, durably. It is too long to replace for every change."""
+        if not self.regraded.exists():
+            self.write_text(self.regraded, "")
+        with self.regraded.open("r+b") as file:
+            # Checked once the file is open, since the next writer puts a copy in its place.
+            self.check_lease()
+            end = file.seek(0, os.SEEK_END)
+            is_torn = end > 0 and os.pread(file.fileno(), 1, end - 1) != b"\n"
+            file.write(b"\n" * is_torn + lines.encode())
+            file.flush()
+            os.fsync(file.fileno())
+
     def remove(self, target: Path) -> None:
         """Deletes a file, if it is there. Unlike `unlink`, this fails once the lease is lost."""
         removed = self._scratch() / f"{target.name}.removed"
@@ -183,7 +198,7 @@ def open_folder(out: str) -> Iterator[RunFolder]:
         try:
             path.mkdir(parents=True, exist_ok=True)
             _refuse_foreign(path)
-            stack.enter_context(holding_lease(path))
+            lease = stack.enter_context(holding_lease(path))
         except OSError as error:
             cause = "it is a file" if error.errno == errno.EEXIST else error.strerror
             raise InputError(
@@ -197,6 +212,9 @@ def open_folder(out: str) -> Iterator[RunFolder]:
         folder.manifest()
         folder.traces.mkdir(exist_ok=True)
         folder.rejected.mkdir(exist_ok=True)
+        if not lease.exclusive and folder.regraded.exists():  # a former writer may have it open
+            with folder.replacing(folder.regraded) as draft:
+                shutil.copyfile(folder.regraded, draft)
         yield folder
 
 

@@ -1,8 +1,13 @@
-"""The two ends of a mirror: which files are copied, and the file system that holds the copies."""
+"""The two ends of a mirror: which files are copied, and the file system that holds the copies.
+
+A file reaches its name in the mirror by a move out of its writer's own folder in `.drafts/`. The
+next writer empties `.drafts/` first, so a frozen one that wakes has nothing to move.
+"""
 
 import json
 import os
 import re
+import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -25,7 +30,9 @@ MARKER, _RECORD = "mirror.json", ".mirrored.json"
 _PLACES = ("", "calibrations/", "rejected/", "traces/")
 # The ledger holds a secret, and is made again from the rest.
 _COPIED = re.compile(rf"({'|'.join(_PLACES)})(?!\.|ledger|{MARKER}$)[^/]+")
-_CHUNK, _READ_AHEAD = 8 * 2**20, 256 * 2**20
+_DRAFTS = ".drafts"
+_CHUNK = 8 * 2**20
+_LARGEST_S3_COPY = 5 * 10**9
 
 UNSURE: Stamp = (-1, 0, 0)
 """The stamp of a file whose copy in the mirror may be of any version."""
@@ -100,6 +107,9 @@ class Remote:
         self.name = address.partition("?")[0]
         self._files, root = _open(address)
         self._root, self._on_disk = root.rstrip("/"), self._files.type_name == "local"
+        self._is_bucket = self._files.type_name in ("s3", "gcs")
+        self._folder = folder
+        self._drafts = f"{self._root}/{_DRAFTS}/{secrets.token_hex(8)}"
         place = Path(root).resolve()
         if self._on_disk and (
             place.is_relative_to(folder.path) or folder.path.is_relative_to(place)
@@ -123,6 +133,10 @@ class Remote:
             return ""
 
     def claim(self, owner: str) -> None:
+        """Takes the mirror over, and discards what former writers were still sending."""
+        self._folder.check_lease()
+        with suppress(OSError):  # NFS keeps a folder for as long as a deleted file in it is open
+            self._files.delete_dir_contents(f"{self._root}/{_DRAFTS}", missing_dir_ok=True)
         with self._writing(MARKER) as file:
             file.write(json.dumps({"owner": owner}).encode())
 
@@ -143,10 +157,13 @@ class Remote:
             file.write(mark.encode())
 
     def put(self, name: str, source: BinaryIO) -> None:
-        # Closing a stream to an object store commits it, so a failing disk must fail before that.
-        start = source.read(_READ_AHEAD)
-        with self._writing(name) as file:
-            file.write(start)
+        size = os.fstat(source.fileno()).st_size
+        if self._files.type_name == "s3" and size > _LARGEST_S3_COPY:  # a move is a copy there
+            self._folder.check_lease()
+            target = self._files.open_output_stream(f"{self._root}/{name}", compression=None)
+        else:
+            target = self._writing(name)
+        with target as file:
             shutil.copyfileobj(source, file, _CHUNK)
 
     def get(self, name: str, target: Path) -> None:
@@ -154,26 +171,33 @@ class Remote:
             shutil.copyfileobj(file, copy, _CHUNK)
 
     def delete(self, name: str) -> None:
+        path, draft = f"{self._root}/{name}", self._draft()
+        self._folder.check_lease()
         with suppress(FileNotFoundError):
-            self._files.delete_file(f"{self._root}/{name}")
+            if self._is_bucket:  # which has no move that could fail for a frozen writer
+                self._files.delete_file(path)
+            else:
+                self._files.move(path, draft)
+                self._files.delete_file(draft)
 
     @contextmanager
     def _writing(self, name: str) -> Iterator[pa.NativeFile]:
-        """The file appears whole or not at all. An object store does that by itself."""
-        path = f"{self._root}/{name}"
-        if self._files.type_name in ("s3", "gcs"):
-            with self._files.open_output_stream(path, compression=None) as file:
-                yield file
-            return
-        parent, _, base = path.rpartition("/")
-        self._files.create_dir(parent)
-        draft = f"{parent}/.{base}.draft"
+        """The file appears whole or not at all. Raises LeaseLost."""
+        path, draft = f"{self._root}/{name}", self._draft()
         with self._files.open_output_stream(draft, compression=None) as file:
             yield file
         if self._on_disk:
             with Path(draft).open("rb+") as written:
                 os.fsync(written)
+        self._folder.check_lease()
+        if not self._is_bucket:
+            self._files.create_dir(path.rpartition("/")[0])
         self._files.move(draft, path)
+
+    def _draft(self) -> str:
+        if not self._is_bucket:
+            self._files.create_dir(self._drafts)
+        return f"{self._drafts}/.draft"
 
 
 def _open(address: str) -> tuple[pafs.FileSystem, str]:

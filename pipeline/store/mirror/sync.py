@@ -149,7 +149,6 @@ class _Mirror:
             for name in changed:
                 whole &= self._send(name, local[name])
             for name in deleted if whole else ():
-                self._folder.check_lease()
                 self._remote.delete(name)
                 self._there.discard(name)
                 record.copied.pop(name, None)
@@ -167,7 +166,6 @@ class _Mirror:
             now = stamp_of(os.fstat(file.fileno()))
             if now != listed and name.startswith("traces/"):
                 return False
-            self._folder.check_lease()
             self._there.add(name)
             self._remote.put(name, file)
         self._record.copied[name] = now

@@ -2,18 +2,20 @@ import itertools
 import json
 import random
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
 from tests.support.cluster import wait_until
 from tests.support.harness import Harness
+from tests.support.network_disk import silence_writers
 from tests.support.resumed import config_of, row_of
 from tests.support.runs import all_slots, slots_of, small_config, stored_rows, write_rows
 from tests.support.s3 import needs_s3, s3_server
 from tests.support.written_parts import contents, trace, write_part
 from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.store import writer_lease
 from tracemill.pipeline.store.folder import RunFolder, open_folder
 from tracemill.pipeline.store.mirror import sync as mirror
 from tracemill.pipeline.store.mirror.files import Record, Remote
@@ -318,3 +320,51 @@ def test_a_mirror_that_was_emptied_but_for_its_hidden_files_is_filled_again(tmp_
         with mirroring(folder.path, str(drive)):
             pass
         assert stored_rows(drive) == stored_rows(folder.path)
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize("act", ["put", "delete", "set_mark", "append"])
+def test_a_writer_frozen_at_its_last_look_at_the_lease_changes_nothing(
+    tmp_path, address, monkeypatch, act, moment
+):
+    if (act, moment) == ("delete", "after") and address.startswith("s3:"):
+        pytest.skip("a bucket cannot refuse a late deletion")
+    silence_writers(monkeypatch)
+    check, left = RunFolder.check_lease, []
+
+    def state():
+        return shown(old.path), remote.mark("owner"), remote._small_file("note.txt")
+
+    def take_over():
+        lease = writer_lease.held_lease(old.path)
+        with open_folder(str(old.path)) as new:
+            successor = Remote(address, new)
+            successor.claim("owner")
+            successor.set_mark("owner", "new")
+            with new.regraded.open("rb") as file:
+                successor.put("note.txt", file)
+        writer_lease._held[old.path] = lease  # as the frozen process has it
+        left.append(state())
+
+    def freeze(folder):
+        monkeypatch.setattr(RunFolder, "check_lease", check)
+        if moment == "after":
+            check(folder)
+        take_over()
+        if moment == "before":
+            check(folder)
+
+    with suppress(writer_lease.LeaseLost), open_folder(str(tmp_path / "run")) as old:
+        old.note_regraded("{}\n")
+        remote = Remote(address, old)
+        remote.claim("owner")
+        monkeypatch.setattr(RunFolder, "check_lease", freeze)
+        with (old.path / "run.json").open("rb") as file:
+            acts = {
+                "put": lambda: remote.put("note.txt", file),
+                "delete": lambda: remote.delete("note.txt"),
+                "set_mark": lambda: remote.set_mark("owner", "old"),
+                "append": lambda: old.note_regraded("late\n"),
+            }
+            acts[act]()
+    assert left == [state()] and left[0][1:] == ("new", "{}\n")
