@@ -43,7 +43,7 @@ def random_model(attention="sdpa"):
 
 def random_engine(name):
     def load(_, attn_implementation, **options):
-        return random_model(attn_implementation)
+        return random_model(attn_implementation), {"missing_keys": ()}
 
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -60,6 +60,8 @@ def set_proofs(engine, proofs):
     if engine._spec.engine == "vllm":
         engine.llm.collective_rpc(lambda worker: vars(worker.model_runner).pop("sample", None))
         engine._call_hook("install", proofs)
+    else:
+        engine._batcher.spec = engine._spec
 
 
 def tokens(count):

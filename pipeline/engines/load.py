@@ -4,10 +4,14 @@ import os
 import shutil
 from dataclasses import replace
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from tracemill.pipeline.config.vllm import CHANGE_THE_MODEL, numerics
 from tracemill.pipeline.engines.base import Engine, EngineSpec
 from tracemill.tasks.errors import InputError
+
+if TYPE_CHECKING:
+    from tracemill.pipeline.engines.ranges.base import LayerRange
 
 VLLM_VERSIONS = ">=0.32,<0.37"
 INSTALL_VLLM = "Install it in the checkout with: pip install '.[vllm]'"
@@ -15,11 +19,7 @@ _GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd")
 
 
 def load_engine(spec: EngineSpec) -> Engine:
-    import torch
-
-    torch.set_num_threads(spec.threads)
-    if spec.gpus and not torch.cuda.is_available():
-        spec = _without_gpus(spec)
+    spec = _on_this_node(spec)
     if _uses_vllm(spec):
         from tracemill.pipeline.engines.vllm.engine import VllmEngine
 
@@ -33,6 +33,25 @@ def load_engine(spec: EngineSpec) -> Engine:
     from tracemill.pipeline.engines.transformers import TransformersEngine
 
     return TransformersEngine(replace(spec, batch_size=spec.unpaged_batch_size or spec.batch_size))
+
+
+def load_layers(spec: EngineSpec, layers: range) -> "LayerRange":
+    """Loads only these layers of the model, on the engine that would run all of it."""
+    spec = _on_this_node(spec)
+    if _uses_vllm(spec):
+        from tracemill.pipeline.engines.ranges.vllm import VllmRange
+
+        return VllmRange(spec, layers)
+    from tracemill.pipeline.engines.ranges.transformers import TransformersRange
+
+    return TransformersRange(spec, layers)
+
+
+def _on_this_node(spec: EngineSpec) -> EngineSpec:
+    import torch
+
+    torch.set_num_threads(spec.threads)
+    return _without_gpus(spec) if spec.gpus and not torch.cuda.is_available() else spec
 
 
 def _without_gpus(spec: EngineSpec) -> EngineSpec:

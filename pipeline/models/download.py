@@ -1,5 +1,6 @@
 """Downloads from the Hub, and tries again after an error that will pass."""
 
+import glob
 import json
 import re
 import time
@@ -42,15 +43,16 @@ def patiently(download: Callable[[], T], tries: int, unreachable: bool = False) 
     return retrying(download)
 
 
-def download_weights(name: str, revision: str) -> str:
-    """Returns the folder of a model's weights."""
+def download_weights(name: str, revision: str, only: list[str] | None = None) -> str:
+    """Returns the folder of a model's weights, or of its settings and `only` these weight files."""
+    patterns = _MODEL_FILES if only is None else ["*.json", *map(glob.escape, only)]
 
     def download() -> str:
         folder = snapshot_download(
-            name, revision=revision, allow_patterns=_MODEL_FILES, ignore_patterns=_OTHER_FORMATS
+            name, revision=revision, allow_patterns=patterns, ignore_patterns=_OTHER_FORMATS
         )
         # If the Hub does not answer, the client returns whatever part the cache holds.
-        if missing := _missing_weights(Path(folder)):
+        if missing := _missing_weights(Path(folder), only):
             if constants.HF_HUB_OFFLINE or not _has_safetensors(name, revision):
                 raise InputError(
                     f"{name} has no {missing} in {folder}. Use a model with safetensors weights, "
@@ -76,11 +78,12 @@ def _has_safetensors(name: str, revision: str) -> bool:
     return any(re.fullmatch(r"(?!consolidated)[^/]*\.safetensors", each) for each in files)
 
 
-def _missing_weights(folder: Path) -> str | None:
+def _missing_weights(folder: Path, shards: list[str] | None) -> str | None:
     index = folder / "model.safetensors.index.json"
-    if not index.exists():
+    if shards is None and not index.exists():
         return None if any(folder.glob("*.safetensors")) else "model.safetensors"
-    shards = set(json.loads(index.read_bytes()).get("weight_map", {}).values())
+    if shards is None:
+        shards = list(json.loads(index.read_bytes()).get("weight_map", {}).values())
     return min((each for each in shards if not (folder / each).exists()), default=None)
 
 

@@ -12,6 +12,7 @@ from tracemill.pipeline.config.speculation import SpeculationSettings
 from tracemill.pipeline.models.chat_format import ChatFormat
 from tracemill.pipeline.models.checkpoint import File, local_folder
 from tracemill.pipeline.models.drafter import Drafter
+from tracemill.pipeline.models.layer_sizes import LayerSizes
 from tracemill.pipeline.models.layers import count_layers, size_in
 from tracemill.pipeline.models.tool_format import (
     ToolFormat,
@@ -116,6 +117,8 @@ class Model:
     chat: ChatFormat
     """An endpoint has none."""
     footprint: Footprint
+    layer_sizes: LayerSizes | None = field(default=None, kw_only=True)
+    """Set only if its layers can be divided among contributors."""
     plain_tools: bool = False
     reasoning: ReasoningFormat | None = None
     """None if neither its files nor its settings show one. Any known one is then recognised."""

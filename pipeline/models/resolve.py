@@ -27,6 +27,7 @@ from tracemill.pipeline.models.checkpoint import (
     model_files,
     revision_of,
 )
+from tracemill.pipeline.models.layer_sizes import layer_sizes
 from tracemill.pipeline.models.model import (
     ENDPOINT,
     EndpointModel,
@@ -78,6 +79,7 @@ def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = 
     architecture = architecture_of(folder, settings.overrides.get("hf_overrides", {}))
     chat = _chat_format(settings, folder)
     sampling = config.sampling_for(settings)
+    sizes = footprint(architecture, weight_files_size(location, folder))
     model = Model(
         settings=settings,
         label=model_label(settings),
@@ -91,7 +93,8 @@ def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = 
         sampling=sampling,
         system=config.prompt.system,
         chat=chat,
-        footprint=footprint(architecture, weight_files_size(location, folder)),
+        footprint=sizes,
+        layer_sizes=layer_sizes(architecture, sizes.weight_bytes),
         plain_tools=config.tools.format == "plain",
     )
     try:

@@ -1,6 +1,7 @@
 """What an engine is asked to generate or to recompute, and what it returns."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tracemill.pipeline.config.sampling import Sampling
 from tracemill.pipeline.proofs.replay import Shortlist
@@ -47,6 +48,18 @@ class Prefill:
 
 
 Request = Generate | Prefill
+
+
+class Span(NamedTuple):
+    """The positions of one request that a step computes."""
+
+    sequence: str
+    start: int
+    length: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.length
 
 
 @dataclass(frozen=True)

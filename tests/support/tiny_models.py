@@ -44,7 +44,12 @@ ARCHITECTURES = {
     "llama": _TEXT,
     "qwen3_moe": _TEXT | _EXPERTS | {"num_experts": 4},
     "glm4_moe": _TEXT | _EXPERTS | {"n_routed_experts": 4, "first_k_dense_replace": 1},
-    "seed_oss": _TEXT,
+    **dict.fromkeys(("seed_oss", "qwen2", "qwen3"), _TEXT),
+    "mistral": _TEXT | {"sliding_window": 48},
+    "deepseek_v3": _TEXT
+    | _EXPERTS
+    | {"n_routed_experts": 4, "first_k_dense_replace": 1, "n_group": 2, "topk_group": 1}
+    | {"q_lora_rank": 64, "kv_lora_rank": 64, "qk_nope_head_dim": 64, "v_head_dim": 32},
     "gpt_oss": _TEXT | _WINDOWED | {"num_local_experts": 4, "num_experts_per_tok": 2},
     "gemma3": {"text_config": _TEXT | _WINDOWED, "vision_config": _SIGHT, "mm_tokens_per_image": 4},
     "gemma4": {
@@ -91,13 +96,14 @@ def write_weightless(folder, *words, model_type="llama", **named):
     return folder
 
 
-def write_model(folder, architecture="llama", *words, **named):
+def write_model(folder, architecture="llama", *words, layers=2, shard="1GB", **named):
     import transformers as hf
 
-    config = hf.AutoConfig.for_model(architecture, **ARCHITECTURES[architecture])
+    depth = {"num_hidden_layers": layers} if layers != 2 else {}
+    config = hf.AutoConfig.for_model(architecture, **ARCHITECTURES[architecture] | depth)
     config.tie_word_embeddings = False  # or a random model would only repeat its input
     is_wrapped = "text_config" in ARCHITECTURES[architecture]
     hf.set_seed(0)
     auto = hf.AutoModelForImageTextToText if is_wrapped else hf.AutoModelForCausalLM
-    auto.from_config(config).save_pretrained(folder)
+    auto.from_config(config).save_pretrained(folder, max_shard_size=shard)
     return write_tokenizer(folder, *words, **named)

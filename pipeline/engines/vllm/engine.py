@@ -22,7 +22,10 @@ _CPU_CACHE_BYTES = 2**31
 _CPU_STEP_TOKENS = 512
 
 
-def _import_vllm() -> Any:
+def import_vllm(nodes: int | None = None) -> Any:
+    if nodes == 1:  # nothing needs to listen beyond this node
+        os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     # The engine core stays in this process, so that a request is watched before it is scheduled.
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     os.environ["VLLM_NO_USAGE_STATS"] = "1"
@@ -37,7 +40,7 @@ def _import_vllm() -> Any:
 
 
 def runs_on_cpu() -> bool:
-    _import_vllm()
+    import_vllm()
     from vllm.platforms import current_platform
 
     return bool(current_platform.is_cpu())
@@ -84,10 +87,7 @@ def engine_args(spec: EngineSpec) -> dict[str, Any]:
 
 class VllmEngine(Engine):
     def __init__(self, spec: EngineSpec) -> None:
-        if spec.nodes == 1:  # nothing needs to listen beyond this node
-            os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-        self._vllm = _import_vllm()
+        self._vllm = import_vllm(spec.nodes)
         self._spec = spec
         self.llm = start_engine(self._engine_args(), spec.proofs)
         # vLLM shortens the context to what its drafter can take.

@@ -1,6 +1,7 @@
 """The real Hub client, against a stand-in that fails for a while."""
 
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,8 @@ from huggingface_hub import constants, hf_api
 from huggingface_hub.utils import _http
 
 from tests.support.hub import Refusal, serving
+from tracemill.pipeline.engines.base import EngineSpec
+from tracemill.pipeline.engines.ranges.weights import range_folder
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.models import download
 from tracemill.tasks.errors import InputError
@@ -65,6 +68,29 @@ def test_a_passing_error_is_waited_out(hub, tmp_path, route, status):
     download.download_weights(NAME, COMMIT)
     assert weights_in(tmp_path) == ["one.safetensors", "two.safetensors"]
     assert set(hub.pauses) == {7}
+
+
+@pytest.mark.parametrize(
+    ("layers", "tied", "wanted"),
+    [
+        (range(2), False, "a b"),
+        (range(2, 11), False, "c"),
+        (range(11, 12), False, "d e"),
+        (range(11, 12), True, "a d e"),
+    ],
+)
+def test_a_range_of_layers_fetches_only_its_own_files(hub, tmp_path, layers, tied, wanted):
+    places = {"model.embed_tokens": "a", "model.layers.1.mlp": "b", "model.layers.10.mlp": "c"}
+    places |= {"model.layers.11.mlp": "d", "model.norm": "e", "model.layers.12.embed_tokens": "f"}
+    index = {"weight_map": {f"{name}.weight": f"{f}.safetensors" for name, f in places.items()}}
+    files = dict.fromkeys(index["weight_map"].values(), b"1")
+    config = {"num_hidden_layers": 12, "tie_word_embeddings": tied}
+    files["config.json"] = json.dumps(config).encode()
+    files["model.safetensors.index.json"] = json.dumps(index).encode()
+    hub.add("lab/deep", files)
+    with range_folder(EngineSpec("auto", "lab/deep", "main", (), 64, 1), layers) as folder:
+        linked = sorted(path.name for path in Path(folder).glob("*.safetensors") if path.exists())
+    assert weights_in(tmp_path) == linked == [f"{each}.safetensors" for each in wanted.split()]
 
 
 def test_the_small_files_in_a_cache_do_not_pass_for_the_model(hub, tmp_path):

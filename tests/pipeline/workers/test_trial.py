@@ -20,12 +20,12 @@ def engine(tmp_path):
 
 
 def spoil(engine, change):
-    record = engine._recorder.record
+    record = engine._batcher.recorder.record
 
     def spoilt(hidden, requests, starts, lengths):
         record(change(hidden.clone(), starts[0]), requests, starts, lengths)
 
-    engine._recorder.record = spoilt
+    engine._batcher.recorder.record = spoilt
 
 
 @pytest.mark.parametrize("context", [64, 300, 1024])
