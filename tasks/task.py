@@ -31,7 +31,7 @@ class Task:
     history: list[dict[str, str]] = field(default_factory=list)
     """The chat messages that come before the prompt, if any."""
     tools: list[str] = field(default_factory=list)
-    """What the model may call: nothing, or `python`."""
+    """What the model may call: `python`, or names of `tools.custom`."""
     extra: dict[str, Any] = field(default_factory=dict, compare=False)
     """The other columns of its row, such as `subject`. Their names are in lower case."""
 

@@ -1,27 +1,25 @@
 """Reads which tools a task allows."""
 
+import re
 from collections.abc import Mapping
 
-from tracemill.tasks.errors import BadTask
 from tracemill.tasks.fields import is_blank, structured
 
 PYTHON = "python"
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _NONE = ("none", "no", "false", "-")
 
 
 def as_tools(value: object) -> list[str]:
-    """A name, a list of names, or a list of schemas as trainers keep them."""
+    """Takes names, or schemas as trainers keep them. Returns the names in lower case."""
     if is_blank(value):
         return []
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         value = structured(value)
+    if isinstance(value, str):
+        value = re.split(r"[,;]", value)
     names = {_name(each) for each in (value if isinstance(value, list | tuple) else [value])}
-    for name in sorted(names - {PYTHON, *_NONE}):
-        raise BadTask(
-            f'there is no tool "{name[:60]}". '
-            f'Write "{PYTHON}" or nothing in the "tools" column, or rename it.'
-        )
-    return sorted(names & {PYTHON})
+    return sorted(names - {"", *_NONE})
 
 
 def _name(tool: object) -> str:

@@ -16,20 +16,24 @@ if TYPE_CHECKING:
     from tracemill.pipeline.results.run import open_run
     from tracemill.pipeline.run import run
     from tracemill.pipeline.store.summary import Summary
+    from tracemill.pipeline.turns.environment import Environment, ToolCall, Turn
     from tracemill.tasks.errors import InputError
     from tracemill.tasks.task import Task
     from tracemill.verifiers.registry import verify
     from tracemill.verifiers.rewards.trl import reward
     from tracemill.verifiers.verdict import Verdict
 
-__all__ = ["InputError", "ReleaseSummary", "RunFailed", "Summary", "Task", "Verdict", "import_traces", "open_run", "release", "reward", "run", "verify"]
+__all__ = ["Environment", "ToolCall", "Turn", "InputError", "ReleaseSummary", "RunFailed", "Summary", "Task", "Verdict", "import_traces", "open_run", "release", "reward", "run", "verify"]
 
 _HOMES = {
+    "Environment": "pipeline.turns.environment",
     "InputError": "tasks.errors",
     "ReleaseSummary": "pipeline.commands.release.request",
     "RunFailed": "pipeline.errors",
     "Summary": "pipeline.store.summary",
     "Task": "tasks.task",
+    "ToolCall": "pipeline.turns.environment",
+    "Turn": "pipeline.turns.environment",
     "Verdict": "verifiers.verdict",
     "import_traces": "pipeline.commands.import_traces",
     "open_run": "pipeline.results.run",

@@ -1,6 +1,5 @@
 """Reads a row's task in order to grade a response that was written elsewhere."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 from tracemill.tasks.cleaning.proof_questions import PROOF, stands_for_a_proof
@@ -10,7 +9,7 @@ from tracemill.tasks.layouts.columns import with_plain_names
 from tracemill.tasks.layouts.golds import MATH
 from tracemill.tasks.layouts.read import task_from_row
 from tracemill.tasks.task import Task
-from tracemill.tasks.tools import as_tools
+from tracemill.tasks.tools import PYTHON, as_tools
 
 
 def graded_task(row: Row) -> Task:
@@ -21,6 +20,5 @@ def graded_task(row: Row) -> Task:
         raise BadTask(missing.cause) from None
     if task.task_type == MATH and stands_for_a_proof(task.verification_info.get("ground_truth")):
         raise LeftOut(PROOF, "proof_question")
-    with suppress(BadTask):
-        return replace(task, tools=as_tools(with_plain_names(row).get("tools")))
-    return task
+    tools = as_tools(with_plain_names(row).get("tools"))
+    return replace(task, tools=tools) if tools == [PYTHON] else task

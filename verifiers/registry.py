@@ -1,7 +1,7 @@
 """The one grading path, `Verifiers.grade`: the task's verifier, its retries, and the judge."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from functools import lru_cache
 from pkgutil import resolve_name
@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from tracemill.tasks.errors import BadTask, InputError, NoGold, first_line, suggest
 from tracemill.tasks.fields import is_blank
 from tracemill.tasks.task import Task
+from tracemill.tasks.tools import PYTHON
 from tracemill.tasks.voting import GOLD, STAND_INS, is_undecided, with_stand_in
 from tracemill.verifiers.base import Verifier
 from tracemill.verifiers.families.catalog import (
@@ -19,12 +20,12 @@ from tracemill.verifiers.families.catalog import (
     JUDGED,
     PASS_MARKS,
     REFUSED,
-    family_names,
     installed,
 )
 from tracemill.verifiers.families.custom import Custom, Plugin, find_plugin
 from tracemill.verifiers.families.judged import NO_JUDGE, Judged
 from tracemill.verifiers.families.no_check import NoCheck
+from tracemill.verifiers.families.played import Played
 from tracemill.verifiers.graded_task import graded_task
 from tracemill.verifiers.judge.request import Judge, JudgeRequest, ask_judge, second_look
 from tracemill.verifiers.response import NoAnswer, Response
@@ -45,9 +46,13 @@ class Verifiers:
     """Every family's verifier, each made when it is first needed."""
 
     def __init__(
-        self, settings: VerifierSettings | None = None, plugins: Mapping[str, Plugin] | None = None
+        self,
+        settings: VerifierSettings | None = None,
+        plugins: Mapping[str, Plugin] | None = None,
+        tools: Set[str] = frozenset([PYTHON]),
     ) -> None:
-        """`plugins` are users' functions as another machine found them."""
+        """`plugins` are users' functions as another machine found them. Tasks may name `tools`."""
+        self._tools = tools
         self._settings = settings or VerifierSettings()
         self._plugins = plugins or {}
         self._made: dict[str, Verifier] = {}
@@ -59,6 +64,8 @@ class Verifiers:
 
     def _make(self, task_type: str) -> Verifier:
         settings = self._settings
+        if task_type in settings.environments:
+            return Played(settings)
         if task_type in self._plugins:
             return Custom(settings, self._plugins[task_type])
         if task_type in settings.custom:
@@ -72,12 +79,17 @@ class Verifiers:
             raise BadTask(
                 f'task type "{task_type}" is not supported: {REFUSED[task_type]}. Remove its rows.'
             )
-        hint = suggest(task_type, family_names(settings.custom))
+        hint = suggest(task_type, settings.families)
         raise BadTask(f'no verifier for task type "{task_type}". {hint}')
 
     def is_custom(self, task_type: str) -> bool:
         """Whether a user's own verifier grades the family. It may read any part of a task."""
         return task_type in self._settings.custom or task_type not in FAMILIES
+
+    @property
+    def played(self) -> Set[str]:
+        """The families whose episodes an environment plays."""
+        return self._settings.environments.keys()
 
     def pass_mark(self, task_type: str) -> float:
         return self._settings.pass_marks.get(task_type, PASS_MARKS.get(task_type, 1.0))
@@ -89,6 +101,14 @@ class Verifiers:
 
     def check(self, task: Task) -> None:
         """Raises BadTask if no response to the task could be graded."""
+        if unknown := min(set(task.tools) - self._tools, default=None):
+            names = " or ".join(f'"{name}"' for name in sorted(self._tools))
+            raise BadTask(
+                f'there is no tool "{unknown[:60]}". Write {names} or nothing in the "tools" '
+                "column, rename it, or add the tool to tools.custom."
+            )
+        if task.tools and task.task_type in self.played:
+            raise BadTask("its environment offers the tools. Remove those that the task names.")
         checked = with_stand_in(task) if is_undecided(task) else task
         try:
             self.for_family(task.task_type).check(checked)
@@ -136,7 +156,9 @@ class Verifiers:
         if response.awaits_tool:
             raise NoAnswer(UNANSWERED)
         # A user's own family may ask for a call as its answer, and one with no check gives no 0.
-        if not task.tools and isinstance(self.for_family(task.task_type), Custom | NoCheck):
+        if not task.tools and isinstance(
+            self.for_family(task.task_type), Custom | NoCheck | Played
+        ):
             return response
         return own_words(response, bool(task.tools))
 
@@ -164,9 +186,13 @@ class Verifiers:
         except Exception as error:  # a fault of ours must never read as a wrong answer
             reason = f"the verifier failed with {type(error).__name__}: {first_line(error)}"
             return Verdict(None, "error", reason)
+        return self.marked(task.task_type, verdict)
+
+    def marked(self, task_type: str, verdict: Verdict) -> Verdict:
+        """Applies the family's pass mark."""
         if verdict.score is None or verdict.status == "no_answer":
             return verdict
-        if verdict.score >= self.pass_mark(task.task_type):
+        if verdict.score >= self.pass_mark(task_type):
             return verdict if verdict.status == "correct" else replace(verdict, status="correct")
         return replace(verdict, status="incorrect") if verdict.status == "correct" else verdict
 

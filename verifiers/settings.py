@@ -1,14 +1,24 @@
 """Settings of the verifiers: the `verify` section of a config."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+)
 
 from tracemill.tasks.errors import suggest
 from tracemill.verifiers.families.catalog import family_names
 
 _FUNCTION = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*")
+_URL = re.compile(r"https?://[^\s/@?#]+(/[^\s?#]*)?")
+T = TypeVar("T")
 
 
 class Section(BaseModel):
@@ -38,11 +48,48 @@ class CodeSettings(Section):
     """Installed packages that Python programs may import, besides the standard library."""
 
 
+class OpenEnvSettings(Section):
+    url: str
+    """The address of an OpenEnv server."""
+    reward: Literal["last", "total"] = "last"
+    """Which of an episode's rewards gives its score."""
+    best_reward: float = Field(default=1, gt=0)
+    """The reward that scores 1. One of 0 or less scores 0."""
+
+    @field_validator("url")
+    @classmethod
+    def _http(cls, url: str) -> str:
+        if not _URL.fullmatch(url):
+            raise ValueError("should be an http or https address, without a user or a query")
+        return url.rstrip("/")
+
+
+def _plugin_or_server(value: object, _: ValidatorFunctionWrapHandler) -> str | OpenEnvSettings:
+    # Left to the union, an error would be reported once for each of its sides.
+    if isinstance(value, str) and "://" not in value:
+        return value
+    return OpenEnvSettings.model_validate({"url": value} if isinstance(value, str) else value)
+
+
+def require_plugin_names(named: dict[str, T], example: str) -> dict[str, T]:
+    """Raises ValueError for a text that is not `file.py:name` or `module:name`."""
+    for key, where in named.items():
+        if isinstance(where, str) and not _FUNCTION.fullmatch(where):
+            raise ValueError(
+                f'names no function for "{key}". Write {example}:name or package.module:name'
+            )
+    return named
+
+
 class VerifierSettings(Section):
     code: CodeSettings = CodeSettings()
     """The sandbox and the limits for programs."""
     custom: dict[str, str] = Field(default_factory=dict)
     """By task type, a function of your own: `checks.py:name`, `package.module:name`, or itself."""
+    environments: dict[str, Annotated[str | OpenEnvSettings, WrapValidator(_plugin_or_server)]] = (
+        Field(default_factory=dict, exclude_if=lambda named: not named)
+    )
+    """By task type, what plays and scores its episodes: `game.py:Class`, or an OpenEnv server."""
     pass_marks: dict[str, Annotated[float, Field(gt=0, le=1, strict=True)]] = Field(
         default_factory=dict
     )
@@ -53,17 +100,23 @@ class VerifierSettings(Section):
     @field_validator("custom")
     @classmethod
     def _functions(cls, custom: dict[str, str]) -> dict[str, str]:
-        for family, function in custom.items():
-            if not _FUNCTION.fullmatch(function):
-                raise ValueError(
-                    f'names no function for "{family}". Write checks.py:name or package.module:name'
-                )
-        return custom
+        return require_plugin_names(custom, "checks.py")
+
+    @field_validator("environments")
+    @classmethod
+    def _own_families(cls, named: dict[str, T], info: ValidationInfo) -> dict[str, T]:
+        if taken := named.keys() & family_names(info.data.get("custom", ())):
+            raise ValueError(f'has the task type "{min(taken)}", which has a verifier. Rename it')
+        return require_plugin_names(named, "game.py")
+
+    @property
+    def families(self) -> set[str]:
+        return family_names([*self.custom, *self.environments])
 
     @field_validator("pass_marks")
     @classmethod
     def _known_families(cls, marks: dict[str, float], info: ValidationInfo) -> dict[str, float]:
-        known = family_names(info.data.get("custom", ()))
+        known = family_names([*info.data.get("custom", ()), *info.data.get("environments", ())])
         for family in sorted(marks.keys() - known):
             raise ValueError(f'has no task type "{family}". {suggest(family, known)}'.rstrip("."))
         return marks

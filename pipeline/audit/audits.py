@@ -130,7 +130,8 @@ class Audits:
             return outcomes + (self.remove(author, f"{charge} ({defect})") if charge else [])
         if not self._settings.proofs:
             return self._accept(number, "unproven", "proofs are off")
-        if not (assignment.stored.task.tools or self._picked(author, slot)):
+        has_turns = assignment.stored.task.tools or assignment.partial_trace.episode
+        if not (has_turns or self._picked(author, slot)):
             return self._accept(number, "vouched", "not picked for an audit")
         self._queue.add(unaudited)
         return []

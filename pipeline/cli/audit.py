@@ -37,8 +37,9 @@ It also checks that:
 - messages give input_ids through the chat template, and hold the prompt;
 - output_ids give the response and the finish_reason;
 - trace_id, seed and sampling belong to that task, model and run, and no row is doubled;
-- every tool call gives the same result again. Programs that use chance, the clock or
-  the machine, or hit a limit, cannot be checked so.
+- every call of the Python tool gives the same result again, in the sandbox. Programs
+  that use chance, the clock or the machine, or hit a limit, cannot be checked so.
+  Custom tools and environments are never run. A row's reason counts each kind.
 
 On a setup that the calibration lacks, it warns and does not judge steady drift; it
 judges tokens in fp32 and in any precision that the run audited in. Without its

@@ -25,7 +25,6 @@ from tracemill.tasks.cleaning.findings import RowFinding
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.paths import user_path
 from tracemill.tasks.sources.find import local_files
-from tracemill.verifiers.registry import Verifiers
 
 NOTES = """\
 It shows what a run would ask. Common layouts, such as question and answer columns,
@@ -89,7 +88,7 @@ def main(args: Namespace) -> int:
             elif finding.kind != "filtered":
                 say(_line(finding))
 
-        verifiers = Verifiers(config.verify)
+        verifiers = config.verifiers()
         try:
             for admitted in clean_tasks(config.tasks, verifiers, report):
                 write(admitted.task.as_row())

@@ -10,7 +10,7 @@ import ray
 from ray.exceptions import RayActorError, RayError
 
 from tracemill.pipeline.cluster.actors import cause_of
-from tracemill.pipeline.cluster.nodes import finished, on_node
+from tracemill.pipeline.cluster.nodes import finished, spread_over
 from tracemill.pipeline.config.grading import VerifySettings
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.grade.grader import Grader
@@ -33,14 +33,12 @@ class GraderPool:
         self,
         settings: VerifySettings,
         models: Sequence[Model],
-        tools: bool = False,
         nodes: Sequence[str] | None = None,
     ) -> None:
         self._nodes = nodes
         self._node_of: dict[Any, str] = {}
         self._settings, self._plugins = settings, plugins_for(settings)
         own = (model for model in models if not model.settings.endpoint)
-        self._tool_formats = {model.key: model.tool_format for model in models if tools}
         self._formats = {model.key: model.reasoning for model in models}
         self._tokenizers = ray.put({m.key: m.chat.as_json for m in own})
         self._idle = [self._start() for _ in range(settings.workers)]
@@ -148,22 +146,9 @@ class GraderPool:
             ray.kill(actor)
 
     def _start(self, node: str | None = None) -> Any:
-        node = node or min(
-            self._nodes or (), key=Counter(self._node_of.values()).__getitem__, default=None
-        )
-        # The node may have died just now, and its traces must not be blamed for that.
-        where = (
-            on_node(node, or_another=True)
-            if node
-            else {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
-        )
-        actor = (
-            ray.remote(Grader)
-            .options(**where)
-            .remote(
-                self._settings, self._tokenizers, self._plugins, self._tool_formats, self._formats
-            )
-        )
+        node, where = spread_over([node] if node else self._nodes, Counter(self._node_of.values()))
+        remote = ray.remote(Grader).options(**where)
+        actor = remote.remote(self._settings, self._tokenizers, self._plugins, self._formats)
         if node:
             self._node_of[actor] = node
         return actor

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
 import ray
@@ -11,6 +11,7 @@ import ray
 from tracemill.pipeline.cluster.endpoints import EndpointPool
 from tracemill.pipeline.cluster.graders import GraderPool
 from tracemill.pipeline.cluster.nodes import finished
+from tracemill.pipeline.cluster.turns import TurnPool
 from tracemill.pipeline.cluster.workers import WorkerPool
 from tracemill.pipeline.config.run import Config
 from tracemill.pipeline.coordinator.coordinator import Coordinator
@@ -41,20 +42,28 @@ def drive(
 
     At `stop.cost`, those that wait for a judge with a price are left for a resume.
     """
-    with closing(WorkerPool(config, coordinator, load or load_configured_engine)) as workers:
+    with ExitStack() as stack:
+        workers = WorkerPool(config, coordinator, load or load_configured_engine)
+        stack.callback(workers.close)
         with waiting_for("the cluster's nodes"):
             workers.require_room()
-        models, tools = list(coordinator.models.values()), coordinator.ledger.tasks.allow_tools()
-        with closing(
-            GraderPool(config.verify, models, tools, workers.capacity.lasting_nodes)
-        ) as graders:
-            # Workers take longer to load, and get no lease before the verifiers are known to work.
-            workers.adjust()
-            endpoints.start_wanted()
-            with waiting_for("the verifiers to start"):
-                graders.prepare(coordinator.ledger.tasks.needs(), config.cluster.start_seconds)
-            with judging_endpoint(config, coordinator) as judge:
-                _serve(coordinator, workers, endpoints, graders, on_tick, judge, gateway)
+        models, nodes = list(coordinator.models.values()), workers.capacity.lasting_nodes
+        tasks, seconds = coordinator.ledger.tasks, config.cluster.start_seconds
+        graders = stack.enter_context(closing(GraderPool(config.verify, models, nodes)))
+        turns = None
+        if coordinator.turns:
+            turns = TurnPool(config, models, dict(tasks.needs()), tasks.tool_sets(), nodes)
+            stack.callback(turns.close)
+        # Workers take longer to load, and get no lease before the verifiers are known to work.
+        workers.adjust()
+        endpoints.start_wanted()
+        with waiting_for("the verifiers to start"):
+            graders.prepare(tasks.needs(), seconds)
+        if turns:
+            with waiting_for("the tools and environments to start"):
+                turns.prepare(seconds)
+        with judging_endpoint(config, coordinator) as judge:
+            _serve(coordinator, workers, endpoints, graders, turns, on_tick, judge, gateway)
     for key, model in coordinator.models.items():
         if coordinator.work.unfinished(key) and coordinator.work.unstaffed(key):
             causes = coordinator.removals.get(key), (workers.errors | endpoints.errors).get(key)
@@ -72,6 +81,7 @@ def _serve(
     workers: WorkerPool,
     endpoints: EndpointPool,
     graders: GraderPool,
+    turns: TurnPool | None,
     on_tick: Callable[[], None],
     judge: Callable[[], None],
     gateway: "Gateway | None",
@@ -93,18 +103,22 @@ def _serve(
             graders.move_to(workers.capacity.lasting_nodes)
             cores = sum(node.cpus for node in workers.capacity.live)
             graders.adjust(coordinator.grading.waiting, cores)
+            if turns:
+                turns.adjust(coordinator, workers.capacity.lasting_nodes, cores)
         if now - ticked >= _TICK_SECONDS:
             ticked = now
             workers.dispatch()
             on_tick()
         endpoints.dispatch()
         graders.dispatch(coordinator.grading)
+        if turns:
+            turns.dispatch(coordinator)
         judge()
         reported, wait = [], _TICK_SECONDS
         if gateway:
             gateway.serve()
             wait = 0 if gateway.waiting else _POLL_SECONDS
-        if calls := [*workers.calls, *graders.calls]:
+        if calls := [*workers.calls, *graders.calls, *(turns.calls if turns else ())]:
             # Ray cannot wait for an endpoint's report too.
             ray.wait(calls, timeout=min(wait, _POLL_SECONDS) if endpoints.workers else wait)
         endpoints.collect(0 if calls else wait)
@@ -113,6 +127,8 @@ def _serve(
                 reported.append(workers.collect(call))
             elif call in graders.calls:
                 coordinator.receive_verdicts(graders.collect(call, coordinator.grading))
+            elif turns and call in turns.calls:
+                turns.collect(call, coordinator)
         # In a large fleet only those who have just reported have room. The rest wait for the tick.
         workers.dispatch(reported)
 

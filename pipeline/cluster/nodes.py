@@ -2,7 +2,7 @@
 
 import math
 import subprocess
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import ray
@@ -78,6 +78,17 @@ def on_node(node: str, or_another: bool = False) -> dict[str, Any]:
         "num_cpus": 0,
         "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=or_another),
     }
+
+
+def spread_over(
+    nodes: Sequence[str] | None, actors: Mapping[Any, int]
+) -> tuple[str | None, dict[str, Any]]:
+    """Returns the one of `nodes` with the fewest `actors`, and the options for an actor there."""
+    if not nodes:
+        return None, {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
+    node = min(nodes, key=lambda each: actors.get(each, 0))
+    # The node may have died just now, and its traces must not be blamed for that.
+    return node, on_node(node, or_another=True)
 
 
 def _alive() -> list[dict[str, Any]]:

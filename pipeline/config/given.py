@@ -27,6 +27,13 @@ from tracemill.tasks.task import Task, digest
 CUSTOM = "custom"
 """The task type of a function that is given without one."""
 
+PLUGINS = {
+    ("verify", "custom"): "verifier",
+    ("verify", "environments"): "environment",
+    ("tools", "custom"): "tool",
+}
+"""The settings that name a user's code."""
+
 _PREFIX = "tracemill-given-"
 _STEMS = {"source": "rows", "decontaminate": "benchmark-rows"}
 
@@ -41,10 +48,10 @@ def with_files(values: Mapping[str, Any]) -> dict[str, Any]:
                 task_type = str(tasks.get("task_type") or CUSTOM)
                 values["tasks"] = {**tasks, "task_type": task_type}
             values["verify"] = {**values["verify"], "custom": {task_type: function}}
-    match values:
-        case {"verify": {"custom": {**custom}}}:
-            named = {key: _function_file(str(key), each) for key, each in custom.items()}
-            values["verify"] = {**values["verify"], "custom": named}
+    for (section, key), kind in PLUGINS.items():
+        if isinstance(own := values.get(section), Mapping) and isinstance(own.get(key), Mapping):
+            named = {name: _function_file(kind, str(name), each) for name, each in own[key].items()}
+            values[section] = {**own, key: named}
     if isinstance(tasks := values.get("tasks"), Mapping):
         listed = {k: as_sources(tasks[k], _STEMS[k], f"tasks.{k}") for k in _STEMS if k in tasks}
         values["tasks"] = {**tasks, **listed}
@@ -97,14 +104,14 @@ def _misspells_path(names: tuple[object, ...]) -> bool:
     return len(others) == 1 and bool(get_close_matches("path", others, cutoff=0.75))
 
 
-def _function_file(task_type: str, function: object) -> object:
+def _function_file(kind: str, key: str, function: object) -> object:
     if not callable(function):
         return function
     from tracemill.verifiers.families.pickled import as_source
 
-    source, name = as_source(function)
-    stem = task_type if re.fullmatch(r"[\w-]{1,60}", task_type) else digest(task_type)
-    return f"{_write(f'verifier-{stem}.py', [source])}:{name}"
+    source, name = as_source(function, kind)
+    stem = key if re.fullmatch(r"[\w-]{1,60}", key) else digest(key)
+    return f"{_write(f'{kind}-{stem}.py', [source])}:{name}"
 
 
 def _write(name: str, lines: Iterable[str]) -> str:
@@ -154,22 +161,21 @@ def from_anywhere(path: str) -> str:
 
 
 def with_paths(config: Config, change: Callable[[str], str]) -> Config:
-    """Returns the config with `change` applied to the paths of its sources and verifiers."""
+    """Returns the config with `change` applied to the paths of its sources and its code."""
 
     def source(each: str | Source) -> str | Source:
         if isinstance(each, str):
             return change(each)
         return each.model_copy(update={"path": change(each.path)})
 
-    def verifier(name: str) -> str:
-        home, _, function = name.rpartition(":")
+    def plugin(name: object) -> object:
+        home, _, function = name.rpartition(":") if isinstance(name, str) else ("", "", "")
         return f"{change(home)}:{function}" if home.endswith(".py") else name
 
     sources = {key: list(map(source, getattr(config.tasks, key))) for key in _STEMS}
-    custom = {task_type: verifier(name) for task_type, name in config.verify.custom.items()}
-    return config.model_copy(
-        update={
-            "tasks": config.tasks.model_copy(update=sources),
-            "verify": config.verify.model_copy(update={"custom": custom}),
-        }
-    )
+    config = config.model_copy(update={"tasks": config.tasks.model_copy(update=sources)})
+    for name, key in PLUGINS:
+        section = getattr(config, name)
+        named = {each: plugin(where) for each, where in getattr(section, key).items()}
+        config = config.model_copy(update={name: section.model_copy(update={key: named})})
+    return config

@@ -1,6 +1,4 @@
-"""The `verify` and `tools` sections of a config, which the grading stage reads."""
-
-from typing import Literal
+"""The `verify` section of a config, which the grading stage reads."""
 
 from pydantic import Field
 
@@ -18,13 +16,6 @@ class JudgeSettings(Section):
     """The budget of one judgement, with the judge's reasoning."""
     temperature: Number = Field(default=0.6, ge=0.01, le=2)
     """Above 0, so that a second try differs from one that could not be read."""
-
-
-class ToolSettings(Section):
-    max_turns: Whole = Field(default=8, ge=2, le=100)
-    """The most turns that the model gets. A call in the last one is not run."""
-    format: Literal["auto", "plain"] = "auto"
-    """`auto` takes the chat template's own form of a call, if it has one. `plain` uses tags."""
 
 
 class VerifySettings(VerifierSettings):

@@ -12,7 +12,7 @@ import yaml
 from pydantic import ValidationError
 
 from tracemill.pipeline.config.explain import explain
-from tracemill.pipeline.config.given import with_files
+from tracemill.pipeline.config.given import PLUGINS, with_files
 from tracemill.pipeline.config.model_flags import ModelFlags
 from tracemill.pipeline.config.run import Config
 from tracemill.tasks.errors import InputError, first_line, suggest
@@ -181,7 +181,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def anchor_files(values: dict[str, Any], folder: Path) -> None:
-    """Makes task files, verifiers and chat templates beside the config work from any directory."""
+    """Makes task files, code and chat templates beside the config work from any directory."""
 
     def anchored(source: object) -> object:
         if isinstance(source, dict) and "path" in source:
@@ -197,11 +197,12 @@ def anchor_files(values: dict[str, Any], folder: Path) -> None:
     for key in ("source", "decontaminate"):
         if isinstance(tasks, dict) and isinstance(given := tasks.get(key), str | dict | list):
             tasks[key] = list(map(anchored, given if isinstance(given, list) else [given]))
-    match values:
-        case {"verify": {"custom": dict(custom)}}:
-            for task_type, name in custom.items():
-                if (folder / str(name).rpartition(":")[0]).is_file():
-                    custom[task_type] = str(folder.absolute() / name)
+    for section, key in PLUGINS:
+        own = values.get(section)
+        named = own[key] if isinstance(own, dict) and isinstance(own.get(key), dict) else {}
+        for each, name in named.items():
+            if isinstance(name, str) and (folder / name.rpartition(":")[0]).is_file():
+                named[each] = str(folder.absolute() / name)
     models = list(listed) if isinstance(listed := values.get("models"), list) else []
     match values:
         case {"questions": {"model": writer}}:

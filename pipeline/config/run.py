@@ -1,13 +1,13 @@
 """The settings of a run. `docs/config.md` is generated from these models."""
 
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import Field, model_validator
 
 from tracemill.pipeline.config.cluster import ClusterSettings
 from tracemill.pipeline.config.endpoint import EndpointSettings
 from tracemill.pipeline.config.gateway import GatewaySettings
-from tracemill.pipeline.config.grading import ToolSettings, VerifySettings
+from tracemill.pipeline.config.grading import VerifySettings
 from tracemill.pipeline.config.models import ModelSettings
 from tracemill.pipeline.config.plan import PlanSettings
 from tracemill.pipeline.config.questions import QuestionSettings
@@ -15,11 +15,16 @@ from tracemill.pipeline.config.release import ReleaseSettings
 from tracemill.pipeline.config.sampling import ADDED_SAMPLING, Sampling
 from tracemill.pipeline.config.store import StoreSettings
 from tracemill.pipeline.config.tasks import TaskSettings
+from tracemill.pipeline.config.tools import ToolSettings
 from tracemill.pipeline.config.types import Number, Text, Whole
 from tracemill.tasks.errors import InputError, suggest
 from tracemill.tasks.questions.seeds import UNCHECKED
-from tracemill.verifiers.families.catalog import family_names
+from tracemill.tasks.task import Task
+from tracemill.tasks.tools import PYTHON
 from tracemill.verifiers.settings import Section
+
+if TYPE_CHECKING:
+    from tracemill.verifiers.registry import Verifiers
 
 MOST_ATTEMPTS = 250
 ENDPOINT_KEYS = {"name", "label", "revision", "reasoning", "sampling", "writes_data", "endpoint"}
@@ -102,7 +107,7 @@ class Config(Section):
     prompt: PromptSettings = PromptSettings()
     """How it is asked."""
     tools: ToolSettings = ToolSettings()
-    """For the tasks that allow a tool."""
+    """For the tasks that have tools or an environment."""
     models: list[ModelSettings] = Field(min_length=1)
     """Who answers, from the weakest model to the strongest."""
     sampling: Sampling = Sampling()
@@ -156,10 +161,24 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _known_families(self) -> Self:
-        known = family_names(self.verify.custom)
+        known = self.verify.families
         if (family := min(self.prompt.instructions.keys() - known, default=None)) is not None:
             hint = suggest(family, known)
             raise ValueError(f'prompt.instructions has no task type "{family}". {hint}')
+        return self
+
+    @model_validator(mode="after")
+    def _known_tools(self) -> Self:
+        known = self.tools.names
+        named = {name for source in self.tasks.sources() for name in source.tools or ()}
+        if (name := min(named - known, default=None)) is not None:
+            hint = f"{suggest(name, known)} Add a function of your own to tools.custom"
+            raise ValueError(f'tasks.tools has no tool "{name}". {hint}')
+        own = {*self.tools.custom, *self.verify.environments}
+        if (name := min(set(self.tools.side_effects) - own, default=None)) is not None:
+            raise ValueError(
+                f'tools.side_effects has "{name}". Name keys of tools.custom or verify.environments'
+            )
         return self
 
     @model_validator(mode="after")
@@ -234,6 +253,20 @@ class Config(Section):
     def fixed_samples(self) -> int:
         """Traces that each model writes for each task, whatever their verdicts."""
         return self.samples or (0 if self.goal else 1)
+
+    def has_turns(self, task: Task) -> bool:
+        return bool(task.tools) or task.task_type in self.verify.environments
+
+    def has_episode(self, task: Task) -> bool:
+        """Whether its traces need an `episode`, which the Python tool does not by default."""
+        is_default = not self.tools.keep_variables and self.tools.format != "native"
+        return self.has_turns(task) and not (task.tools == [PYTHON] and is_default)
+
+    def verifiers(self) -> "Verifiers":
+        """Returns those that also check which tools a task names."""
+        from tracemill.verifiers.registry import Verifiers
+
+        return Verifiers(self.verify, tools=self.tools.names)
 
     def require_models(self) -> None:
         """Raises InputError if the models are only the names on imported traces."""

@@ -20,6 +20,7 @@ from tracemill.tasks.questions.template import checked_template
 from tracemill.tasks.sources.find import local_files
 from tracemill.tasks.sources.rows import ReadOptions
 from tracemill.tasks.task import digest
+from tracemill.tasks.tools import as_tools
 from tracemill.verifiers.settings import Section
 
 
@@ -56,8 +57,11 @@ class Reading(Section):
     answers: Literal["given", "vote"] | None = None
     """With `vote`, a row without an answer gets the one that its samples agree on. By default
     `given`: such a row is an error."""
-    tools: Annotated[list[Literal["python"]], OneOrMore] | None = None
-    """What the model may call in every task: `python`. A row's `tools` column can allow it too."""
+    tools: Annotated[list[Literal["python"] | str], OneOrMore, AfterValidator(as_tools)] | None = (
+        None
+    )
+    """What the model may call in every task: `python`, or names of `tools.custom`. A row's `tools`
+    column adds its own."""
     template: Template | None = None
     """Makes each row a task without a check, whose prompt is this text with each `{{column}}`
     filled in."""

@@ -19,7 +19,6 @@ from tracemill.pipeline.generate.goal import GoalTracker
 from tracemill.pipeline.generate.leases import Leases
 from tracemill.pipeline.grade.judge.role import Judging
 from tracemill.pipeline.grade.queue import GradingQueue
-from tracemill.pipeline.grade.tool_turns import ToolTurns
 from tracemill.pipeline.models.model import Model
 from tracemill.pipeline.store.audit_records import AuditRecords
 from tracemill.pipeline.store.ledger.contributions import KeptLease
@@ -29,16 +28,22 @@ from tracemill.pipeline.store.registry import Registry
 from tracemill.pipeline.store.removals import note_removal
 from tracemill.pipeline.trace.outcomes import (
     Accepted,
+    Ended,
     Graded,
     NextTurn,
     Outcome,
     Rejected,
+    Restarted,
+    SetAside,
     WorkerRemoved,
 )
 from tracemill.pipeline.trace.trace import TraceState
 from tracemill.pipeline.trace.worker_names import is_contributor
+from tracemill.pipeline.turns.jobs import Place, TurnResult
+from tracemill.pipeline.turns.queue import TurnQueue
 from tracemill.pipeline.workers.protocol import Job, Report, Submission, VerifyResult
 from tracemill.pipeline.workers.state import Workers, WorkerState
+from tracemill.verifiers.verdict import Verdict
 
 _log = logging.getLogger(__name__)
 
@@ -96,9 +101,12 @@ class Coordinator:
                 model, config, records.folder, ledger, self.workers.of(key), calibrator
             )
         self.judging = Judging(config.verify.judge, config, models) if config.verify.judge else None
-        self._turns = ToolTurns(config.tools, ledger) if ledger.tasks.allow_tools() else None
-        self.grading = GradingQueue(ledger, self.judging, self._turns)
-        self.work = WorkLeft(self, config, mode, self._turns)
+        self.turns: TurnQueue | None = None
+        if ledger.tasks.allow_tools():
+            self.turns = TurnQueue(config, ledger, self.models, clock, wall_clock)
+        self.grading = GradingQueue(ledger, self.judging)
+        self.work = WorkLeft(self, config, mode)
+        self.route(map(Accepted, ledger.waiting(TraceState.VERIFY)))
 
     @property
     def done(self) -> bool:
@@ -131,6 +139,19 @@ class Coordinator:
             for result in report.audits:
                 self.route(audits.check(worker, result))
 
+    def receive_turns(self, results: Iterable[TurnResult]) -> None:
+        """Takes in what tools and environments have answered."""
+        assert self.turns is not None
+        with self.ledger.transaction():
+            for result in results:
+                self.route(self.turns.receive(result))
+
+    def lose_turns(self, jobs: Iterable[int], episodes: Iterable[Place]) -> None:
+        """Takes back all that an actor of the turns stage held."""
+        assert self.turns is not None
+        with self.ledger.transaction():
+            self.route(self.turns.lost(jobs, episodes))
+
     def receive_verdicts(self, results: Iterable[VerifyResult] = ()) -> None:
         """Takes in the verifiers' results, and whatever the judge has decided."""
         with self.ledger.transaction():
@@ -142,8 +163,12 @@ class Coordinator:
         """Sends each trace to its next stage, in the transaction that gave its outcome."""
         for outcome in outcomes:
             match outcome:
-                case Accepted(trace):
+                case Accepted(trace) if self.turns and self.turns.takes(trace):
+                    self.turns.add(trace.slot, trace.number)
+                case Accepted(trace) | Ended(trace, None):
                     self.grading.add(trace)
+                case Ended(trace, Verdict() as verdict, columns):
+                    self.route(self.grading.add_graded(trace, verdict, columns))
                 case Rejected(trace, author, reason):
                     self.goal.retract(trace)
                     if trace.state is TraceState.AUDIT:
@@ -154,6 +179,11 @@ class Coordinator:
                         self.leases[trace.model].retry_slot(trace.slot, author, reason, active)
                 case NextTurn(slot):
                     self.leases[slot.model].queue_next_turn(slot)
+                case Restarted(trace):
+                    self.goal.retract(trace)
+                    self.leases[trace.model].restart(trace.slot)
+                case SetAside(slot, reason):
+                    self.leases[slot.model].set_aside(slot, reason)
                 case Graded(trace, status):
                     self.goal.record(trace, status)  # the PartWriter takes it from the ledger
                 case WorkerRemoved():
@@ -191,14 +221,21 @@ class Coordinator:
         key, budget = worker.model, self.budget
         limited = budget.capped or budget.reached
         limit = budget.allowance(key, self.under_way()) if limited else math.inf
+        if self.turns and self.work.backlogged():
+            limit = 0  # episodes under way must end, since others may wait for their places
         granted = self.leases[key].grant(worker, active, limit)
+        for slot in self.leases[key].take_to_start():
+            assert self.turns is not None
+            self.turns.add(slot)
         for job in granted:
             if isinstance(job, Chat):
                 budget.reserves[key].expect(job.prompt_estimate)
         return granted
 
     def _may_lease(self) -> bool:
-        no_room = self.work.backlogged() or (self._turns and self.budget.reached == DISK)
+        no_room = self.work.backlogged()
+        if self.turns:
+            no_room = self.budget.reached == DISK or (no_room and not self.turns.live)
         return self._mode is Mode.GENERATE and not no_room
 
     # Workers come and go
@@ -299,9 +336,9 @@ class Coordinator:
 
     def under_way(self) -> UnderWay:
         between_turns = {
-            key: self.leases[key].begun + self._turns.undecided[key] + self.audits[key].waiting
+            key: self.leases[key].begun + self.turns.undecided[key] + self.audits[key].waiting
             for key in self.models
-            if self._turns and not self.work.unstaffed(key)
+            if self.turns and not self.work.unstaffed(key)
         }
         leases = {key: self.workers.leases(key) for key in self.models}
         judge_cost = self.judging.queue.most_for_all() if self.judging else 0

@@ -39,7 +39,7 @@ def status_of(coordinator: Coordinator, state: State, reason: str | None = None)
         workers=[_worker(each, coordinator.models[each.model]) for each in workers],
         queues={
             "audit": total.generated - ledger.total(*_AUDITS),
-            "verdict": coordinator.grading.unfinished,
+            "verdict": coordinator.work.ungraded,
             "flush": ledger.counter.waiting(TraceState.READY),
         },
     )

@@ -11,6 +11,8 @@ def waits_of(coordinator: Coordinator, progress: float) -> list[str]:
     """Returns what holds the run up. While traces come in at full speed, that is nothing."""
     workers = list(coordinator.workers.by_name.values())
     waits = [*coordinator.waits.values(), *_starting(coordinator, workers)]
+    if coordinator.turns and not coordinator.turns.live:
+        waits += coordinator.turns.waits()
     leases = sum(len(worker.leases) for worker in workers)
     if leases and progress >= 1:
         waits.append(f"{counted(leases, 'trace')} under way")
@@ -37,10 +39,10 @@ def _starting(coordinator: Coordinator, workers: list[WorkerState]) -> Iterator[
 def _later_stages(coordinator: Coordinator) -> Iterator[str]:
     if audits := sum(each.waiting for each in coordinator.audits.values()):
         yield counted(audits, "audit")
+    if coordinator.turns and (turns := coordinator.turns.unfinished):
+        yield f"tools or environments on {counted(turns, 'turn')}"
     judged = len(coordinator.judging.queue) if coordinator.judging else 0
     if (graded := coordinator.grading.unfinished - judged) > 0:
-        # Only a grader finds out whether a turn ends in a call or in an answer.
-        who = "tools and verifiers" if coordinator.ledger.tasks.allow_tools() else "verifiers"
-        yield f"{who} on {counted(graded, 'trace')}"
+        yield f"verifiers on {counted(graded, 'trace')}"
     if judged:
         yield f"the judge on {counted(judged, 'trace')}"

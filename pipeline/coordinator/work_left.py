@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from tracemill.pipeline.config.run import Config
 from tracemill.pipeline.generate.budget import DISK
-from tracemill.pipeline.grade.tool_turns import ToolTurns
 from tracemill.pipeline.store.parts.write import MB
 
 if TYPE_CHECKING:
@@ -21,14 +20,12 @@ class Mode(Enum):
 
 
 class WorkLeft:
-    def __init__(
-        self, run: "Coordinator", config: Config, mode: Mode, turns: ToolTurns | None
-    ) -> None:
+    def __init__(self, run: "Coordinator", config: Config, mode: Mode) -> None:
         self._run = run
         self._config = config
         self._mode = mode
         self._judging = run.judging
-        self._turns = turns
+        self._turns = run.turns
 
     def has_work(self, model: str) -> bool:
         audits = self._run.audits[model]
@@ -53,8 +50,13 @@ class WorkLeft:
         return may_get_work or self.has_work(model)
 
     @property
+    def ungraded(self) -> int:
+        """Counts what waits for an environment, a verifier or the judge."""
+        return self._run.grading.unfinished + (self._turns.unfinished if self._turns else 0)
+
+    @property
     def has_anything_to_do(self) -> bool:
-        return bool(self._run.grading.unfinished) or any(map(self.unfinished, self._run.models))
+        return bool(self.ungraded) or any(map(self.unfinished, self._run.models))
 
     def wants_workers(self, model: str) -> bool:
         needed = self.unfinished(model) or self._may_have_to_judge(model)
@@ -97,7 +99,7 @@ class WorkLeft:
     @property
     def done(self) -> bool:
         """Whether the present workers have done all that they can."""
-        if self._run.grading.unfinished > (stuck := self._without_a_judge()):
+        if self.ungraded > (stuck := self._without_a_judge()):
             return False
         if stuck and self.backlogged():  # models that share GPUs must now take turns
             return not any(worker.held for worker in self._run.workers.by_name.values())

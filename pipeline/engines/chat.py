@@ -1,6 +1,7 @@
 """What passes to and from an endpoint, which takes messages and gives text."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from tracemill.pipeline.config.sampling import Sampling
 
@@ -15,15 +16,18 @@ def estimate(text: str) -> int:
 @dataclass(frozen=True)
 class Chat:
     id: str
-    messages: list[dict[str, str]]
+    messages: list[dict[str, Any]]
     sampling: Sampling
     seed: int
     refused_before: bool = False
     """Its task has been set aside before, so another failure says nothing about the server."""
+    tools: list[dict[str, Any]] | None = None
 
     @property
     def prompt_estimate(self) -> int:
-        return sum(estimate(message["content"]) for message in self.messages)
+        calls = (message.get("tool_calls") for message in self.messages)
+        structured = sum(estimate(str(each)) for each in (self.tools, *calls) if each)
+        return structured + sum(estimate(message["content"]) for message in self.messages)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from tracemill.pipeline.config.run import Config
 from tracemill.pipeline.engines.chat import Chat, Refusal, Reply
@@ -13,7 +14,7 @@ from tracemill.pipeline.generate.shares import lease_share
 from tracemill.pipeline.generate.slot_queue import SlotQueue
 from tracemill.pipeline.generate.stragglers import Stragglers, fills_its_slot, frees_its_slot
 from tracemill.pipeline.models.model import Model, Prompt
-from tracemill.pipeline.models.tool_format import in_plain_text
+from tracemill.pipeline.models.tool_messages import for_endpoint
 from tracemill.pipeline.store.ledger.contributions import KeptLease
 from tracemill.pipeline.store.ledger.ledger import Ledger
 from tracemill.pipeline.store.ledger.tasks import StoredTask
@@ -47,26 +48,37 @@ class Leases:
         self._keeps_loops = bool(config.release and "repetition" in config.release.sft.allow)
         self._prompt = lru_cache(maxsize=256)(self._build_prompt)
         self.bisector, self.stragglers = CrashBisector(), Stragglers()
+        self._starting: set[tuple[str, str, int]] = set()
+        self._to_start: list[Slot] = []
 
     @property
     def begun(self) -> int:
-        """The traces that wait for a lease of their next tool turn."""
+        """The traces that wait for a lease of their next turn."""
         return self._slots.begun + sum(map(self._slots.has_turns, self.bisector.waiting))
 
     def queue_next_turn(self, slot: Slot) -> None:
+        self._starting.discard(slot.place)
         self._slots.put_back(slot)
+
+    def take_to_start(self) -> list[Slot]:
+        """Returns the slots that are leased only once their episode has started."""
+        slots, self._to_start = self._to_start, []
+        return slots
 
     def grant(
         self, worker: WorkerState, active: Sequence[WorkerState], limit: float
     ) -> list[Lease | Chat]:
-        """Leases slots to a worker: at most `limit` new traces, plus any pending tool turns."""
+        """Leases slots to a worker: at most `limit` new traces, plus any pending turns."""
         unfilled = self._ledger.counts[worker.model]["open"] + self._goal.waiting(worker.model)
-        share = lease_share(unfilled, worker.places, sum(other.places for other in active))
+        places = sum(other.places for other in active)
+        share = lease_share(unfilled, worker.places, places)
         names = {other.name for other in active if not other.contributor}
         granted: list[Assignment] = []
         with self._ledger.transaction():
             while worker.wants_leases and len(worker.leases) < share:
-                if (slot := self._next_slot(worker, names, len(granted) < limit)) is None:
+                may_begin = len(granted) + len(self._to_start) < limit
+                may_begin &= len(self._starting) < max(1, places)
+                if (slot := self._next_slot(worker, names, may_begin)) is None:
                     break
                 if assignment := self._assign(slot, worker):
                     granted.append(self._hand(assignment))
@@ -167,7 +179,15 @@ class Leases:
         else:
             self.set_aside(slot, f"every try failed its audit: {reason}.")
 
+    def restart(self, slot: Slot) -> None:
+        """Reopens the slot of an episode that could not go on."""
+        slot = replace(slot, attempt=slot.attempt + 1)
+        self._ledger.slots.move(slot, "filled", "open")
+        self._slots.withhold(slot)
+        self._slots.put_back(slot)
+
     def set_aside(self, slot: Slot, reason: str) -> None:
+        self._starting.discard(slot.place)
         self._ledger.slots.move(slot, "open", "aside", reason)
         self._goal.exclude_model(slot)
 
@@ -194,7 +214,11 @@ class Leases:
         except BadTask as error:
             self.set_aside(slot, str(error))
             return None
-        prompt, spent = partial_trace.prompt or prompt, partial_trace.spent
+        if (prompt := partial_trace.prompt or prompt) is None:
+            self._starting.add(slot.place)
+            self._to_start.append(slot)
+            return None
+        spent = partial_trace.spent
         if (sampling := model.sampling_after(prompt)) is None or sampling.max_tokens <= spent:
             self.set_aside(
                 slot,
@@ -210,10 +234,13 @@ class Leases:
         planned = slot.sample < max(1, self._config.fixed_samples)
         lease: Lease | Chat
         if model.settings.endpoint:
-            messages = in_plain_text(prompt.messages) if stored.task.tools else prompt.messages
-            lease = Chat(
-                name, messages, sampling, seed, self._ledger.notes.get(_refused(slot), False)
-            )
+            messages, tools = list[Any](prompt.messages), None
+            if stored.task.tools or partial_trace.episode:
+                messages, tools = for_endpoint(
+                    messages, partial_trace.tool_calls, partial_trace.episode
+                )
+            refused = self._ledger.notes.get(_refused(slot), False)
+            lease = Chat(name, messages, sampling, seed, refused, tools)
         else:
             # A loop may yet end in a right answer, so pass rates and votes wait for it.
             ends_loops = not (planned or self._keeps_loops)
@@ -223,11 +250,14 @@ class Leases:
             slot, model, stored, prompt, partial_trace, planned, lease, worker, *since
         )
 
-    def _build_prompt(self, task: str) -> tuple[StoredTask, Prompt]:
+    def _build_prompt(self, task: str) -> tuple[StoredTask, Prompt | None]:
+        """An episode has no prompt before it has started."""
         stored = self._ledger.tasks.get(task)
         # A lease needs no tests, which can be megabytes.
         light = replace(stored.task, verification_info={}, gold_standard_solution=None, metadata={})
         stored = replace(stored, task=light)
+        if self._config.has_episode(stored.task):
+            return stored, None
         return stored, self._model.prompt(
             stored.message, stored.task.history, bool(stored.task.tools)
         )

@@ -1,1 +1,1 @@
-"""The grade stage: gives traces their verdicts, and answers their tool calls."""
+"""The grade stage: gives traces their verdicts."""

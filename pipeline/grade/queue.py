@@ -8,13 +8,10 @@ from typing import Any
 from tracemill.pipeline.grade.judge.role import Judging
 from tracemill.pipeline.grade.judge.rows import GradedRow
 from tracemill.pipeline.grade.stored import DIED, storable
-from tracemill.pipeline.grade.tool_turns import ToolTurns
-from tracemill.pipeline.models.tool_calls import UNANSWERED
 from tracemill.pipeline.store.graded_with import RULES, Origins
 from tracemill.pipeline.store.ledger.ledger import Ledger
 from tracemill.pipeline.trace.outcomes import Graded, Outcome
-from tracemill.pipeline.trace.packed_ids import pack
-from tracemill.pipeline.trace.trace import REJECTED, TraceEntry, TraceState, turn_spans
+from tracemill.pipeline.trace.trace import REJECTED, TraceEntry, TraceState
 from tracemill.pipeline.workers.protocol import REJECTED_UNGRADED, VerifyJob, VerifyResult
 from tracemill.verifiers.settings import VerifierSettings
 from tracemill.verifiers.verdict import Verdict
@@ -24,20 +21,17 @@ _BATCH_BYTES = 16 * 2**20
 
 
 class GradingQueue:
-    """Stores each verdict, and returns its outcomes. `turns` is there if any task allows a tool."""
+    """Stores each verdict, and returns its outcomes."""
 
-    def __init__(self, ledger: Ledger, judging: Judging | None, turns: ToolTurns | None) -> None:
+    def __init__(self, ledger: Ledger, judging: Judging | None) -> None:
         self._ledger = ledger
         self._judging = judging
-        self._turns = turns
         self._waiting, self._retries = deque[int](), deque[int]()
         self._deaths: Counter[int] = Counter()
         self._origins = Origins(VerifierSettings.model_validate(ledger.notes.get(RULES, {})))
         self._graded_with: dict[int, str] = {}
         self._regraded: dict[int, dict[str, Any]] = {}
         self.unfinished = 0
-        for trace in ledger.waiting(TraceState.VERIFY):
-            self.add(trace)
 
     @property
     def waiting(self) -> int:
@@ -46,8 +40,16 @@ class GradingQueue:
     def add(self, trace: TraceEntry) -> None:
         self._waiting.append(trace.number)
         self.unfinished += 1
-        if self._turns:
-            self._turns.expect(trace)
+
+    def add_graded(
+        self, trace: TraceEntry, verdict: Verdict, columns: Mapping[str, Any]
+    ) -> list[Outcome]:
+        """Stores the verdict with which an episode has ended."""
+        origin = self._origins.of(self._ledger.tasks.get(trace.slot.task))
+        columns = storable({**vars(verdict), **columns, "graded_with": str(origin)})
+        return [
+            Graded(self._ledger.update(trace.number, columns, TraceState.READY), verdict.status)
+        ]
 
     def take(self, limit: int) -> list[VerifyJob]:
         """A retry goes alone, so that a trace that kills its verifier takes no other with it."""
@@ -68,13 +70,7 @@ class GradingQueue:
             self._retries.append(number)
 
     def receive(self, result: VerifyResult) -> list[Outcome]:
-        """Stores a verdict, unless the trace goes on to its next tool turn or to the judge."""
-        if turns := self._turns:
-            turns.decided(result.trace)
-            answered = result.answered
-            if answered and (next_turn := turns.hold(result.trace, result.response, answered)):
-                self._finish(result.trace)
-                return [next_turn]
+        """Stores a verdict, unless the trace goes on to the judge."""
         if result.judge_request and self._judging:
             self._judging.add(result)
             return []
@@ -103,15 +99,13 @@ class GradingQueue:
     def _store(self, result: VerifyResult) -> list[Outcome]:
         columns = storable(vars(result.verdict)) | {
             **({} if result.response is None else {"response": result.response}),
-            **({"finish_reason": UNANSWERED} if result.ends_in_call else {}),
             "verifier_version": result.verifier_version,
             "verify_seconds": result.seconds,
             "graded_with": self._graded_with.get(result.trace),
         }
-        outcomes = self._turns.end(result.trace) if self._turns else []
         trace = self._ledger.update(result.trace, columns, TraceState.READY)
         self._finish(result.trace)
-        return [*outcomes, Graded(trace, result.verdict.status)]
+        return [Graded(trace, result.verdict.status)]
 
     def _amend(self, result: VerifyResult) -> list[Outcome]:
         self.unfinished -= 1
@@ -136,15 +130,13 @@ class GradingQueue:
             verdict = DIED
         stored = self._ledger.tasks.get(slot.task)
         self._graded_with[number] = str(self._origins.of(stored))
-        ids, (last_turn, _) = trace.output_ids, turn_spans(trace.segments)[-1]
         job = VerifyJob(
             trace=number,
             model=slot.model,
             task=stored.task,
-            output=(trace.response or "") if ids is None else pack(ids[last_turn:]),
+            output=trace.last_turn(),
             finish_reason=trace.finish_reason,
             reasoning_open=trace.reasoning_open,
             verdict=verdict,
-            left=self._turns.allowance(trace) if self._turns and stored.task.tools else None,
         )
         return job, stored.size

@@ -17,17 +17,25 @@ from tracemill.pipeline.store.ledger.tasks import StoredTask
 from tracemill.pipeline.trace.ids import task_key
 from tracemill.pipeline.trace.trace import Trace
 from tracemill.tasks.task import Task, digest
+from tracemill.verifiers.families.custom import as_verdict
+from tracemill.verifiers.families.played import played_with
 from tracemill.verifiers.ordered_map import cores, threaded_map
 from tracemill.verifiers.reasoning.known import stored_form
 from tracemill.verifiers.registry import GradeResult, Verifiers, shared_verifiers
 from tracemill.verifiers.response import Response
 from tracemill.verifiers.settings import VerifierSettings
+from tracemill.verifiers.text.tool_marks import CALL, first_call
 from tracemill.verifiers.verdict import Verdict
 
 VERDICT = ("score", "status", "reason", "extracted", "verifier_version", "task_type", "graded_with")
 """The columns that a regrade may change."""
 
-READ = ["trace_id", "problem_id", "model", "response", "finish_reason", "reasoning_open", *VERDICT]
+READ = [
+    *("trace_id", "problem_id", "model", "response", "finish_reason", "reasoning_open", "episode"),
+    *VERDICT,
+]
+
+_EDITED = Verdict(None, "unverified", "its task was edited after its episode was played")
 
 DIED = Verdict(None, "error", "its verifier died on every try")
 
@@ -45,6 +53,8 @@ class _Job:
     """As JSON, if an earlier regrade had raised limits for this row, or if it crashed before."""
     crashed_before: bool
     corrected: bool
+    played: Verdict | None
+    """What its environment said, which nothing else can."""
 
 
 @contextmanager
@@ -78,7 +88,8 @@ def by_rule(
         crashed_before = row["reason"] == DIED.reason
         its_own = raised if crashed_before or code != used.code else None
         corrected = bool(stored.corrected_at)
-        return _Job(stored.task, runs_code, response, origin, its_own, crashed_before, corrected)
+        task, played = stored.task, _played(row, stored.task)
+        return _Job(task, runs_code, response, origin, its_own, crashed_before, corrected, played)
 
     def grade(rows: Sequence[Row]) -> list[GradedRow]:
         with redirect_stdout(sys.stderr):  # a user's verifier may print
@@ -108,7 +119,27 @@ def _response(row: Row, had: Origin | None) -> tuple[Response, bool]:
     """Returns the row's response, and whether it had the model's own markers, as in format 1."""
     stored, opened = row["response"] or "", bool(row["reasoning_open"])
     text = stored_form(stored, opened) if had is None or had.as_written else stored
-    return Response(text, row["finish_reason"], opened), text != stored
+    ending = "stop" if _only_mentions_a_call(row) else row["finish_reason"]
+    return Response(text, ending, opened), text != stored
+
+
+def _only_mentions_a_call(row: Row) -> bool:
+    """Format 1 took a tag that was only spoken of for a call."""
+    if row["finish_reason"] != UNANSWERED or row.get("episode"):
+        return False
+    answer = Response(row["response"] or "").after_reasoning() or ""
+    return bool(CALL.search(answer)) and not first_call(CALL, answer)
+
+
+def _played(row: Row, task: Task) -> Verdict | None:
+    """The episode's own score stays in its row, so it counts again if an edit is undone."""
+    if not (episode := row.get("episode")) or not episode["environment"]:
+        return None
+    if episode["task"] != played_with(task):
+        return _EDITED
+    if row["reason"] == _EDITED.reason and episode["score"] is not None:
+        return as_verdict(episode["score"], "its environment")
+    return Verdict(row["score"], row["status"], row["reason"], row["extracted"])
 
 
 def _on_threads(verifiers: Verifiers, jobs: Iterable[_Job]) -> Iterator[GradedRow]:
@@ -121,7 +152,9 @@ def _on_threads(verifiers: Verifiers, jobs: Iterable[_Job]) -> Iterator[GradedRo
 
 def _verdict(verifiers: Verifiers, job: _Job) -> GradedRow:
     verifiers = shared_verifiers(job.settings) if job.settings else verifiers
-    if job.crashed_before:
+    if job.played:
+        verdict, request = GradeResult(verifiers.marked(job.task.task_type, job.played))
+    elif job.crashed_before:
         verdict, request = call_in_subprocess(partial(_with_own_settings, job)) or GradeResult(DIED)
     else:
         verdict, request = verifiers.grade(job.task, job.response)
@@ -140,7 +173,8 @@ def _with_own_settings(job: _Job) -> GradeResult:
 
 def _keep_or_replace(old: Row, new: GradedRow) -> GradedRow:
     """Keeps the old verdict of an unanswered tool call, or of a timeout that it had settled."""
-    if old["finish_reason"] == UNANSWERED:
+    is_played = (old.get("episode") or {}).get("environment")
+    if old["finish_reason"] == UNANSWERED and not (is_played or _only_mentions_a_call(old)):
         return GradedRow(_kept(old, new))
     if new.line["status"] != "timeout" or old["status"] not in ("correct", "incorrect"):
         return new

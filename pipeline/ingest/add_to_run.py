@@ -33,7 +33,6 @@ from tracemill.pipeline.store.ledger.tasks import StoredTask
 from tracemill.pipeline.waits import waiting_for
 from tracemill.tasks.cleaning.findings import RowFinding
 from tracemill.tasks.instructions import user_message
-from tracemill.verifiers.registry import Verifiers
 
 _log = logging.getLogger(__name__)
 _YIELD = "question yield"
@@ -56,7 +55,7 @@ def _add(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
     if config.questions:
         sources = questions_fingerprint(anchored, folder)
     else:
-        sources = fingerprint(anchored.tasks, anchored.verify)
+        sources = fingerprint(anchored.tasks, anchored.verify, config.tools.custom)
     unchanged = started and sources is not None and sources == ledger.notes.get("sources")
     skipped = Counter[str](manifest.get("skipped") if unchanged else None)
     with ExitStack() as stack:
@@ -65,6 +64,8 @@ def _add(config: Config, folder: RunFolder, ledger: Ledger) -> list[Model]:
         if not started:
             ledger.forget_tasks()
         outcomes = Counter[str]()
+        if any(task_type in config.verify.environments for task_type, _ in ledger.tasks.needs()):
+            ledger.tasks.note_turns()  # a rebuilt ledger has the tasks, and not the note
         if report:
             with waiting_for("the tasks to be read and cleaned"):
                 outcomes = _ingest(config, folder, ledger, report)
@@ -133,7 +134,7 @@ def _settings_pins(config: Config, ledger: Ledger) -> pins.Pins:
 
 def _ingest(config: Config, folder: RunFolder, ledger: Ledger, report: Report) -> Counter[str]:
     """Loads the tasks into the ledger. Corrections from `regrade --tasks` override the sources."""
-    verifiers, corrections = Verifiers(config.verify), read_corrections(folder)
+    verifiers, corrections = config.verifiers(), read_corrections(folder)
     outcomes: Counter[str] = Counter()
 
     def put(admitted: Admitted) -> None:
@@ -143,6 +144,8 @@ def _ingest(config: Config, folder: RunFolder, ledger: Ledger, report: Report) -
             need = verifiers.for_family(task.task_type).need(task)
         message = user_message(task, config.prompt.instructions)
         stored = StoredTask(task, admitted.origin, need, message)
+        if task.task_type in verifiers.played:
+            ledger.tasks.note_turns()
         outcomes[ledger.tasks.put(stored, admitted.source_id)] += 1
 
     if config.questions:

@@ -1,7 +1,7 @@
 """The steps between a source's rows and its tasks. Whatever one drops, it reports."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -26,6 +26,7 @@ from tracemill.tasks.layouts.columns import given_id, with_plain_names
 from tracemill.tasks.layouts.read import asked_in
 from tracemill.tasks.sources.rows import PlacedRow
 from tracemill.tasks.task import Task
+from tracemill.verifiers.families.played import played_with
 from tracemill.verifiers.registry import Verifiers
 
 Report = Callable[[RowFinding], None]
@@ -159,7 +160,7 @@ class Cleaner:
     def _read(self, source: Source, bad: BadRows) -> Iterator[Admitted | RowFinding]:
         """Each row's task, or why it has none."""
         where, identity = Filter(source.where), source.identity()
-        self._readers[bad] = reader = SourceReader(source)
+        self._readers[bad] = reader = SourceReader(source, self._verifiers.played)
         for row in reader.rows():
             bad.rows += 1
             yield self.read(row, reader, where, identity)
@@ -243,7 +244,7 @@ class Cleaner:
 
     def _is_new(self, each: Admitted, bad: BadRows) -> bool:
         try:
-            finding = self._duplicates.check(each.task, each.place)
+            finding = self._duplicates.check(self._compared(each.task), each.place)
         except Contradiction as error:
             self._contradicted.setdefault(error.earlier, each.place)
             self._bad_row(RowFinding(each.place, "bad_row", str(error), each.task.problem_id), bad)
@@ -256,6 +257,13 @@ class Cleaner:
             self._note(each, "proof_question", PROOF, kept=True)
         return True
 
+    def _compared(self, task: Task) -> Task:
+        """An environment's tasks may share a prompt, so only rows with one id are compared."""
+        if task.task_type not in self._verifiers.played:
+            return task
+        info = {"ground_truth": played_with(task)}
+        return replace(task, prompt=str(int(task.key, 16)), verification_info=info, history=[])
+
     def _note(self, each: Admitted, kind: Kind, reason: str, kept: bool) -> bool:
         return self._tell(
             each, RowFinding(each.place, kind, reason, each.task.problem_id, kept=kept)
@@ -267,9 +275,11 @@ def all_of(source: Source) -> Iterator[tuple[PlacedRow, Task]]:
     return ((row, read) for row, read in every_row(source) if isinstance(read, Task))
 
 
-def every_row(source: Source) -> Iterator[tuple[PlacedRow, Task | BadTask]]:
+def every_row(
+    source: Source, played: Set[str] = frozenset()
+) -> Iterator[tuple[PlacedRow, Task | BadTask]]:
     """Each row with its task, or with why it has none."""
-    reader = SourceReader(source)
+    reader = SourceReader(source, played)
     for row in reader.rows():
         try:
             yield row, BadTask(row.problem) if row.problem else reader.task_of(row.values)

@@ -43,7 +43,7 @@ class Corrections:
     def __init__(
         self, config: Config, folder: RunFolder, ledger: Ledger, source: str | None
     ) -> None:
-        self._folder, self._ledger, self._verifiers = folder, ledger, Verifiers(config.verify)
+        self._folder, self._ledger, self._verifiers = folder, ledger, config.verifiers()
         self.changed: dict[str, StoredTask] = {}
         self._given = read_corrections(folder)
         if config.imported:

@@ -1,11 +1,10 @@
 """Reads a config's tasks: its sources, mixed and cleaned, as a verifier can grade them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
-from dataclasses import replace
 
-from tracemill.pipeline.config.tasks import Source, TaskSettings
+from tracemill.pipeline.config.tasks import TaskSettings
 from tracemill.pipeline.ingest.admitted import Admitted
 from tracemill.pipeline.ingest.bad_rows import UnusableRows
 from tracemill.pipeline.ingest.cleaning import Cleaner, OnRemoved, Report
@@ -29,7 +28,9 @@ def require_sources(settings: TaskSettings) -> None:
         read_rows(source.path)
 
 
-def fingerprint(settings: TaskSettings, verify: VerifierSettings) -> str | None:
+def fingerprint(
+    settings: TaskSettings, verify: VerifierSettings, custom_tools: Collection[str] = ()
+) -> str | None:
     """While this stays the same, reading the sources again would give the same tasks."""
     sources = (*settings.sources(), *settings.benchmarks())
     versions = [source_version(source.path, source.revision) for source in sources]
@@ -39,7 +40,8 @@ def fingerprint(settings: TaskSettings, verify: VerifierSettings) -> str | None:
     files = [name.rpartition(":")[0] for name in verify.custom.values() if ".py:" in name]
     versions += [source_version(file, None) for file in files if local_files(file)]
     grading = verify.model_dump(mode="json", include=set(VerifierSettings.model_fields))
-    return digest(__version__, _INTAKE, settings.model_dump(mode="json"), grading, versions)
+    read = settings.model_dump(mode="json"), grading, versions, *sorted(custom_tools)
+    return digest(__version__, _INTAKE, *read)
 
 
 def clean_tasks(
@@ -62,7 +64,7 @@ def clean_tasks(
         report(finding)
 
     with closing(Cleaner(settings, verifiers, counted, skip_setting, on_removed)) as cleaner:
-        streams = [_with_tools(cleaner.tasks_of(each), each) for each in settings.sources()]
+        streams = [cleaner.tasks_of(each) for each in settings.sources()]
         try:
             for admitted in cleaner.mix(streams):
                 count += 1
@@ -87,13 +89,6 @@ def _no_task(
     error = UnusableRows(f"{names} holds no usable task ({causes}). {first.place}: {first.reason}")
     error.note_others(first, others)
     return error
-
-
-def _with_tools(tasks: Iterator[Admitted], source: Source) -> Iterator[Admitted]:
-    if not source.tools:
-        return tasks
-    tools: list[str] = sorted(set(source.tools))
-    return (replace(each, task=replace(each.task, tools=tools)) for each in tasks)
 
 
 def admit_tasks(

@@ -27,7 +27,6 @@ from tracemill.tasks.questions.replies import UnreadableReply, questions_in, wit
 from tracemill.tasks.questions.seeds import LICENSE, TEXTS
 from tracemill.tasks.sources.find import OWN_LICENSES
 from tracemill.tasks.task import Task, digest
-from tracemill.verifiers.registry import Verifiers
 from tracemill.verifiers.response import Response
 
 _REPLY = ("response", "finish_reason", "reasoning_open")
@@ -80,7 +79,7 @@ def require_gradable(config: Config) -> None:
     """Refuses settings under which no question, however good, could become a task."""
     try:
         task = _task_of(config, "What is 1 + 1?\nA. 2\nB. 3", {})
-        Verifiers(config.verify).check(task)
+        config.verifiers().check(task)
     except BadTask as error:
         cause = f"As {config.tasks.task_type}: {error} " * bool(config.tasks.task_type)
         raise InputError(
@@ -113,7 +112,7 @@ class NewQuestions:
 
     def __iter__(self) -> Iterator[Admitted]:
         """Yields the tasks. Raises InputError if there is none."""
-        settings, verifiers = self._config.tasks, Verifiers(self._config.verify)
+        settings, verifiers = self._config.tasks, self._config.verifiers()
         with ExitStack() as stack:
             cleaner = stack.enter_context(closing(Cleaner(settings, verifiers, self._report, "")))
             copies = Copies(settings.remove_duplicates, settings.similarity)

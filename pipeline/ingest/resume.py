@@ -58,7 +58,8 @@ def model_pins(models: Iterable[Model], tools: bool) -> Pins:
         pins[f"chat template of {model.label}"] = digest(model.template)
         pins[f"round trip of {model.label}"] = True
         if tools:
-            pins[f"tools.format of {model.label}"] = "auto" if model.tool_format.native else "plain"
+            is_native = model.tool_formats.python.native
+            pins[f"tools.format of {model.label}"] = "auto" if is_native else "plain"
     return pins
 
 

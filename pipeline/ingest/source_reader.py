@@ -1,24 +1,27 @@
 """Reads one source's rows as tasks: by their layout, or through the source's template."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
 
 from tracemill.pipeline.config.tasks import Source
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.fields import Row, is_blank
-from tracemill.tasks.layouts.columns import column_name, with_plain_names
+from tracemill.tasks.layouts.columns import column_name, given_id, with_plain_names
 from tracemill.tasks.layouts.read import task_from_row
 from tracemill.tasks.questions.seeds import seed_task
 from tracemill.tasks.questions.template import QUESTION, PromptTemplate
 from tracemill.tasks.sources.find import read_rows
 from tracemill.tasks.sources.rows import PlacedRow
 from tracemill.tasks.sources.tables import NoHeader
-from tracemill.tasks.task import Task
+from tracemill.tasks.task import Task, digest
+from tracemill.verifiers.families.played import played_with
 
 
 class SourceReader:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, played: Set[str] = frozenset()) -> None:
+        """`played` are the task types that have an environment."""
         self._source = source
+        self._played = played
         self._template = PromptTemplate(source.template) if source.template else None
         self._mapped = set(map(column_name, source.columns.values()))
 
@@ -49,10 +52,17 @@ class SourceReader:
             task = seed_task(row, self._template)
         else:
             task = task_from_row(self.typed(row), vote=self._source.answers == "vote")
-        if self._mapped.isdisjoint(task.extra):
+        if not self._mapped.isdisjoint(task.extra):
+            # The row still has its prompt and answer under the source's own names.
+            extra = {name: each for name, each in task.extra.items() if name not in self._mapped}
+            task = replace(task, extra=extra)
+        if task.task_type in self._played:
+            # Such rows often share their prompt, and differ in what the model is not told.
+            own_id = given_id(row) or digest(task.problem_id, played_with(task))
+            return replace(task, problem_id=own_id)
+        if not self._source.tools:
             return task
-        # The row still has its prompt and answer under the source's own names.
-        return replace(task, extra={k: v for k, v in task.extra.items() if k not in self._mapped})
+        return replace(task, tools=sorted({*task.tools, *self._source.tools}))
 
     def require_columns(self) -> None:
         """Raises InputError if no row so far had a column that the template names."""

@@ -19,7 +19,6 @@ from tracemill.tasks.layouts.read import asked_in
 from tracemill.tasks.sources.find import local_files
 from tracemill.tasks.sources.rows import PlacedRow
 from tracemill.tasks.task import Task, digest
-from tracemill.tasks.tools import PYTHON
 from tracemill.verifiers.registry import Verifiers
 
 _log = logging.getLogger(__name__)
@@ -55,13 +54,14 @@ class WithdrawalReview:
         # Why rows are no tasks, by a task's key, or by what else is known of the row.
         self._unusable: dict[str, str] = {}
         self._before = len(self._absent)
+        self._tool_sets = [[], *tasks.tool_sets()]
 
     def admitted(self, task: Task) -> None:
         if self._absent:
             self._absent.discard(task.key)
 
     def removed(self, each: Admitted, finding: RowFinding) -> None:
-        for task in _tool_variants(each.task) if self._absent else ():
+        for task in self._variants(each.task) if self._absent else ():
             if task.key in self._absent:
                 self._removed[task.key] = finding
 
@@ -104,15 +104,14 @@ class WithdrawalReview:
             if not all(path.is_file() for path in local_files(source.path)):
                 continue  # a pipe cannot be read again, so nothing is known to be gone from it
             ids.add(identity := source.identity())
-            for row, read in every_row(source):
+            for row, read in every_row(source, self._verifiers.played):
                 origins.add(row.origin)
                 if isinstance(read, BadTask):
                     self._note_unusable(row, read)
                     continue
                 if row.place in places:
-                    tools: list[str] = sorted(set(source.tools or read.tools))
-                    twins[row.place] = replace(read, tools=tools).key
-                for task in _tool_variants(read):
+                    twins[row.place] = read.key
+                for task in self._variants(read):
                     if task.key in self._absent and task.key not in present:
                         try:
                             follow(cleaner.checked(task, row.origin, row.place, identity))
@@ -126,6 +125,10 @@ class WithdrawalReview:
             return known in ids if known else origin in origins
 
         return present, twins, is_listed
+
+    def _variants(self, task: Task) -> list[Task]:
+        """Returns the task with each of the run's sets of tools, which a setting may have added."""
+        return [replace(task, tools=tools) for tools in self._tool_sets]
 
     def _note_unusable(self, row: PlacedRow, error: BadTask) -> None:
         """Such a row has no key, so it is known by its id or its prompt, or else only its file."""
@@ -182,8 +185,3 @@ def withdraw(
 def _reason_for(error: BadTask) -> str:
     kind = error.kind if isinstance(error, LeftOut) else "bad_row"
     return _UNUSABLE.get(kind, _UNUSABLE["bad_row"])
-
-
-def _tool_variants(task: Task) -> list[Task]:
-    """Returns the task with and without the tool, since a setting may add it to the same row."""
-    return [replace(task, tools=tools) for tools in ([], [PYTHON])]

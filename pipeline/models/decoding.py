@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer, decoders
 
-from tracemill.pipeline.trace.packed_ids import Ids
+from tracemill.pipeline.trace.packed_ids import Ids, unpack
 from tracemill.pipeline.trace.trace import CUT_OFF
+from tracemill.verifiers.reasoning.formats import ReasoningFormat
+from tracemill.verifiers.reasoning.known import stored_form
 
 # Such a tokenizer writes each byte as a visible character: its own, or else one from 256 on.
 _VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -54,3 +56,17 @@ def decode(tokenizer: Tokenizer, ids: Ids) -> str:
 def written_text(tokenizer: Tokenizer, output_ids: Ids, finish_reason: str) -> str:
     """Decodes a model's output, with its own markers and without its end token."""
     return decode(tokenizer, output_ids if finish_reason in CUT_OFF else output_ids[:-1])
+
+
+def stored_text(
+    tokenizer: Tokenizer | None,
+    turn: bytes | str,
+    finish_reason: str,
+    reasoning_open: bool,
+    form: ReasoningFormat | None,
+) -> str:
+    """Returns the text that is stored for packed ids. An endpoint's text is that already."""
+    if isinstance(turn, str):
+        return turn
+    assert tokenizer is not None
+    return stored_form(written_text(tokenizer, unpack(turn), finish_reason), reasoning_open, form)

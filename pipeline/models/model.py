@@ -12,13 +12,18 @@ from tracemill.pipeline.config.speculation import SpeculationSettings
 from tracemill.pipeline.models.chat_format import ChatFormat
 from tracemill.pipeline.models.checkpoint import File, local_folder
 from tracemill.pipeline.models.drafter import Drafter
+from tracemill.pipeline.models.function_format import (
+    ToolFormats,
+    offer_functions,
+    probe_function_formats,
+)
 from tracemill.pipeline.models.layer_sizes import LayerSizes
 from tracemill.pipeline.models.layers import count_layers, size_in
 from tracemill.pipeline.models.tool_format import (
-    ToolFormat,
     probe_native_format,
     probe_plain_format,
 )
+from tracemill.pipeline.trace.episode import Episode
 from tracemill.tasks.errors import BadTask, InputError, first_line
 from tracemill.tasks.layouts.chat import Message, conversation
 from tracemill.tasks.task import digest
@@ -32,6 +37,8 @@ IMPORTED = "imported"
 """Stands for the revision and the worker of a trace that was made elsewhere."""
 
 Messages = list[dict[str, str]]
+Offered = Episode | bool
+"""An episode's tools, or whether the Python tool alone is offered."""
 
 _END_OF_MESSAGE = "\ufdd0"
 _LONGEST_LEAD = 400
@@ -138,8 +145,8 @@ class Model:
         return digest(*parts, *filter(None, [settings.label, cache]), size=12)
 
     @cached_property
-    def tool_format(self) -> ToolFormat:
-        """Learns the tool format. Raises InputError if the chat template allows no tool use."""
+    def tool_formats(self) -> ToolFormats:
+        """Learns the tool formats. Raises InputError if the chat template allows no tool use."""
 
         def render(messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]) -> str:
             return self.chat.render(messages, {**variables, **self.settings.template_args})
@@ -148,14 +155,16 @@ class Model:
         form = self.reasoning or THINK
         try:
             native = None if self.plain_tools else probe_native_format(render, stops, form)
-            tool_format = native or probe_plain_format(render, stops, form)
+            python = native or probe_plain_format(render, stops, form)
+            plain, own = probe_function_formats(render, stops, form)
         except Exception as error:  # a template may raise anything
             raise InputError(
                 f"The chat template of {self.label} allows no second turn: {first_line(error)}. "
                 "Use another model, or tasks without tools."
             ) from None
         special = {*self.chat.special_tokens, *stops, form.open.strip(), form.close.strip()}
-        return replace(tool_format, special_tokens=tuple(sorted(special)))
+        reserving = partial(replace, special_tokens=tuple(sorted(special)))
+        return ToolFormats(reserving(python), reserving(plain), own and reserving(own))
 
     def sampling_after(self, prompt: Prompt, budget: int | None = None) -> Sampling | None:
         """Cuts max_tokens to the room that the prompt leaves. Returns None if there is none."""
@@ -166,20 +175,25 @@ class Model:
             return self.sampling
         return self.sampling.model_copy(update={"max_tokens": room})
 
+    def conversation(self, user_message: str, history: Sequence[Message]) -> Messages:
+        return conversation(self.system, history, user_message)
+
     def prompt(
-        self, user_message: str, history: Sequence[Message] = (), tools: bool = False
+        self, user_message: str, history: Sequence[Message] = (), tools: Offered = False
     ) -> Prompt:
         """Builds a task's prompt. Raises BadTask if the chat template refuses the history."""
-        messages = conversation(self.system, history, user_message)
         try:
-            return self.render(messages, tools)
+            return self.render(self.conversation(user_message, history), tools)
         except Exception as error:  # a template may raise anything
-            if not history:
+            if not history and isinstance(tools, bool):
                 raise
             raise BadTask(f"the chat template refuses its messages: {first_line(error)}.") from None
 
-    def render(self, messages: Messages, tools: bool = False, **variables: Any) -> Prompt:
-        sent, offered = self.tool_format.offer(messages) if tools else (messages, {})
+    def render(self, messages: Messages, tools: Offered = False, **variables: Any) -> Prompt:
+        if isinstance(tools, bool):
+            sent, offered = self.tool_formats.python.offer(messages) if tools else (messages, {})
+        else:
+            sent, offered = offer_functions(messages, tools)
         text = self.chat.render(sent, variables | offered | self.settings.template_args)
         input_ids = self.chat.backend.encode(text, add_special_tokens=False).ids
         opened = self._opens_reasoning(text, sent, variables | offered)
@@ -202,10 +216,10 @@ class EndpointModel(Model):
         return endpoint_key(self.label)
 
     @cached_property
-    def tool_format(self) -> ToolFormat:
-        return ToolFormat()
+    def tool_formats(self) -> ToolFormats:
+        return ToolFormats()
 
-    def render(self, messages: Messages, tools: bool = False, **variables: Any) -> Prompt:
+    def render(self, messages: Messages, tools: Offered = False, **variables: Any) -> Prompt:
         return Prompt(messages, [], reasoning_open=False)
 
 

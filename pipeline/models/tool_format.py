@@ -13,17 +13,19 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from tracemill.pipeline.models.tool_calls import Syntax, calling, result_of
+from tracemill.pipeline.models.function_calls import FunctionSyntax
+from tracemill.pipeline.models.tool_calls import Call, Syntax, result_of, running
+from tracemill.pipeline.trace.episode import Schema
 from tracemill.tasks.layouts.chat import Message
 from tracemill.verifiers.python_tool import SCHEMA
 from tracemill.verifiers.reasoning.formats import CLOSE, OPEN, THINK, ReasoningFormat
-from tracemill.verifiers.reasoning.learning import ASKED, FIELDS
+from tracemill.verifiers.reasoning.learning import ASKED
 from tracemill.verifiers.response import Response
 
 # The plain-text format, for endpoints and for chat templates that know no tools.
 # Stored traces are audited against these words, so they cannot change.
 SYNTAX = Syntax("<python>\n", "\n</python>\n<python>\n", "\n</python>")
-BEFORE_RESULT, AFTER_RESULT = "<output>\n", "\n</output>"
+OUTPUT_TAGS = "<output>\n", "\n</output>"
 OFFER = (
     f"\n\nYou may use a tool. {SCHEMA['function']['description']} To call it, end your message "
     "with the program between <python> and </python>. The next message holds its output."
@@ -40,56 +42,28 @@ Render = Callable[[Sequence[Mapping[str, Any]], Mapping[str, Any]], str]
 
 # They hold whatever a template might escape.
 _PROGRAMS = [f"if {n} < 2 & 3:\n    print(\"é\\t\", '{n}')" for n in (1, 2)]
-_RESULTS = [f'{n} < "é"\n\\{n}' for n in (1, 2)]
+PROBE_RESULTS = [f'{n} < "é"\n\\{n}' for n in (1, 2)]
 
 
-def in_plain_text(messages: Sequence[Message]) -> list[Message]:
-    """Offers the tool in the last user message, and turns tool results into user messages."""
-    asked = max(at for at, message in enumerate(messages) if message["role"] == "user")
+def in_plain_text(
+    messages: Sequence[Message],
+    offer: str = OFFER,
+    tags: tuple[str, str] = OUTPUT_TAGS,
+    asked: int | None = None,
+) -> list[Message]:
+    """Turns results into user messages, and adds the offer to the user's last or to `asked`."""
+    if asked is None:
+        asked = max(at for at, message in enumerate(messages) if message["role"] == "user")
     sent = list[Message]()
     for at, message in enumerate(messages):
         content = message["content"]
         if message["role"] != "tool":
-            sent.append({"role": message["role"], "content": content + OFFER * (at == asked)})
+            sent.append({"role": message["role"], "content": content + offer * (at == asked)})
         elif messages[at - 1]["role"] == "tool":
-            sent[-1]["content"] += f"\n{BEFORE_RESULT}{content}{AFTER_RESULT}"
+            sent[-1]["content"] += "\n" + content.join(tags)
         else:
-            sent.append({"role": "user", "content": f"{BEFORE_RESULT}{content}{AFTER_RESULT}"})
+            sent.append({"role": "user", "content": content.join(tags)})
     return sent
-
-
-PRELUDE = f"""\
-{{%- set plain = namespace(messages=[], asked=0, offered=tools) -%}}
-{{%- for message in messages -%}}
-{{%- if message['role'] == 'user' -%}}{{%- set plain.asked = loop.index -%}}{{%- endif -%}}
-{{%- endfor -%}}
-{{%- for message in messages -%}}
-{{%- set turn = namespace(role=message['role'], text=message['content'] or '') -%}}
-{{%- if plain.offered and loop.index == plain.asked -%}}
-{{%- set turn.text = turn.text + {json.dumps(OFFER)} -%}}
-{{%- endif -%}}
-{{%- for call in message['tool_calls'] or [] -%}}
-{{%- set turn.text = turn.text + ('\\n' if turn.text else '') + {json.dumps(SYNTAX.opening)}
-    + call['function']['arguments']['code'] + {json.dumps(SYNTAX.closing)} -%}}
-{{%- endfor -%}}
-{{%- if turn.role == 'tool' -%}}
-{{%- set turn.role = 'user' -%}}
-{{%- set turn.text = {json.dumps(BEFORE_RESULT)} + turn.text + {json.dumps(AFTER_RESULT)} -%}}
-{{%- if loop.previtem['role'] == 'tool' -%}}
-{{%- set turn.text = plain.messages[-1]['content'] + '\\n' + turn.text -%}}
-{{%- set plain.messages = plain.messages[:-1] -%}}
-{{%- endif -%}}
-{{%- endif -%}}
-{{%- set turn.message = dict(role=turn.role, content=turn.text) -%}}
-{{%- for field in {json.dumps(FIELDS)} if message[field] -%}}
-{{%- set turn.message = dict(turn.message, **{{field: message[field]}}) -%}}
-{{%- endfor -%}}
-{{%- set plain.messages = plain.messages + [turn.message] -%}}
-{{%- endfor -%}}
-{{%- set messages = plain.messages -%}}
-{{%- set tools = none -%}}
-"""
-"""Put before a chat template, it writes a trainer's `tool_calls` in this form."""
 
 
 @dataclass(frozen=True)
@@ -106,19 +80,35 @@ class Bridge:
         shown = (json.dumps(each, ensure_ascii=False) if self.quoted else each for each in results)
         return self.before + self.between.join(shown) + self.after
 
+    def wrapping(self, opening: str, closing: str) -> "Bridge":
+        """Returns the bridge that puts each result between two tags, inside this one."""
+        before, after = self.before + opening, closing + self.after
+        return replace(self, before=before, between=f"{closing}\n{opening}", after=after)
+
 
 @dataclass(frozen=True)
 class ToolFormat:
-    """How a model calls the tool and gets its results. The defaults are an endpoint's."""
+    """How a model calls tools and gets their results. The defaults are an endpoint's."""
 
-    syntax: Syntax = SYNTAX
+    syntax: Syntax | FunctionSyntax = SYNTAX
     bridge: Bridge = Bridge("", "", "")
     native: bool = False
     """The chat template itself offers the tool."""
     special_tokens: tuple[str, ...] = ()
+    reply: Bridge = Bridge("", "", "")
+    """Around an environment's own message. The Python tool alone needs none."""
+
+    def calls(self, turn: Response, schemas: Sequence[Schema] = ()) -> list[Call]:
+        """Raises BadCall."""
+        if isinstance(self.syntax, Syntax):
+            return self.syntax.calls(turn)
+        return self.syntax.calls(turn, schemas)
+
+    def bridge_to(self, role: str) -> Bridge:
+        return self.bridge if role == "tool" else self.reply
 
     def offer(self, messages: list[Message]) -> tuple[list[Message], dict[str, Any]]:
-        """Returns the messages and template variables that offer the tool."""
+        """Returns the messages and template variables that offer the Python tool."""
         if self.native:
             return messages, _OFFERED
         return in_plain_text(messages), {}
@@ -130,15 +120,18 @@ class ToolFormat:
     @cached_property
     def _reserved(self) -> re.Pattern[str]:
         """Matches each reserved token's first character, so that nested ones are found too."""
-        own = (tag for text in vars(self.bridge).values() for tag in _TAG.findall(str(text)))
+        markup = [*vars(self.bridge).values(), *vars(self.reply).values()]
+        if isinstance(self.syntax, FunctionSyntax):
+            markup += [self.syntax.opening, self.syntax.closing]
+        own = (tag for text in markup for tag in _TAG.findall(str(text)))
         special = (token for token in self.special_tokens if not token.startswith(("<|", "<｜")))
         marks = sorted(each for each in {*_ALWAYS_RESERVED, *own, *special} if each[1:].strip())
         return re.compile(f"(?={'|'.join(map(re.escape, marks))}).", re.DOTALL)
 
 
-def bridge_ids(results: list[str], tool_format: ToolFormat, tokenizer: Tokenizer) -> list[int]:
+def bridge_ids(results: list[str], bridge: Bridge, tokenizer: Tokenizer) -> list[int]:
     """Encodes the text between two turns, with the tool's results in it."""
-    return list(tokenizer.encode(tool_format.bridge.text(results), add_special_tokens=False).ids)
+    return list(tokenizer.encode(bridge.text(results), add_special_tokens=False).ids)
 
 
 def probe_native_format(
@@ -162,36 +155,39 @@ def probe_plain_format(
     render: Render, stop_tokens: Sequence[str], form: ReasoningFormat = THINK
 ) -> ToolFormat:
     """Builds the plain-text tool format. Raises if the template allows no second turn."""
+    return ToolFormat(bridge=probe_reply_bridge(render, stop_tokens, form).wrapping(*OUTPUT_TAGS))
+
+
+def probe_reply_bridge(render: Render, stop_tokens: Sequence[str], form: ReasoningFormat) -> Bridge:
+    """Learns what the template puts around a user's message between two turns."""
     said, told = "Let me see.", "It printed this."
     turns = [ASKED, {"role": "assistant", "content": said}, {"role": "user", "content": told}]
-    _, before, after = _around(render(turns, {}), [said, told])
+    _, before, after = around(render(turns, {}), [said, told])
     with suppress(ValueError):
-        _, before = _at_end_token(before, stop_tokens)
-    between = f"{AFTER_RESULT}\n{BEFORE_RESULT}"
-    before, after = before + BEFORE_RESULT, AFTER_RESULT + after
-    return ToolFormat(bridge=Bridge(before, between, after, opens_reasoning=form.opened_by(after)))
+        _, before = at_end_token(before, stop_tokens)
+    return Bridge(before, "", after, opens_reasoning=form.opened_by(after))
 
 
 def _learn(
     render: Render, opened: str, stop_tokens: Sequence[str], form: ReasoningFormat, count: int
 ) -> tuple[Syntax, Bridge]:
     """Renders `count` known calls, and extracts the markup around them. Raises ValueError."""
-    programs, results = _PROGRAMS[:count], _RESULTS[:count]
-    turns = [ASKED, calling("", programs, 0), *map(result_of, results, range(count))]
+    programs, results = _PROGRAMS[:count], PROBE_RESULTS[:count]
+    turns = [ASKED, running("", programs, 0), *map(result_of, results, range(count))]
     text = render(turns, _OFFERED)
     if text != render(
-        [ASKED, calling("", programs, 5), *map(result_of, results, (5, 6))], _OFFERED
+        [ASKED, running("", programs, 5), *map(result_of, results, (5, 6))], _OFFERED
     ):
         raise ValueError("the model would have to make up each call's id")
-    (calls, quoted), (told, told_quoted) = _as_written(programs, text), _as_written(results, text)
-    lead, *gaps, after = _around(text, calls + told)
-    header = re.sub(rf"(?:\s|{form.markers.pattern})*$", "", opened)
+    (calls, quoted), (told, told_quoted) = as_written(programs, text), as_written(results, text)
+    lead, *gaps, after = around(text, calls + told)
+    header = turn_header(opened, form)
     if not lead.startswith(header):
         raise ValueError("a turn with a call does not begin as the model's turns do")
     opening = lead[len(header) :].rpartition(form.close)[2]
     if not quoted and opening.endswith(("'", '"')):
         raise ValueError("the model would escape a program in a way that the template does not")
-    closing, before = _at_end_token(gaps[count - 1], stop_tokens)
+    closing, before = at_end_token(gaps[count - 1], stop_tokens)
     syntax = Syntax(opening.lstrip(), gaps[0] if count > 1 else None, closing, quoted)
     written = syntax.opening + (syntax.between or "").join(calls) + closing
     if [call.code for call in syntax.calls(Response(written))] != programs:
@@ -200,14 +196,19 @@ def _learn(
     return syntax, Bridge(before, between, after, told_quoted, form.opened_by(after))
 
 
-def _as_written(values: list[str], text: str) -> tuple[list[str], bool]:
+def turn_header(opened: str, form: ReasoningFormat) -> str:
+    """Returns a prompt without the reasoning's markers at its end."""
+    return re.sub(rf"(?:\s|{form.markers.pattern})*$", "", opened)
+
+
+def as_written(values: list[str], text: str) -> tuple[list[str], bool]:
     """Returns the values as the text spells them, and whether that is as JSON strings."""
     if values[0] in text:
         return values, False
     return [json.dumps(each, ensure_ascii=False) for each in values], True
 
 
-def _around(text: str, parts: Sequence[str]) -> list[str]:
+def around(text: str, parts: Sequence[str]) -> list[str]:
     """Returns the text before, between and after the parts. Raises ValueError if one is missing."""
     pieces = []
     for part in parts:
@@ -216,7 +217,7 @@ def _around(text: str, parts: Sequence[str]) -> list[str]:
     return [*pieces, text]
 
 
-def _at_end_token(text: str, stop_tokens: Sequence[str]) -> tuple[str, str]:
+def at_end_token(text: str, stop_tokens: Sequence[str]) -> tuple[str, str]:
     """Splits text at its first stop token. Raises ValueError if there is none."""
     at, token = min((text.index(token), token) for token in stop_tokens if token in text)
     return text[:at], text[at + len(token) :]

@@ -75,7 +75,7 @@ def build(
         runs, merged, tasks, regrade, settings.sft, writers["traces"], show
     )
     if student and facts.tools.any():
-        student.check_tools()
+        student.check_turns(bool(facts.episode.any()))
 
     sft, pairs, paired = choose(runs, facts, tasks, settings)
     examples = {"sft": sft}
@@ -95,7 +95,7 @@ def build(
             writers[name].write(tasks.columns.added_to(table, own), tasks.held[own])
         pair_writer.add(rows, chats)
         show(int(rows[-1]))
-    same = pair_writer.write(writers["preference"], tasks)
+    unpaired = pair_writer.write(writers["preference"], tasks)
     votes = Votes(tasks)
     rl = write_rl(tasks, facts, votes, settings, writers["rl"])
 
@@ -110,7 +110,7 @@ def build(
             SET_ASIDE: sum(run.set_aside for run in runs),
         },
         **{name: sieve.left_out for name, sieve in examples.items()},
-        "preference": paired.left_out | {"both sides have the same text": same},
+        "preference": paired.left_out | dict(unpaired),
         "rl": rl.left_out,
     }
     subsets = {

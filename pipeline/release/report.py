@@ -139,7 +139,9 @@ class StudentCheck(BaseModel):
     reasoning_in: str = "tags"
     """Or the field of each message that holds it."""
     drops_tools: bool = False
-    """The release has tool calls, and its chat template would not show them."""
+    """The release has several turns, and its chat template would not show them whole."""
+    masks: bool = False
+    """Its template, or the release's if there is one, marks the model's tokens in those turns."""
 
     @property
     def sound(self) -> bool:
@@ -161,7 +163,7 @@ class ReleaseReport(BaseModel):
     judges: dict[str, int] = {}
     """How many traces each gave a score."""
     with_tools: int = 0
-    """The traces whose task allows a tool."""
+    """The traces whose task has tools or an environment."""
     votes: VoteTally | None = None
     unverified_in_sft: int = 0
     could_be_bad: int

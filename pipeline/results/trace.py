@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tracemill.pipeline.models.tool_calls import first_turn
 from tracemill.pipeline.results.gold import (
     PROGRAMS,
     FailingTest,
@@ -20,7 +19,9 @@ from tracemill.pipeline.results.html.render import in_notebook
 from tracemill.pipeline.results.margins import Margin, stored_margins
 from tracemill.pipeline.results.sample_counts import SampleCounts
 from tracemill.pipeline.results.selection import CHOICES, LIGHT_COLUMNS, Batch, Filters, Selection
+from tracemill.pipeline.results.turns import ShownTurn, shown_turns
 from tracemill.pipeline.store.parts.catalog import Catalog
+from tracemill.pipeline.trace.episode import first_turn
 from tracemill.pipeline.trace.ids import task_key
 from tracemill.pipeline.trace.trace import REJECTED
 from tracemill.tasks.errors import InputError
@@ -59,17 +60,18 @@ class TraceView(Mapping[str, Any]):
     def reasoning(self) -> str:
         return unescaped(self._response.reasoning)
 
+    @cached_property
+    def _turns(self) -> list[ShownTurn]:
+        """Those before the response, and that too if it ends its episode with a call."""
+        return shown_turns(self)
+
     @property
-    def _tool_turns(self) -> list[dict[str, Any]]:
-        """Each turn before the response: what it says, and its programs with their results."""
-        turns, messages = dict[int, dict[str, Any]](), self["messages"]
-        for call in self["tool_calls"] or ():
-            at = call["message"]
-            said = messages[at]["content"][: call["start"]].strip()
-            turn = {"said": said, "reasons": Response(said).has_reasoning, "calls": []}
-            calls = turns.setdefault(at, turn)["calls"]
-            calls.append((call["code"], messages[at + 1 + len(calls)]["content"]))
-        return list(turns.values())
+    def _opening(self) -> str:
+        """What the model was first sent beyond the prompt, if an environment may have added it."""
+        if not (self["episode"] and self["episode"]["environment"]):
+            return ""
+        asked: str = self["messages"][first_turn(self) - 1]["content"]
+        return asked.removeprefix(self["prompt"]).strip()
 
     @cached_property
     def task(self) -> Task | None:
@@ -106,7 +108,7 @@ class TraceView(Mapping[str, Any]):
     def __str__(self) -> str:
         """For a terminal, on which the text cannot act."""
         verdicts = f"{self['status']}: {self['reason']}\n{self['audit']}: {self['audit_reason']}"
-        earlier = self["messages"][first_turn(self) : -1] if self["tool_calls"] else []
+        earlier = self["messages"][first_turn(self) : -1] if self["messages"] else []
         turns = [*(message["content"] for message in earlier), self["response"]]
         return visible("\n\n".join(map(str, [self["prompt"], *turns, verdicts])))
 

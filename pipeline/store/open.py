@@ -98,7 +98,7 @@ def _rebuild(folder: RunFolder, ledger: Ledger, names: Sequence[str]) -> None:
 def _outlines(path: Path) -> Iterator[dict[str, Any]]:
     wanted = ["trace_id", "worker", "audit", "status", "finish_reason", "sampling", "segments"]
     with Part(path, schema=None) as part:
-        tables = part.require(wanted).batches([*wanted, "input_ids", "tool_calls"])
+        tables = part.require(wanted).batches([*wanted, "input_ids", "tool_calls", "episode"])
         for batch in (batch for table in tables for batch in table.to_batches(1024)):
             prompts = pc.list_value_length(batch["input_ids"]).fill_null(0).to_pylist()
             for row, prompt_tokens in zip(

@@ -3,10 +3,12 @@
 Each `trace` is the entry as it was before the outcome.
 """
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from tracemill.pipeline.trace.slot import Slot
 from tracemill.pipeline.trace.trace import TraceEntry
+from tracemill.verifiers.verdict import Verdict
 
 
 class Accepted(NamedTuple):
@@ -24,9 +26,30 @@ class Rejected(NamedTuple):
 
 
 class NextTurn(NamedTuple):
-    """Its tool calls were answered, and its slot is open for the next turn."""
+    """Its episode has started or its turn was answered, and its slot is open for the next."""
 
     slot: Slot
+
+
+class Ended(NamedTuple):
+    """It is its episode's last turn. Without a verdict, a verifier gives one."""
+
+    trace: TraceEntry
+    verdict: Verdict | None = None
+    columns: Mapping[str, Any] = {}
+
+
+class Restarted(NamedTuple):
+    """Its episode could not go on as it had begun, and was revoked through no worker's fault."""
+
+    trace: TraceEntry
+
+
+class SetAside(NamedTuple):
+    """Its episode could not be started."""
+
+    slot: Slot
+    reason: str
 
 
 class Graded(NamedTuple):
@@ -43,4 +66,4 @@ class WorkerRemoved(NamedTuple):
     revoked: int
 
 
-Outcome = Accepted | Rejected | NextTurn | Graded | WorkerRemoved
+Outcome = Accepted | Rejected | NextTurn | Ended | Restarted | SetAside | Graded | WorkerRemoved

@@ -11,6 +11,16 @@ _TEXT, _IDS = pa.string(), pa.list_(pa.int32())
 
 _MESSAGE = pa.struct({"role": _TEXT, "content": _TEXT})
 _CALL = pa.struct({"message": pa.int32(), "start": pa.int32(), "name": _TEXT, "code": _TEXT})
+_EPISODE = pa.struct(
+    {
+        "first_message": pa.int32(),
+        "tools": _TEXT,
+        "native": pa.bool_(),
+        "environment": _TEXT,
+        "task": _TEXT,
+        "score": pa.float64(),
+    }
+)
 _SAMPLING = pa.struct(
     {
         "temperature": pa.float64(),
@@ -78,6 +88,7 @@ TRACE_SCHEMA = pa.schema(
         "server_finish_reason": _TEXT,
         "extra_body": _TEXT,
         "graded_with": _TEXT,
+        "episode": _EPISODE,
     }
 )
 

@@ -6,6 +6,7 @@ from enum import StrEnum
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from tracemill.pipeline.trace.episode import Episode
 from tracemill.pipeline.trace.slot import Slot
 
 if TYPE_CHECKING:  # `tracemill status` starts without numpy
@@ -72,6 +73,7 @@ class Trace:
     """Those before its last turn, which is `response`."""
     tools: Sequence[str] | None = None
     tool_calls: list[dict[str, Any]] | None = None
+    episode: Episode | None = None
     reasoning_open: bool
     model: str
     model_revision: str
@@ -128,6 +130,14 @@ class Trace:
     @property
     def slot(self) -> Slot:
         return Slot.of_trace(self.trace_id)
+
+    def last_turn(self) -> bytes | str:
+        """Returns its packed token ids, or an endpoint's text."""
+        from tracemill.pipeline.trace.packed_ids import pack  # it imports numpy
+
+        if self.output_ids is None:
+            return self.response or ""
+        return pack(self.output_ids[turn_spans(self.segments)[-1][0] :])
 
     def ids(self) -> tuple[list[int], list[int]]:
         """Returns `input_ids` and `output_ids` as lists, which are empty for an endpoint."""

@@ -74,6 +74,7 @@ class Assignment:
             messages=self.prompt.messages,
             tools=task.tools or None,
             tool_calls=before.tool_calls or None,
+            episode=before.episode,
             reasoning_open=self.prompt.reasoning_open,
             model=self.model.label,
             model_revision=self.model.revision,

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from tracemill.pipeline.engines.chat import Chat, Overhead, Refusal, Reply
 from tracemill.pipeline.models.model import Model
-from tracemill.pipeline.models.tool_calls import Allowance, Answered
 from tracemill.pipeline.proofs.check import Finding, defect
 from tracemill.pipeline.proofs.measure import Measures
 from tracemill.pipeline.proofs.requests import Generate, Prefill
@@ -120,8 +119,6 @@ class VerifyJob:
     finish_reason: str
     reasoning_open: bool
     verdict: Verdict | None = None
-    left: Allowance | None = None
-    """Only if the task allows a tool."""
 
 
 @dataclass(frozen=True)
@@ -134,6 +131,3 @@ class VerifyResult:
     seconds: float
     judge_request: JudgeRequest | None = None
     """With one, the verdict stands only until a judge has answered."""
-    ends_in_call: bool = False
-    answered: Answered | None = None
-    """With this, the trace goes on, and the verdict stands only if it cannot."""

@@ -90,3 +90,14 @@ def _is_picture(part: object) -> bool:
     if not isinstance(part, Mapping):
         return False
     return "image" in str(part.get("type")) or bool(part.get("image") or part.get("image_url"))
+
+
+def turns_in(messages: Sequence[Message]) -> list[tuple[str, list[str]]]:
+    """Pairs each of the model's messages with the texts that answer it. The first must be its."""
+    turns = list[tuple[str, list[str]]]()
+    for message in messages:
+        if message["role"] == "assistant":
+            turns.append((message["content"], []))
+        else:
+            turns[-1][1].append(message["content"])
+    return turns

@@ -3,6 +3,7 @@
 import threading
 import time
 
+from tests.support.harness import answer_turns, runner_for
 from tests.support.resumed import Resumed
 from tests.support.runs import small_config
 from tracemill.pipeline.cluster.loop import judging_endpoint
@@ -40,14 +41,16 @@ def run_here(config):
 
 
 def serve(config, coordinator, worker):
-    tool_formats = {key: model.tool_format for key, model in coordinator.models.items()}
-    grader, deadline = Grader(config.verify, {}, None, tool_formats), time.monotonic() + 60
+    runner = coordinator.turns and runner_for(config, coordinator)
+    grader, deadline = Grader(config.verify, {}), time.monotonic() + 60
     with judging_endpoint(config, coordinator) as judge:
         while not coordinator.done:
             assert time.monotonic() < deadline, "the run does not end"
             coordinator.receive("worker", report := worker.report(0.01))
             if report.error:
                 raise RunFailed(report.error)
+            if runner:
+                answer_turns(coordinator, runner)
             coordinator.receive_verdicts(grader.grade(coordinator.grading.take(100)))
             judge()
             worker.deliver(coordinator.jobs_for("worker"))

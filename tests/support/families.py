@@ -39,6 +39,16 @@ def trl_template(name):
     return (Path(find_spec("trl").origin).parent / "chat_templates" / f"{name}.jinja").read_text()
 
 
+def renderer(text):
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    def render(messages, variables):
+        marks = {"bos_token": "<s>", "eos_token": "</s>", "add_generation_prompt": True}
+        return render_jinja_template([messages], chat_template=text, **marks | variables)[0][0]
+
+    return render
+
+
 def _magistral():
     """Mistral's own library writes the template for each version of its tokenizer."""
     pytest.importorskip("mistral_common")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, cached_property
 
 from tests.support.doubles import (
     DIGITS,
@@ -27,16 +27,42 @@ from tracemill.pipeline.store.ledger.ledger import Ledger
 from tracemill.pipeline.store.open import reconcile
 from tracemill.pipeline.store.parts.continuation import reopen_cut_off
 from tracemill.pipeline.store.summary import summarise
+from tracemill.pipeline.turns.catalog import Plugins
+from tracemill.pipeline.turns.runner import EpisodeRunner
 from tracemill.pipeline.workers.protocol import AuditJob, AuditResult, Report, Submission, Trial
 from tracemill.pipeline.workers.state import WorkerState
+from tracemill.tasks.errors import InputError
 from tracemill.verifiers.settings import VerifierSettings
 
 
 @cache
-def _grader(keys, chat, tool_format, form, custom):
-    tool_formats = dict.fromkeys(keys, tool_format)
+def _grader(keys, chat, form, custom):
     tokenizers, formats = dict.fromkeys(keys, chat.as_json), dict.fromkeys(keys, form)
-    return Grader(VerifierSettings(custom=dict(custom)), tokenizers, None, tool_formats, formats)
+    return Grader(VerifierSettings(custom=dict(custom)), tokenizers, None, formats)
+
+
+def runner_for(config, coordinator):
+    """What an actor of the turns stage runs."""
+    models, tasks = coordinator.models, coordinator.ledger.tasks
+    runner = EpisodeRunner(
+        config.tools,
+        config.verify.code,
+        Plugins.of(config, dict(tasks.needs())),
+        {key: each.chat.as_json for key, each in models.items() if not each.settings.endpoint},
+        {key: each.tool_formats for key, each in models.items()},
+        {key: each.reasoning for key, each in models.items()},
+    )
+    if problem := runner.prepare(python=False):
+        raise InputError(problem)
+    return runner
+
+
+def answer_turns(coordinator, runner):
+    for place in coordinator.turns.abandoned():
+        runner.forget(place)
+    with coordinator.ledger.transaction():
+        jobs = [*coordinator.turns.take(100), *filter(None, [coordinator.turns.take_suspect()])]
+    coordinator.receive_turns(list(map(runner.run, jobs)))
 
 
 SETUP = Setup(engine="scripted", dtype="float32", accelerator="CPU")
@@ -115,13 +141,17 @@ class Harness(ExitStack):
         self.answer(name, jobs)
         return jobs
 
+    @cached_property
+    def runner(self):
+        return runner_for(self.config, self.coordinator)
+
     def grade(self, jobs=None):
+        if jobs is None and self.coordinator.turns:
+            answer_turns(self.coordinator, self.runner)
         jobs = self.coordinator.grading.take(100) if jobs is None else jobs
-        tool_format = self.models[0].tool_format if self.ledger.tasks.allow_tools() else None
         grader = _grader(
             tuple(self.coordinator.models),
             self.models[0].chat,
-            tool_format,
             self.models[0].reasoning,
             tuple(self.config.verify.custom.items()),
         )

@@ -3,8 +3,12 @@
 import re
 
 from tests.support.doubles import ScriptedEngine, certain_shortlist, scripted_peaks
+from tests.support.harness import Harness
 from tests.support.models import resolved
-from tests.support.runs import small_config, write_rows
+from tests.support.runs import small_config, stored_rows, write_rows
+from tracemill.pipeline.audit.offline.claims import Claims, contradiction
+from tracemill.pipeline.audit.offline.reruns import reruns_with
+from tracemill.pipeline.audit.offline.source import ModelFacts
 from tracemill.pipeline.proofs.requests import Finished, Generate
 
 
@@ -45,6 +49,38 @@ def in_tokens(write, **more):
         return ids[: lease.sampling.max_tokens]
 
     return script
+
+
+def finished(config, write=next_turn, **more):
+    with Harness(config, script=in_tokens(write, **more)) as harness:
+        harness.finish()
+    return stored_rows(config.out)
+
+
+def one_turn(harness, author, auditor="owner"):
+    """Has a turn written, audited and answered, and returns its lease."""
+    lease = written_turn(harness, author, auditor)
+    harness.grade()
+    return lease
+
+
+def written_turn(harness, author, auditor="owner"):
+    if not (leases := harness.work(author)):
+        harness.grade()  # its episode starts
+        leases = harness.work(author)
+    (lease,), coordinator = leases, harness.coordinator
+    worker = coordinator.workers.by_name[auditor]
+    while jobs := coordinator.audits[harness.key].jobs_for(worker, coordinator._job_ids):
+        harness.answer(auditor, jobs)
+    return lease
+
+
+def objection(row, model=None):
+    """What an outside audit finds in a row, without its proof."""
+    claims, model = Claims.model_validate(row), model or resolved()
+    if found := contradiction(claims, model, ModelFacts(), 0):
+        return found
+    return reruns_with(None).check(claims.as_row, model.tool_formats.of(row["episode"])).forged
 
 
 class ToolUser(ScriptedEngine):

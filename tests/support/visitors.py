@@ -40,7 +40,7 @@ class Pool(Harness):
         while jobs := coordinator.audits[self.key].jobs_for(owner, coordinator._job_ids):
             assert all(isinstance(job, AuditJob) for job in jobs)
             self.answer("owner", jobs)
-        while coordinator.grading.waiting:
+        while coordinator.grading.waiting or (coordinator.turns and coordinator.turns.waiting):
             self.grade()
         self.service.tick()
 

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from importlib import import_module
 from importlib.util import decode_source, find_spec
 from inspect import signature
@@ -32,7 +33,7 @@ _RETURN = "Return True, False, a score from 0 to 1, or a Verdict."
 
 @dataclass(frozen=True)
 class Plugin:
-    """A user's verifier. It carries its file's `source`, for machines that lack the file."""
+    """A user's function or class. It carries its file's `source`, for machines that lack it."""
 
     name: str
     path: str
@@ -44,16 +45,21 @@ class Plugin:
     def of(cls, function: Callable[[Task, str], object]) -> "Plugin":
         return cls(getattr(function, "__name__", "check"), "", str(id(function)), function)
 
+    @property
+    def hash(self) -> str:
+        code = mark[0] if (mark := _MARK.match(self.source)) else self.source
+        return digest(code, self.name.rpartition(":")[2], size=8)
 
-def find_plugin(name: str) -> Plugin:
-    """Finds the verifier named `file.py:function` or `module:function`."""
+
+def find_plugin(name: str, kind: str = "verifier", setting: str = "verify.custom") -> Plugin:
+    """Finds what is named `file.py:function` or `module:function`."""
     home = name.rpartition(":")[0]
     try:
         path = user_path(home).absolute() if home.endswith(".py") else _module_file(home)
         source = decode_source(path.read_bytes()) if path.suffix == ".py" else ""
     except Exception as error:  # finding a module imports its package, which may raise anything
         raise InputError(
-            f"the verifier {name} cannot be read: {first_line(error)}. Check verify.custom."
+            f"the {kind} {name} cannot be read: {first_line(error)}. Check {setting}."
         ) from None
     return Plugin(name, str(path), source)
 
@@ -81,15 +87,14 @@ class Custom(AnswerVerifier[Task]):
 
     def __init__(self, settings: VerifierSettings, plugin: Plugin) -> None:
         super().__init__(settings)
-        code = mark[0] if (mark := _MARK.match(plugin.source)) else plugin.source
-        self.version = f"custom-{digest(code, plugin.name.rpartition(':')[2], size=8)}"
+        self.version = f"custom-{plugin.hash}"
         self._name = Path(plugin.name).name
         try:
-            self._function = plugin.function or _load(plugin)
+            self._function = plugin.function or load_plugin(plugin)
             signature(self._function).bind("task", "answer")
         except (Exception, SystemExit) as error:
             raise InputError(
-                f"the verifier {plugin.name} cannot be loaded: {_summary(error)}. "
+                f"the verifier {plugin.name} cannot be loaded: {summary_of(error)}. "
                 "It must be a function of (task, answer), with its imports installed on every node."
             ) from None
 
@@ -103,15 +108,20 @@ class Custom(AnswerVerifier[Task]):
         except _TimedOut:
             return Verdict(None, "error", f"{self._name} took more than {SECONDS} s")
         except (Exception, SystemExit) as error:
-            return Verdict(None, "error", f"{self._name} raised {_summary(error)}")
-        if isinstance(result, Verdict) and _is_sound(result):
-            return result
-        if (score := _as_score(result)) is None:
-            return Verdict(None, "error", f"{self._name} returned {result!r:.80}. {_RETURN}")
-        return scored(score, f"{self._name} gave {score:g}")
+            return Verdict(None, "error", f"{self._name} raised {summary_of(error)}")
+        return as_verdict(result, self._name)
 
 
-def _load(plugin: Plugin) -> Callable[[Task, str], object]:
+def as_verdict(result: object, giver: str) -> Verdict:
+    """Takes what a user's code returned as a score."""
+    if isinstance(result, Verdict) and _is_sound(result):
+        return result
+    if (score := _as_score(result)) is None:
+        return Verdict(None, "error", f"{giver} returned {result!r:.80}. {_RETURN}")
+    return scored(score, f"{giver} gave {score:g}")
+
+
+def load_plugin(plugin: Plugin) -> Any:
     home, _, function = plugin.name.rpartition(":")
     module = None
     if not home.endswith(".py"):
@@ -120,13 +130,17 @@ def _load(plugin: Plugin) -> Callable[[Task, str], object]:
         except ModuleNotFoundError as error:
             if not f"{home}.".startswith(f"{error.name}."):
                 raise
-    if module is None:
-        name = f"tracemill_custom_{digest(plugin.source)}"
-        module = sys.modules[name] = ModuleType(name)
-        module.__file__ = plugin.path
-        exec(compile(plugin.source, plugin.path, "exec", dont_inherit=True), vars(module))
-    found: Callable[[Task, str], object] = attrgetter(function)(module)
-    return found
+    return attrgetter(function)(module or _run_file(plugin.path, plugin.source))
+
+
+@lru_cache(maxsize=64)
+def _run_file(path: str, source: str) -> ModuleType:
+    """A file is run once, so that the tools in it share its variables."""
+    name = f"tracemill_custom_{digest(source)}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = path
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    return module
 
 
 def _as_score(result: Any) -> float | None:
@@ -144,7 +158,7 @@ def _is_sound(verdict: Verdict) -> bool:
     return verdict.status in get_args(Status) and is_plain and _as_score(verdict.score) is not None
 
 
-def _summary(error: BaseException) -> str:
+def summary_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {first_line(error)[:300]}"
 
 

@@ -24,7 +24,7 @@ from tracemill.tasks.errors import InputError, first_line
 _CACHED: Any = type(cache(len))
 _FILE = '''\
 # tracemill function {mark}
-"""A verifier that was given to tracemill as a function, with the values that it uses."""
+"""A function or class that was given to tracemill, with the values that it uses."""
 
 import base64
 import pickle
@@ -36,7 +36,7 @@ if sys.version_info[:2] != {python}:
 '''
 
 
-def as_source(function: Callable[..., object]) -> tuple[str, str]:
+def as_source(function: Callable[..., object], kind: str = "verifier") -> tuple[str, str]:
     """Returns the file's text, and the function's name in it. Raises InputError."""
     own = getattr(function, "func", function)  # that of a partial
     name = str(getattr(own, "__name__", ""))
@@ -47,7 +47,7 @@ def as_source(function: Callable[..., object]) -> tuple[str, str]:
             _Fingerprinter(stable := io.BytesIO()).dump(function)
     except Exception as error:  # an object's own pickling may raise anything
         raise InputError(
-            f"the verifier {name} cannot be sent to other processes: {first_line(error)}. "
+            f"the {kind} {name} cannot be sent to other processes: {first_line(error)}. "
             "Make that object inside the function, or name a file, as in checks.py:name."
         ) from None
     payload = base64.b64encode(pickled.getvalue()).decode()

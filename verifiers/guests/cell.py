@@ -24,26 +24,28 @@ def parse_cell(source: str) -> ast.Module:
         return ast.parse(textwrap.dedent(source), _FILE)
 
 
-def main() -> None:
-    tree = parse_cell(sys.stdin.read())
-    last = tree.body[-1] if tree.body else None
+def new_namespace() -> dict[str, object]:
     if "numpy" in sys.modules:  # an audit runs the call again
         sys.modules["numpy"].random.seed(0)
     # What was printed must outlive a crash or a limit.
     sys.stdout = os.fdopen(1, "w", buffering=1, closefd=False, errors="backslashreplace")
     sys.modules["__main__"] = module = type(sys)("__main__")
+    return vars(module)
+
+
+def run_cell(source: str, namespace: dict[str, object]) -> None:
+    tree = parse_cell(source)
+    last = tree.body[-1] if tree.body else None
     if not isinstance(last, ast.Expr):
-        exec(compile(tree, _FILE, "exec"), vars(module))
+        exec(compile(tree, _FILE, "exec"), namespace)
         return
-    exec(compile(ast.Module(tree.body[:-1], []), _FILE, "exec"), vars(module))
-    if (
-        value := eval(compile(ast.Expression(last.value), _FILE, "eval"), vars(module))
-    ) is not None:
+    exec(compile(ast.Module(tree.body[:-1], []), _FILE, "exec"), namespace)
+    if (value := eval(compile(ast.Expression(last.value), _FILE, "eval"), namespace)) is not None:
         print(repr(value))
 
 
 if __name__ == "__main__":
     try:
-        main()
+        run_cell(sys.stdin.read(), new_namespace())
     finally:
         sys.stdout.flush()

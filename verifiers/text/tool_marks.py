@@ -31,6 +31,9 @@ _MARK = re.compile(
 _SIGNS = {"<": r"<[/|｜\w][\w:|｜▁]", "[": r"\[TOOL_CALLS", "=": "=functions"}
 _NAMED = re.compile(r" (?:tags?|tokens?|blocks?|elements?)\b")
 _QUOTES = ("`", "'", '"')
+_TAG = re.compile(r"<\s*([\w:]+)\s*>|\[\w+\]")
+_NO_PROGRAM = re.compile(r"\s*(?:and|or|\.\.\.|…|/|)\s*")
+_SENTENCE_GOES_ON = re.compile(r"[.,;:!?)]| [^\W\d_]+(?:[ .,;:!?'’]|$)(?! ?=)")
 
 
 def own_words(response: Response, has_tools: bool) -> Response:
@@ -41,7 +44,7 @@ def own_words(response: Response, has_tools: bool) -> Response:
     if (start := response.answer_start) is None:
         return response
     answer = response.text[start:]
-    if has_tools and CALL.search(answer):
+    if has_tools and first_call(CALL, answer):
         raise NoAnswer("its last turn calls a tool, and the call was never answered")
     if not any(first in answer and re.search(sign, answer) for first, sign in _SIGNS.items()):
         return response
@@ -51,7 +54,7 @@ def own_words(response: Response, has_tools: bool) -> Response:
         if mark[0] == _FENCE:
             at = max(at, answer.find(_FENCE, at) + len(_FENCE))
         # With no tool and no call before it, <output> is a tag that a prompt may have asked for.
-        elif not _is_quoted(mark) and (name != "output" or has_tools or done):
+        elif not _is_mention(mark) and (name != "output" or has_tools or done):
             if mark["closes"]:
                 kept.clear()
             else:
@@ -66,9 +69,26 @@ def own_words(response: Response, has_tools: bool) -> Response:
     return replace(response, text=response.text[:start] + "\n".join([*kept, answer[done:]]))
 
 
-def _is_quoted(mark: re.Match[str]) -> bool:
-    """Such a tag is only spoken of."""
-    text = mark.string
-    before, after = text[mark.start() - 1 : mark.start()], text[mark.end() : mark.end() + 1]
-    is_named = bool(_NAMED.match(text, mark.end()))
-    return is_named or before == "`" or (before in _QUOTES and after in _QUOTES)
+def first_call(mark: re.Pattern[str], text: str, start: int = 0) -> re.Match[str] | None:
+    """Finds the first mark that opens a call, and is not just spoken of."""
+    return next((found for found in mark.finditer(text, start) if not _is_mention(found)), None)
+
+
+def _is_mention(mark: re.Match[str]) -> bool:
+    """Whether a tag is quoted, or is a word of a sentence with no program to enclose."""
+    text, start, end = mark.string, mark.start(), mark.end()
+    before, after = text[start - 1 : start], text[end : end + 1]
+    if _NAMED.match(text, end) or before == "`" or (before in _QUOTES and after in _QUOTES):
+        return True
+    if mark[0].startswith("</"):
+        opening = mark[0].replace("/", "")
+        _, opened, body = text[max(0, start - 40) : start].rpartition(opening)
+        return bool(opened and _NO_PROGRAM.fullmatch(body) and _SENTENCE_GOES_ON.match(text, end))
+    if not (tag := _TAG.fullmatch(mark[0])):
+        return False
+    following = tag[1] and re.compile(rf"<\s*(/?)\s*{tag[1]}\s*>").search(text, end)
+    if following and following[1]:
+        is_empty = _NO_PROGRAM.fullmatch(text, end, following.start())
+        return bool(is_empty and _SENTENCE_GOES_ON.match(text, following.end()))
+    follows_a_word = before == " " and text[start - 2 : start - 1].isalpha()
+    return bool(_SENTENCE_GOES_ON.match(text, end) or (follows_a_word and after in ("", "\n")))

@@ -9,14 +9,10 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from tracemill.pipeline.audit.offline.claims import (
-    Claims,
-    Conversation,
-    contradiction,
-    in_conversation,
-)
-from tracemill.pipeline.audit.offline.reruns import remark, reruns_with
+from tracemill.pipeline.audit.offline.claims import Claims, contradiction
+from tracemill.pipeline.audit.offline.reruns import reruns_with
 from tracemill.pipeline.audit.offline.source import AuditedFile, ModelName
+from tracemill.pipeline.audit.offline.turns import Conversation, in_conversation
 from tracemill.pipeline.audit.offline.workers import WorkerRecords
 from tracemill.pipeline.config.models import EngineName, is_template, quantisation_in
 from tracemill.pipeline.config.run import Config
@@ -25,9 +21,9 @@ from tracemill.pipeline.engines.base import Engine, EngineSpec
 from tracemill.pipeline.engines.load import load_engine
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.models.checkpoint import PREFIX, require_weights
+from tracemill.pipeline.models.function_format import ToolFormats
 from tracemill.pipeline.models.model import IMPORTED, Model, endpoint_key, imported_key
 from tracemill.pipeline.models.resolve import resolve_model
-from tracemill.pipeline.models.tool_format import ToolFormat
 from tracemill.pipeline.proofs.check import Finding, judge
 from tracemill.pipeline.proofs.measure import measure
 from tracemill.pipeline.proofs.requests import Finished, Prefill
@@ -78,12 +74,13 @@ def endpoint_outcome(row: Mapping[str, Any], part: AuditedFile) -> RowAudit:
         said = Conversation.model_validate(row)
     except ValidationError as error:
         return _malformed(name, error)
-    if found := in_conversation(said, ToolFormat() if said.tools else None, opened=False):
+    tool_format = ToolFormats().of(said.as_row["episode"])
+    if found := in_conversation(said, tool_format, opened=False):
         return RowAudit(name, "failed", found)
-    forged, undecided = reruns_with(part.metadata.packages).check(said.as_row, ToolFormat())
-    if forged:
-        return RowAudit(name, "failed", forged)
-    return RowAudit(name, "unproven", f"{maker} makes no proofs{remark(undecided)}")
+    checked = reruns_with(part.metadata.packages).check(said.as_row, tool_format)
+    if checked.forged:
+        return RowAudit(name, "failed", checked.forged)
+    return RowAudit(name, "unproven", f"{maker} makes no proofs{checked.remark}")
 
 
 def _malformed(name: str | None, error: ValidationError) -> RowAudit:
@@ -101,7 +98,7 @@ class Auditor:
         self._calibration = self._choose_calibration()
         self._engine: Engine | None = None
         self._workers: WorkerRecords | None = None
-        self._undecided, self._seen = dict[str, int](), set[str]()
+        self._remarks, self._seen = dict[str, str](), set[str]()
 
     def outcomes(self) -> Iterator[RowAudit]:
         """Yields the rows' outcomes once all are checked, since a bad worker's all fail."""
@@ -190,13 +187,12 @@ class Auditor:
         if claims.trace_id in self._seen:
             return RowAudit(name, "failed", "it repeats an earlier row")
         self._seen.add(claims.trace_id)
-        if claims.tool_calls:
-            reruns = reruns_with(part.metadata.packages)
-            forged, self._undecided[claims.trace_id] = reruns.check(
-                claims.as_row, self._model.tool_format
-            )
-            if forged:
-                return RowAudit(name, "failed", forged)
+        if claims.offered:
+            tool_format = self._model.tool_formats.of(claims.as_row["episode"])
+            checked = reruns_with(part.metadata.packages).check(claims.as_row, tool_format)
+            if checked.forged:
+                return RowAudit(name, "failed", checked.forged)
+            self._remarks[claims.trace_id] = checked.remark
         if claims.proof is not None:
             return claims
         if claims.audit not in (None, "unproven") or (facts.calibration and facts.calibration.fits):
@@ -208,7 +204,7 @@ class Auditor:
         )
 
     def _remark(self, row: Claims) -> str:
-        return remark(self._undecided.pop(row.trace_id, 0))
+        return self._remarks.pop(row.trace_id, "")
 
     def _audit(self, batch: list[Claims | RowAudit], thresholds: Thresholds) -> Iterator[RowAudit]:
         prefills = [

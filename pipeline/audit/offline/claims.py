@@ -1,58 +1,29 @@
 """Checks that a row's text, names and seed agree with its token ids. No engine is needed."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tracemill.pipeline.audit.offline.source import ModelFacts
+from tracemill.pipeline.audit.offline.turns import Conversation, claimed_turns, in_conversation
 from tracemill.pipeline.config.sampling import Sampling
 from tracemill.pipeline.models.decoding import decode, written_text
-from tracemill.pipeline.models.model import Messages, Model
-from tracemill.pipeline.models.tool_calls import UNANSWERED, BadCall, as_column, first_turn
+from tracemill.pipeline.models.model import Model
+from tracemill.pipeline.models.tool_calls import UNANSWERED
 from tracemill.pipeline.models.tool_format import ToolFormat, bridge_ids
 from tracemill.pipeline.proofs.check import defect
 from tracemill.pipeline.proofs.loops import is_stuck
 from tracemill.pipeline.proofs.sampler import NOISE
 from tracemill.pipeline.trace.slot import Slot
 from tracemill.pipeline.trace.trace import CUT_OFF, LOOPED, Segment, turn_spans
-from tracemill.tasks.layouts.chat import Message
 from tracemill.tasks.task import Task
 from tracemill.verifiers.reasoning.formats import OPEN
 from tracemill.verifiers.reasoning.known import stored_form
-from tracemill.verifiers.response import Response
 
 _LEAD_TOKENS = 16
-
-
-class ToolCall(BaseModel):
-    message: Annotated[int, Field(ge=1)]
-    start: int
-    name: str
-    code: str
-
-
-class Conversation(BaseModel):
-    """What an endpoint's row has too."""
-
-    response: str
-    messages: Annotated[Messages, Field(min_length=2)]
-    finish_reason: str
-    tools: list[str] | None = None
-    tool_calls: list[ToolCall] | None = None
-
-    @cached_property
-    def as_row(self) -> dict[str, Any]:
-        return self.model_dump(include=set(Conversation.model_fields))
-
-    @property
-    def first(self) -> int:
-        """The first message that the model wrote."""
-        return first_turn(self.as_row)
 
 
 class Claims(Conversation):
@@ -107,23 +78,12 @@ def contradiction(row: Claims, model: Model, facts: ModelFacts, run_seed: int | 
     )
 
 
-def in_conversation(row: Conversation, tool_format: ToolFormat | None, opened: bool) -> str | None:
-    """There is no `tool_format` unless the task allows a tool."""
-    if row.messages[-1] != {"role": "assistant", "content": row.response}:
-        return "its last message is not its response"
-    turns = turns_in(row.messages[row.first :])
-    if turns is None or any(each.get("role") == "tool" for each in row.messages[: row.first]):
-        return "its tool_calls are not those in its messages"
-    if tool_format:
-        return in_calls(row.as_row, row.first, turns, tool_format, opened)
-    used = row.tool_calls or row.finish_reason == UNANSWERED
-    return "it calls a tool, and its task allows none" if used else None
-
-
 def _in_segments(row: Claims) -> str | None:
     tokens = size = 0
     for span in row.spans():
-        follows = span.start == tokens or (row.tool_calls and 0 < tokens < span.start)
+        follows = span.start == tokens or (
+            row.first < len(row.messages) - 1 and 0 < tokens < span.start
+        )
         if not follows or span.tokens < 1 or span.proof_bytes < 0 or span.proof_start != size:
             return "its segments do not follow each other" if row.output_ids else "it has no tokens"
         tokens, size = span.end, size + span.proof_bytes
@@ -148,17 +108,22 @@ def _in_tokens(row: Claims, model: Model) -> str | None:
         return "its finish_reason does not match its last token"
     if not _gives(ids[spans[-1][0] :], row.finish_reason, row.response, model, row.reasoning_open):
         return "its response does not match its output_ids"
-    if len(spans) == 1 and not row.tool_calls:
+    if len(spans) == 1 and row.first == len(row.messages) - 1:
         return None
-    turns = turns_in(row.messages[row.first :]) or []
-    if len(turns) != len(spans):
+    turns = claimed_turns(row.messages[row.first :]) or []
+    if len(turns) != len(spans) or not row.offered:
         return "its messages and its segments have different turns"
-    for (text, results), ((start, end), (then, _)) in zip(turns, pairwise(spans), strict=False):
-        if not _gives(ids[start:end], "stop", text, model, None):
+    for turn, ((start, end), (then, _)) in zip(turns, pairwise(spans), strict=False):
+        if not _gives(ids[start:end], "stop", turn.text, model, None):
             return "an earlier turn does not match its output_ids"
-        if ids[end:then] != bridge_ids(results, model.tool_format, tokenizer):
+        bridge = _tool_format(row, model).bridge_to(turn.role)
+        if ids[end:then] != bridge_ids(turn.replies, bridge, tokenizer):
             return "a tool result does not match its output_ids"
     return None
+
+
+def _tool_format(row: Claims, model: Model) -> ToolFormat:
+    return model.tool_formats.of(row.as_row["episode"]) if row.offered else ToolFormat()
 
 
 def _gives(ids: list[int], ending: str, text: str, model: Model, opened: bool | None) -> bool:
@@ -171,7 +136,7 @@ def _gives(ids: list[int], ending: str, text: str, model: Model, opened: bool | 
 
 
 def _in_prompt(row: Claims, model: Model) -> str | None:
-    asked, tool_format = row.messages[: row.first], model.tool_format if row.tools else None
+    asked, tool_format = row.messages[: row.first], _tool_format(row, model)
     if not f"{asked[-1].get('content')}\n\n".startswith(f"{row.prompt}\n\n"):
         return "its prompt is not the one in its messages"
     start, _ = turn_spans(row.spans())[-1]
@@ -179,12 +144,13 @@ def _in_prompt(row: Claims, model: Model) -> str | None:
     for days in (0, -1, 1) if row.created_at and "strftime_now" in model.template else (0,):
         date = (row.created_at or datetime.now()) + timedelta(days=days)
         try:
-            prompt = model.render(asked, bool(row.tools), strftime_now=date.strftime)
+            prompt = model.render(asked, row.offered, strftime_now=date.strftime)
         except Exception:  # a template may raise anything
             return "the chat template refuses its messages"
         if prompt.input_ids == row.input_ids:
-            first = prompt.reasoning_open
-            last = tool_format.bridge.opens_reasoning if tool_format and row.tool_calls else first
+            first = last = prompt.reasoning_open
+            if row.first < len(row.messages) - 1:
+                last = tool_format.bridge_to(row.messages[-2].get("role", "")).opens_reasoning
             # Format 1 saw reasoning as opened only by a prompt that ends with the think tag.
             lead = decode(
                 model.chat.backend, (row.input_ids + row.output_ids[:start])[-_LEAD_TOKENS:]
@@ -222,49 +188,4 @@ def _in_sampling(row: Claims, facts: ModelFacts) -> str | None:
         budget = min(run.max_tokens, row.sampling.max_tokens)
         if run.model_dump() | {"max_tokens": budget} != row.sampling.model_dump():
             return "its sampling is not that of its run"
-    return None
-
-
-Turn = tuple[str, list[str]]
-"""What the model wrote, and the results that it got."""
-
-
-def turns_in(messages: Sequence[Message]) -> list[Turn] | None:
-    """From the model's first message on. None if the roles do not take turns as they should."""
-    turns = list[Turn]()
-    for message in messages:
-        role, content = message.get("role"), message.get("content", "")
-        if role == "assistant" and (not turns or turns[-1][1]):
-            turns.append((content, []))
-        elif role == "tool" and turns:
-            turns[-1][1].append(content)
-        else:
-            return None
-    return turns if turns and not turns[-1][1] else None
-
-
-def in_calls(
-    row: Mapping[str, Any], first: int, turns: Sequence[Turn], tool_format: ToolFormat, opened: bool
-) -> str | None:
-    """`opened` says that the first turn began inside its reasoning."""
-    listed, message = list[dict[str, Any]](), first
-    for text, results in turns[:-1]:
-        try:
-            calls = tool_format.syntax.calls(Response(text, reasoning_open=opened))
-        except BadCall:
-            calls = []
-        if len(calls) != len(results):
-            return "it has a tool result that answers no call"
-        listed += as_column(calls, message)
-        opened, message = tool_format.bridge.opens_reasoning, message + 1 + len(results)
-    if listed != (row["tool_calls"] or []):
-        return "its tool_calls are not those in its messages"
-    try:
-        calls_more = bool(
-            tool_format.syntax.calls(Response(turns[-1][0], row["finish_reason"], opened))
-        )
-    except BadCall:
-        calls_more = True
-    if calls_more != (row["finish_reason"] == UNANSWERED):
-        return "its finish_reason does not match its last turn"
     return None

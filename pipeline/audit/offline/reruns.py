@@ -4,13 +4,16 @@ import ast
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracemill.pipeline.models.tool_format import ToolFormat
+from tracemill.pipeline.models.tool_messages import arguments_of, offered_in
+from tracemill.pipeline.trace.episode import first_turn
+from tracemill.tasks.tools import PYTHON
 from tracemill.verifiers.code.compare import output_difference
 from tracemill.verifiers.code.executor import Hindered
 from tracemill.verifiers.guests.cell import parse_cell
-from tracemill.verifiers.python_tool import STOPPED, PythonTool
+from tracemill.verifiers.python_tool import SCHEMA, SESSION_SCHEMA, STOPPED, PythonTool, program_in
 from tracemill.verifiers.settings import CodeSettings
 
 _RUNS, _ROUNDING, _LONGEST_RESULT = 3, 1e-9, 20_000
@@ -31,6 +34,29 @@ _VARYING_CALLS = frozenset({"open", "id", "hash", "help", "dir"})
 _VARYING_ATTRIBUTES = frozenset({"random", "version", "version_info", "__version__", "getsizeof"})
 
 
+class Checked(NamedTuple):
+    """What became of a row's results. With `forged`, the row fails."""
+
+    forged: str | None = None
+    confirmed: int = 0
+    undecided: int = 0
+    not_run: int = 0
+
+    @property
+    def remark(self) -> str:
+        """For an audit's reason."""
+        clauses = {
+            "; {} of its tool results came out the same when run again": self.confirmed,
+            "; {} of its tool results depend on chance or the machine, and are unchecked": (
+                self.undecided
+            ),
+            "; {} of its results are from the run's own tools or environment, and are unchecked": (
+                self.not_run
+            ),
+        }
+        return "".join(clause.format(count) for clause, count in clauses.items() if count)
+
+
 class Reruns:
     def __init__(self, packages: tuple[str, ...]) -> None:
         self._settings = CodeSettings(packages=packages)
@@ -41,30 +67,49 @@ class Reruns:
         tool.prepare()
         return tool
 
-    def check(self, row: Mapping[str, Any], tool_format: ToolFormat) -> tuple[str | None, int]:
-        """Which result is forged, if any, and how many could not be told either way."""
-        results = (each["content"] for each in row["messages"] if each["role"] == "tool")
-        calls, undecided = zip(row["tool_calls"] or (), results, strict=True), 0
-        for number, (call, stored) in enumerate(calls, 1):
-            same = len(stored) <= _LONGEST_RESULT and self._gives(call["code"], stored, tool_format)
+    def check(self, row: Mapping[str, Any], tool_format: ToolFormat) -> Checked:
+        """Runs only the Python tool's calls, in the sandbox. A row's other tools are never run."""
+        episode, messages = row.get("episode"), row["messages"]
+        offered = [] if episode and episode["environment"] else offered_in(row)
+        variables = b"" if SESSION_SCHEMA in offered else None
+        has_python = variables is not None or SCHEMA in offered
+        replies = [each for each in messages[first_turn(row) :] if each["role"] != "assistant"]
+        results = [each["content"] for each in replies if each["role"] == "tool"]
+        confirmed, undecided, may_vary = 0, 0, False
+        for number, (call, stored) in enumerate(
+            zip(row["tool_calls"] or (), results, strict=False)
+        ):
+            is_python = has_python and call["name"] == PYTHON
+            if not is_python or (code := program_in(arguments_of(call, episode))) is None:
+                continue
+            # What depends on chance stays in the variables.
+            may_vary = _may_vary(code) or (variables is not None and (may_vary or undecided > 0))
+            same, variables = self._gives(code, variables, stored, tool_format, may_vary)
             if same is False:
-                return f"its tool call {number} gives another result when it is run again", 0
+                return Checked(
+                    f"its tool call {number + 1} gives another result when it is run again"
+                )
+            confirmed += bool(same)
             undecided += same is None
-        return None, undecided
+        return Checked(None, confirmed, undecided, len(replies) - confirmed - undecided)
 
-    def _gives(self, code: str, stored: str, tool_format: ToolFormat) -> bool | None:
-        seen = set()
-        for _ in range(_RUNS):
+    def _gives(
+        self, code: str, before: bytes | None, stored: str, form: ToolFormat, may_vary: bool
+    ) -> tuple[bool | None, bytes | None]:
+        """Returns whether the program gives that result, if that can be told, and its variables."""
+        seen, after = set(), before
+        for _ in range(_RUNS if len(stored) <= _LONGEST_RESULT else 0):
             try:
-                again = tool_format.as_text(self._tool.run(code))
+                output, after = self._tool.run_with(before, code)
             except Hindered:
-                return None
+                return None, before
+            again = form.as_text(output)
             if not output_difference(_essence(stored), _essence(again).encode(), _ROUNDING):
-                return True
-            if _may_vary(code) or _met_a_limit(stored, again) or _met_a_limit(again, stored):
-                return None
+                return True, after
+            if may_vary or _met_a_limit(stored, again) or _met_a_limit(again, stored):
+                return None, after
             seen.add(again)
-        return None if len(seen) > 1 else False
+        return None if len(seen) > 1 else False, after
 
 
 _reruns = cache(Reruns)
@@ -73,13 +118,6 @@ _reruns = cache(Reruns)
 def reruns_with(packages: Sequence[str] | None) -> Reruns:
     """`packages` are those that the run's programs could import, if that is known."""
     return _reruns(CodeSettings().packages if packages is None else tuple(packages))
-
-
-def remark(undecided: int) -> str:
-    """For an audit's reason."""
-    if not undecided:
-        return ""
-    return f"; {undecided} of its tool results depend on chance or the machine, and are unchecked"
 
 
 def _essence(result: str) -> str:

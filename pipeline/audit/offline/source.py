@@ -27,7 +27,7 @@ _NEEDED = (
 )
 _OPTIONAL = (
     *("worker", "created_at", "reasoning_open", "audit", "segments", "tools", "tool_calls"),
-    "planned",
+    *("planned", "episode"),
 )
 
 ModelName = tuple[str, str]

@@ -23,7 +23,6 @@ from tracemill.pipeline.models.resolve_drafters import with_drafters
 from tracemill.pipeline.workers.protocol import Trial
 from tracemill.pipeline.workers.specs import endpoint_spec
 from tracemill.tasks.errors import InputError
-from tracemill.verifiers.registry import Verifiers
 
 _log = logging.getLogger(__name__)
 _TASKS_READ = 1000
@@ -37,7 +36,7 @@ def check_config(config: Config) -> list[Check]:
         named = [replace(each, name=f"writer: {each.name}") for each in writer]
         return named + check_config(solvers_on_seeds(config))
     skipped: list[str] = []
-    admitted = admit_tasks(config.tasks, Verifiers(config.verify), lambda at, _: skipped.append(at))
+    admitted = admit_tasks(config.tasks, config.verifiers(), lambda at, _: skipped.append(at))
     tasks = list(islice(admitted, _TASKS_READ))
     detail = f"read the first {len(tasks)}, and skipped {len(skipped)}"
     checks = [Check("tasks", "note" if skipped else "ok", detail)]
@@ -74,14 +73,19 @@ def check_config(config: Config) -> list[Check]:
 
 def _check_verifiers(config: Config, models: Sequence[Model], tasks: Sequence[Admitted]) -> Check:
     from tracemill.pipeline.cluster.graders import GraderPool
+    from tracemill.pipeline.cluster.turns import TurnPool
 
     needs = list({(each.task.task_type, each.need) for each in tasks})
-    tools = any(each.task.tools for each in tasks)
-    with closing(GraderPool(config.verify, models, tools)) as graders:
-        try:
-            graders.prepare(needs, config.cluster.start_seconds)
-        except (InputError, RunFailed) as error:
-            return Check("verifiers", "fail", str(error))
+    seconds = config.cluster.start_seconds
+    try:
+        with closing(GraderPool(config.verify, models)) as graders:
+            graders.prepare(needs, seconds)
+        if any(config.has_turns(each.task) for each in tasks):
+            tool_sets = [each.task.tools for each in tasks]
+            with closing(TurnPool(config, models, dict(needs), tool_sets)) as turns:
+                turns.prepare(seconds)
+    except (InputError, RunFailed) as error:
+        return Check("verifiers", "fail", str(error))
     return Check("verifiers", "ok", "ready")
 
 

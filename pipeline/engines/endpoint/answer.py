@@ -11,6 +11,7 @@ from typing import Any
 from tracemill.pipeline.engines.chat import Chat, Reply, estimate
 from tracemill.pipeline.engines.endpoint.faults import Fault, Kind, reported_fault
 from tracemill.pipeline.engines.endpoint.reasoning import with_tags
+from tracemill.pipeline.engines.endpoint.streamed_calls import StreamedCalls
 from tracemill.verifiers.reasoning.formats import CLOSE, OPEN, ReasoningFormat
 from tracemill.verifiers.reasoning.known import after_parser
 from tracemill.verifiers.response import Ending, ending_of
@@ -40,6 +41,7 @@ class Answer:
         self._content: list[str] = []
         self._refusal: list[str] = []
         self._summary: list[str] = []
+        self._calls = StreamedCalls()
         self._usage: dict[str, Any] = {}
         self._began = False
         self.finish_reason = ""
@@ -63,7 +65,7 @@ class Answer:
 
     @property
     def _pieces(self) -> int:
-        return len(self._reasoning) + len(self._summary) + len(self._content)
+        return len(self._reasoning) + len(self._summary) + len(self._content) + self._calls.pieces
 
     def reply(
         self, seconds: float, reasoning_open: bool, form: ReasoningFormat | None = None
@@ -73,7 +75,8 @@ class Answer:
         ending = self._ending()
         reasoning, content = "".join(self._reasoning), "".join(self._content)
         (prompt_tokens, tokens), budget = self.billed(), self._chat.sampling.max_tokens
-        # A server's parser may see a call in the text. Ours are read from the text alone.
+        if self._calls.pieces:  # calls are stored as text, and read from there
+            content = f"{content.rstrip()}\n{self._calls.as_text()}".removeprefix("\n")
         cut_off = ending == "length" or (ending == "tool_calls" and tokens >= budget)
         shown: bool | None
         if self._is_summary(reasoning):
@@ -106,7 +109,9 @@ class Answer:
         # Some servers count the reasoning, which they bill, only in the total.
         tokens = max(tokens, total - prompt if prompt else 0)
         if not tokens:
-            text = "".join([*self._reasoning, *self._summary, *self._content])
+            text = "".join(
+                [*self._reasoning, *self._summary, *self._content, self._calls.as_text()]
+            )
             tokens = min(estimate(text), self._chat.sampling.max_tokens)
         return prompt or self._chat.prompt_estimate, tokens
 
@@ -191,6 +196,8 @@ class Answer:
         _gather(message.get("refusal"), self._refusal)
         content = message.get("content")
         _gather(content, self._content)
+        if self._chat.tools:
+            self._calls.read(message.get("tool_calls") or ())
         for part in content if isinstance(content, list) else ():
             _gather(part.get("thinking"), self._reasoning)
         # A proxy may close any stream with a "stop" of its own, which must not hide the first.

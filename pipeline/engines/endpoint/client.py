@@ -101,6 +101,7 @@ class EndpointClient:
         fields = {
             "model": self._model,
             "messages": chat.messages,
+            "tools": chat.tools,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             "top_k": sampling.top_k,

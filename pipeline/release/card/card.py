@@ -165,9 +165,8 @@ def _training(report: ReleaseReport) -> Iterator[str]:
     )
     if report.with_tools:
         yield (
-            f"{report.with_tools:,} traces could call a Python tool. `tools` holds its schema, "
-            "and their messages its `tool_calls` and results. Train with a chat template that "
-            "writes these, and with `assistant_only_loss` if the results are not to be learnt."
+            f"{report.with_tools:,} traces had tools or an environment. `tools` holds the schemas, "
+            f"and their messages the `tool_calls` and results. {_masking(report)}"
         )
     if not student:
         yield (
@@ -186,6 +185,15 @@ def _training(report: ReleaseReport) -> Iterator[str]:
     else:
         fault, hint = advice(report, student)
         yield f"**The chat template of {code(student.name)} {fault}.** {hint}"
+
+
+def _masking(report: ReleaseReport) -> str:
+    aim = "To train only on the model's tokens, set `assistant_only_loss=True`"
+    if not (report.student and report.student.masks):
+        return f"{aim}, with a chat template that writes these and has `generation` marks."
+    if TEMPLATE not in report.about:
+        return f"{aim}."
+    return f"{aim}, and `tokenizer.chat_template` to the text of `{TEMPLATE}`."
 
 
 def advice(report: ReleaseReport, student: StudentCheck) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """Writes `sft` and `preference`, in one more pass over the conversations."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,7 +17,7 @@ from tracemill.pipeline.release.subsets.tool_chats import COLUMNS, tool_chats
 from tracemill.pipeline.release.subsets.traces import Facts
 from tracemill.pipeline.release.task_index import TaskIndex
 from tracemill.pipeline.store.graded_with import AGREEMENT
-from tracemill.pipeline.store.parts.arrays import Rows, as_mask, flat_field
+from tracemill.pipeline.store.parts.arrays import Mask, Rows, as_mask, flat_field
 from tracemill.verifiers.reasoning.formats import CLOSE, OPEN
 
 _TASK = ["problem_id", "task_type", "source"]
@@ -45,7 +46,7 @@ def read_chats(
         if votes:
             chats[AGREEMENT] = pa.array(facts.agreement[rows[span]], from_pandas=True)
         if tools:
-            chats |= tool_chats(table.select(COLUMNS).append_column("messages", messages))
+            chats |= tool_chats(table, messages)
         chats["messages"] = placed_in(chats["messages"], reasoning_in)
         yield rows[span], pa.table(chats)
 
@@ -93,21 +94,24 @@ class PairWriter:
                 self._files[bucket] = pa.ipc.new_stream(file, chats.schema)
             self._files[bucket].write_table(chats.take(np.flatnonzero(buckets == bucket)))
 
-    def write(self, writer: SubsetWriter, tasks: TaskIndex) -> int:
-        """Says how many pairs were dropped because one text had got both verdicts."""
+    def write(self, writer: SubsetWriter, tasks: TaskIndex) -> Counter[str]:
+        """Counts the pairs that it drops, by their reason."""
         self._stack.close()
-        same = 0
+        dropped = Counter[str]()
         for bucket in sorted(self._files):
             with pa.OSFile(str(self._path(bucket))) as file:
                 sides = pa.ipc.open_stream(file).read_all().combine_chunks()
             self._path(bucket).unlink()
             order = np.argsort(sides["place"])
-            table = _side_by_side(sides.take(order[::2]), sides.take(order[1::2]))
+            chosen, rejected = sides.take(order[::2]), sides.take(order[1::2])
+            table = _side_by_side(chosen, rejected)
             differ = as_mask(pc.not_equal(_text(table["chosen"]), _text(table["rejected"])))
-            same += int((~differ).sum())
-            own = self._tasks[self._buckets == bucket][differ]
-            writer.write(tasks.columns.added_to(table.filter(differ), own), tasks.held[own])
-        return same
+            kept = differ & _begin_alike(chosen, rejected)
+            dropped["both sides have the same text"] += int((~differ).sum())
+            dropped["its episodes began differently"] += int((differ & ~kept).sum())
+            own = self._tasks[self._buckets == bucket][kept]
+            writer.write(tasks.columns.added_to(table.filter(kept), own), tasks.held[own])
+        return dropped
 
     def _path(self, bucket: int) -> Path:
         return self._scratch / f"pairs-{bucket}.arrow"
@@ -122,6 +126,18 @@ def _side_by_side(chosen: pa.Table, rejected: pa.Table) -> pa.Table:
         columns[f"{name}_id"] = side["trace_id"]
         columns |= {f"{name}_{column}": side[column] for column in ("model", "score")}
     return pa.table(columns)
+
+
+def _begin_alike(chosen: pa.Table, rejected: pa.Table) -> Mask:
+    """An environment may add another text to each sample's prompt, or offer other tools."""
+    if "tools" not in chosen.column_names:
+        return np.ones(len(chosen), bool)
+    ours, theirs = (
+        zip(_prompt_and_answer(side)[0].to_pylist(), side["tools"].to_pylist(), strict=True)
+        for side in (chosen, rejected)
+    )
+    pairs = zip(ours, theirs, strict=True)
+    return np.array([(a[-1], one) == (b[-1], other) for (a, one), (b, other) in pairs], bool)
 
 
 def _prompt_and_answer(chats: pa.Table) -> tuple[pa.ListArray, pa.ListArray]:

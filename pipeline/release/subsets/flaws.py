@@ -72,9 +72,9 @@ def _mixed_languages(traces: pa.Table) -> Mask:
 def to_inspect(traces: pa.Table, rows: Mask) -> pa.Table:
     """`written` is all of the model's turns, and `response` the last."""
     table = traces.select(["prompt", "response", "reasoning_open", "finish_reason"]).filter(rows)
-    if traces["tool_calls"].null_count == len(traces):
+    if traces["tool_calls"].null_count == traces["episode"].null_count == len(traces):
         return table.append_column("written", table["response"])
-    turns = all_turns(traces.select(["messages", "tool_calls"]).filter(rows))
+    turns = all_turns(traces.select(["messages", "tool_calls", "episode"]).filter(rows))
     return table.append_column("written", turns)
 
 

@@ -3,13 +3,18 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
+from tracemill.pipeline.models.function_calls import JSON_CALLS
+from tracemill.pipeline.models.function_format import PROBE_SCHEMA
+from tracemill.pipeline.models.preludes import CALLS_IN_TEXT, IN_PLAIN_TEXT
 from tracemill.pipeline.models.tokenizer import load_tokenizer
-from tracemill.pipeline.models.tool_calls import calling, result_of
-from tracemill.pipeline.models.tool_format import PRELUDE
+from tracemill.pipeline.models.tool_calls import calling, result_of, running
 from tracemill.pipeline.release.report import Fate, StudentCheck
+from tracemill.pipeline.release.subsets.assistant_masks import with_masks
 from tracemill.pipeline.release.subsets.reasoning_field import TAGS, placed
+from tracemill.pipeline.trace.episode import Schema
 from tracemill.tasks.errors import InputError, first_line
 from tracemill.tasks.paths import user_path
 from tracemill.verifiers.python_tool import SCHEMA
@@ -29,11 +34,36 @@ _PROBE = [
     {"role": "assistant", "content": THINK.render(Split(f"\n{THOUGHT}\n", f"\n\n{ANSWER}"))},
 ]
 _CODE, _RESULT = "pow(3, 41)", "36472996377170786403"
-_TOOL_PROBE = [
-    _PROBE[0],
-    calling(THOUGHT, [_CODE, _CODE], 0),
-    *map(result_of, [_RESULT] * 2, (0, 1)),
-]
+_REASONED = THINK.render(Split(f"\n{THOUGHT}\n", ""))
+_ITEM = "kettle"
+
+
+class _Probe(NamedTuple):
+    """A first turn with its replies, the tools that it is offered, and what its calls hold."""
+
+    turn: list[dict[str, Any]]
+    tools: list[Schema] | None = None
+    written: tuple[str, ...] = ()
+
+
+_PYTHON_PROBE = _Probe(
+    [running(THOUGHT, [_CODE, _CODE], 0), *map(result_of, [_RESULT] * 2, (0, 1))],
+    [SCHEMA],
+    (_CODE,),
+)
+_FUNCTION = PROBE_SCHEMA["function"]["name"]
+_EPISODE_PROBES = (
+    _Probe(
+        [
+            calling(_REASONED, [(_FUNCTION, {"k1_item": _ITEM})], 0),
+            result_of(_RESULT, 0, _FUNCTION),
+        ],
+        [PROBE_SCHEMA],
+        (_ITEM,),
+    ),
+    # Many templates drop the reasoning of every turn before the user's last message.
+    _Probe([_PROBE[1], {"role": "user", "content": _RESULT}]),
+)
 # Templates find the reasoning by its tags. So these are disguised while the student's own template
 # runs, and all else that it does stays as it is, but for empty tags that it puts before them.
 # U+FDD0 and U+FDD1 are reserved for such use.
@@ -96,21 +126,58 @@ class Student:
             return "misplaces"
         return "keeps" if kinds == ["open"] else "doubles"
 
-    def check_tools(self) -> None:
-        if not self._shows_tools(self.fixed_template):
-            self.check.drops_tools = True
-            fixed = PRELUDE + (self.fixed_template or self._tokenizer.get_chat_template())
-            reasons = self.fixed_template or self.check.template == "keeps"
-            self.fixed_template = fixed if reasons and self._shows_tools(fixed) else None
+    def check_turns(self, has_episodes: bool) -> None:
+        """Finds a template that shows every turn, call and result, and marks the model's tokens."""
+        probes = [_PYTHON_PROBE, *(_EPISODE_PROBES if has_episodes else ())]
+        present = self.fixed_template or self._files.template
+        reasons = self.fixed_template or self.check.template == "keeps"
+        bases = [present] if self.fixed_template else [present, _fixed(present, self._form)]
+        tried = [before + base for before in ("", CALLS_IN_TEXT, IN_PLAIN_TEXT) for base in bases]
+        if JSON_CALLS.opening.strip() not in present:  # it would teach a form that it never offers
+            tried = [each for each in tried if not each.startswith(CALLS_IN_TEXT)]
+        found = next((t for t in tried if all(self._shows(probe, t) for probe in probes)), None)
+        self.check.drops_tools = found != present
+        if found is None or not reasons:
+            self.fixed_template = None if self.check.drops_tools else self.fixed_template
+            return
+        candidates = found, with_masks(found, self._end_token(found))
+        masking = next((t for t in candidates if all(self._masks(p, t) for p in probes)), None)
+        self.check.masks = bool(masking)
+        chosen = masking or found
+        self.fixed_template = None if chosen == self._files.template else chosen
 
-    def _shows_tools(self, template: str | None) -> bool:
+    def _shows(self, probe: _Probe, template: str) -> bool:
         try:
-            turns = [placed(each, self.check.reasoning_in) for each in (*_TOOL_PROBE, _PROBE[1])]
-            text = self._render(turns, template, [SCHEMA])
+            text = self._render(self._placed(probe), template, probe.tools)
         except Exception:
             return False
-        shown = SCHEMA["function"]["description"], _CODE, _RESULT
-        return all(each in text for each in shown) and text.count(THOUGHT) == 2
+        offered = (each["function"]["description"] for each in probe.tools or ())
+        shown = all(each in text for each in (*offered, *probe.written, _RESULT))
+        return shown and text.count(THOUGHT) == 2
+
+    def _masks(self, probe: _Probe, template: str) -> bool:
+        """Whether the template marks all that the model wrote, and nothing that it was told."""
+        try:
+            encoded = self._tokenizer.apply_chat_template(
+                self._placed(probe),
+                probe.tools,
+                chat_template=template,
+                return_dict=True,
+                return_assistant_tokens_mask="generation" in template,
+            )
+            marked = compress(encoded["input_ids"], encoded["assistant_masks"])
+        except Exception:
+            return False
+        own = self._tokenizer.decode(list(marked))
+        has_all = all(each in own for each in (*probe.written, ANSWER)) and own.count(THOUGHT) == 2
+        return has_all and _RESULT not in own and ASKED["content"] not in own
+
+    def _placed(self, probe: _Probe) -> list[dict[str, Any]]:
+        return [placed(each, self.check.reasoning_in) for each in (ASKED, *probe.turn, _PROBE[1])]
+
+    def _end_token(self, template: str) -> str:
+        text = self._render([ASKED, {"role": "assistant", "content": ANSWER}], template)
+        return text.rpartition(ANSWER)[2].strip() or str(self._tokenizer.eos_token)
 
     def tokens(self, row: Mapping[str, Any]) -> int:
         """Of a row of `sft`."""

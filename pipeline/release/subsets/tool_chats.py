@@ -10,41 +10,35 @@ from typing import Any
 
 import pyarrow as pa
 
-from tracemill.pipeline.models.tool_calls import calling, first_turn, result_of
-from tracemill.verifiers.python_tool import SCHEMA
+from tracemill.pipeline.models.tool_messages import offered_in, with_calls
+from tracemill.pipeline.trace.episode import first_turn
 from tracemill.verifiers.reasoning.formats import CLOSE, OPEN
 
-COLUMNS = ["tools", "tool_calls"]
+COLUMNS = ["tools", "tool_calls", "episode"]
 MESSAGES = pa.list_(pa.json_())
 
 
-def tool_chats(traces: pa.Table) -> dict[str, pa.Array]:
-    """`answer` counts the messages from the model's first on."""
+def tool_chats(traces: pa.Table, opened: pa.ListArray) -> dict[str, pa.Array]:
+    """Takes the last messages from `opened`. `answer` counts those from the model's first on."""
     rows = traces.select(["messages", *COLUMNS]).to_pylist()
-    texts = [[json.dumps(each, ensure_ascii=False) for each in _for_trainers(row)] for row in rows]
+    chats = map(_for_trainers, rows, (each[-1]["content"] for each in opened.to_pylist()))
+    texts = [[json.dumps(each, ensure_ascii=False) for each in chat] for chat in chats]
+    offered = map(offered_in, rows)
     return {
         "messages": pa.array(texts, pa.list_(pa.string())).cast(MESSAGES),
-        "tools": pa.array(
-            [json.dumps([SCHEMA]) if row["tools"] else None for row in rows], pa.string()
-        ),
+        "tools": pa.array([json.dumps(each) if each else None for each in offered], pa.string()),
         "answer": pa.array([len(row["messages"]) - first_turn(row) for row in rows], pa.int32()),
     }
 
 
-def _for_trainers(row: Mapping[str, Any]) -> list[dict[str, Any]]:
-    messages, results = list[dict[str, Any]](), 0
-    for at, message in enumerate(row["messages"]):
+def _for_trainers(row: Mapping[str, Any], response: str) -> list[dict[str, Any]]:
+    messages = with_calls(row["messages"], row["tool_calls"] or (), row["episode"])
+    if "tool_calls" not in messages[-1]:
+        messages[-1]["content"] = response
+    for message in messages[first_turn(row) :]:
         text = message["content"]
-        if calls := [call for call in row["tool_calls"] or () if call["message"] == at]:
-            text = text[: calls[0]["start"]].rstrip()
-            if CLOSE in text and OPEN not in text:  # the prompt had opened it
-                text = f"{OPEN}\n" + text.removeprefix("\n")
-            messages.append(calling(text, [call["code"] for call in calls], results))
-        elif message["role"] == "tool":
-            messages.append(result_of(text, results))
-            results += 1
-        else:
-            messages.append(message)
+        if message["role"] == "assistant" and CLOSE in text and OPEN not in text:
+            message["content"] = f"{OPEN}\n" + text.removeprefix("\n")  # the prompt had opened it
     return messages
 
 

@@ -92,7 +92,9 @@ class Facts:
     prompt_tokens: Rows
     """All that the model did not write."""
     tools: Mask
-    """Its task allows a tool."""
+    """Its task has tools or an environment."""
+    episode: Mask
+    """It has an `episode`, so it may call any function, or be answered as by a user."""
     size: Rows
     """Bytes in the conversation."""
     characters: Rows
@@ -198,6 +200,7 @@ def _note(table: pa.Table, run: int, settings: SftSettings) -> pa.Table:
         for name in ("input_ids", "output_ids")
     )
     counted = given + np.maximum(0, written - tokens)
+    has_episode = as_mask(pc.is_valid(table["episode"]))
     scored = pc.if_else(pc.is_valid(table["score"]), table["verifier_version"], "")
     table = table.append_column("judge", pc.struct_field(pc.extract_regex(scored, JUDGE_NAMED), 0))
     return pa.table(
@@ -211,7 +214,8 @@ def _note(table: pa.Table, run: int, settings: SftSettings) -> pa.Table:
             "tokens": tokens,
             "budget": pc.struct_field(table["sampling"], "max_tokens").fill_null(0),
             "cut_off": as_mask(pc.equal(table["finish_reason"], "length")),
-            "tools": as_mask(pc.greater(pc.list_value_length(table["tools"]), 0)),
+            "tools": as_mask(pc.greater(pc.list_value_length(table["tools"]), 0)) | has_episode,
+            "episode": has_episode,
             "prompt_tokens": np.where(counted, counted, asked / _BYTES_PER_TOKEN + 64).astype("i4"),
             "size": size,
             "characters": _characters(table) if settings.prefer == "shortest" else 0 * size,

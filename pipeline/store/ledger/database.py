@@ -88,6 +88,8 @@ CREATE INDEX IF NOT EXISTS turns_by_worker ON turns (worker);
 CREATE TABLE IF NOT EXISTS beginnings (
     task TEXT, model TEXT, sample INTEGER, json TEXT NOT NULL, proof BLOB NOT NULL,
     PRIMARY KEY (task, model, sample));
+-- The turns whose calls may be running, if a tool has side effects.
+CREATE TABLE IF NOT EXISTS calls (trace INTEGER PRIMARY KEY);
 
 -- state: begun, written, regrading, or stale (it still holds rows that have moved to rejected/)
 CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, state TEXT NOT NULL);

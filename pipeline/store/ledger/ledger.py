@@ -18,7 +18,7 @@ from tracemill.pipeline.store.ledger.parts import PartTable
 from tracemill.pipeline.store.ledger.slots import SlotTable
 from tracemill.pipeline.store.ledger.tasks import TaskTable
 from tracemill.pipeline.store.ledger.trace_rows import IN_STATE, STANDING, TraceRows
-from tracemill.pipeline.store.ledger.turns import PartialTrace, Turn, Turns
+from tracemill.pipeline.store.ledger.turns import HeldTurn, PartialTrace, Turns
 from tracemill.pipeline.trace.packed_ids import pack, unpack
 from tracemill.pipeline.trace.trace import (
     LOOPED,
@@ -192,7 +192,7 @@ class Ledger:
         return old
 
     def revoke_all(
-        self, traces: Iterable[TraceEntry], turns: Iterable[Turn], reason: str
+        self, traces: Iterable[TraceEntry], turns: Iterable[HeldTurn], reason: str
     ) -> list[TraceEntry]:
         """Revokes the traces, those that hold the turns, and their continuations under way."""
         numbers = {trace.number for trace in traces}

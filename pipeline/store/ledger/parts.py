@@ -65,7 +65,8 @@ class PartTable:
             self._slots.restore(slot, row["audit"] in REJECTED)
             *earlier, last = row["segments"]
             tokens = last["tokens"]
-            if not row["tool_calls"]:  # the earlier segments were cut off, and count as its own
+            if not (row["tool_calls"] or row.get("episode")):
+                # The earlier segments were cut off, and count as its own.
                 tokens += sum(each["tokens"] for each in earlier)
                 earlier = [e | {"tokens": 0} for e in earlier if is_contributor(e["worker"])]
             number = self._rows.insert(

@@ -103,7 +103,7 @@ class TaskTable:
         )
         self._db.execute("INSERT OR IGNORE INTO notes VALUES ('tasks to export', 'true')")
         if task.tools:
-            self._notes.set("tools", True)
+            self.note_turns()
         if old is None:
             return "added"
         self._notes.set(GRADED, None)
@@ -141,8 +141,18 @@ class TaskTable:
             self._notes.set(GRADED, None)
             self._notes.set("tasks to export", True)
 
+    def note_turns(self) -> None:
+        self._notes.set("tools", True)
+
     def allow_tools(self) -> bool:
+        """Whether any task has tools or an environment."""
         return bool(self._notes.get("tools"))
+
+    def tool_sets(self) -> list[list[str]]:
+        """Returns each list of tools that some task names."""
+        query = "SELECT DISTINCT json_extract(task, '$.tools') FROM tasks"
+        rows = self._db.execute(query) if self.allow_tools() else ()
+        return [json.loads(row[0]) for row in rows if row[0]]
 
     def have_votes(self) -> bool:
         """Whether any task is voted on, or has been."""

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 from tracemill.pipeline.models.model import Prompt
 from tracemill.pipeline.models.tool_calls import Answered, as_column
 from tracemill.pipeline.store.ledger import fast_json
+from tracemill.pipeline.trace.episode import Episode
 from tracemill.pipeline.trace.slot import Slot
 from tracemill.pipeline.trace.trace import Segment, Trace, TraceEntry
 
 
 @dataclass(frozen=True)
 class PartialTrace:
-    """The start of a trace that goes on: it was cut off, or its tool calls were answered."""
+    """The start of a trace that goes on: it was cut off, or its last turn was answered."""
 
     trace: int | None = None
     """The stored trace that was cut off, whose place the new one takes."""
@@ -31,6 +32,7 @@ class PartialTrace:
     seconds: float = 0
     created_at: int | None = None
     """Some templates print the date, and an audit takes it from here."""
+    episode: Episode | None = None
 
     @classmethod
     def of(cls, trace: Trace, replaces: int | None) -> "PartialTrace":
@@ -44,6 +46,7 @@ class PartialTrace:
             trace.tool_calls or [],
             trace.generation_seconds,
             trace.created_at,
+            trace.episode,
         )
 
     @property
@@ -54,7 +57,7 @@ class PartialTrace:
     def after(self, turn: str, answered: Answered) -> "PartialTrace":
         assert self.prompt is not None
         earlier = self.prompt.messages
-        results = ({"role": "tool", "content": result} for result in answered.results)
+        results = ({"role": answered.role, "content": result} for result in answered.results)
         messages = [*earlier, {"role": "assistant", "content": turn}, *results]
         return replace(
             self,
@@ -70,7 +73,7 @@ EMPTY = PartialTrace()
 _SLOT = "task = ? AND model = ? AND sample = ?"
 
 
-class Turn(NamedTuple):
+class HeldTurn(NamedTuple):
     number: int
     model: str
     trace: int | None
@@ -85,6 +88,9 @@ class Turns:
         slot = turn.slot
         facts = turn.number, *slot.place, turn.worker, turn.tokens
         self._db.execute("INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, NULL, NULL)", facts)
+        self.save(slot, partial_trace)
+
+    def save(self, slot: Slot, partial_trace: PartialTrace) -> None:
         assert partial_trace.prompt is not None
         text = fast_json.dumps(
             vars(partial_trace) | {"proof": None, "prompt": vars(partial_trace.prompt)}
@@ -113,6 +119,20 @@ class Turns:
             "USING (task, model, sample) WHERE model = ? AND state = 'open'"
         )
         return [Slot(*row) for row in self._db.execute(query, (model,))]
+
+    def places_going_on(self) -> set[tuple[str, str, int]]:
+        query = (
+            "SELECT task, model, sample FROM beginnings CROSS JOIN slots "
+            "USING (task, model, sample) WHERE state IN ('open', 'filled')"
+        )
+        return set(map(tuple, self._db.execute(query)))
+
+    def note_calls(self, trace: int) -> bool:
+        """Notes that a turn's calls are about to be run. Returns whether that was noted before."""
+        return not self._db.execute("INSERT OR IGNORE INTO calls VALUES (?)", (trace,)).rowcount
+
+    def forget_calls(self, trace: int) -> None:
+        self._db.execute("DELETE FROM calls WHERE trace = ?", (trace,))
 
     def end(self, slot: Slot, trace: int) -> None:
         """The slot's held turns are now part of this trace."""
@@ -143,11 +163,11 @@ class Turns:
     def tokens_by_model(self) -> dict[str, int]:
         return dict(self._db.execute("SELECT model, sum(tokens) FROM turns GROUP BY 1"))
 
-    def written_by(self, worker: str) -> list[Turn]:
+    def written_by(self, worker: str) -> list[HeldTurn]:
         query = "SELECT id, model, trace FROM turns WHERE worker = ? AND doubt IS NULL"
-        return [Turn(*row) for row in self._db.execute(query, (worker,))]
+        return [HeldTurn(*row) for row in self._db.execute(query, (worker,))]
 
-    def doubt(self, turns: Iterable[Turn], reason: str) -> set[int]:
+    def doubt(self, turns: Iterable[HeldTurn], reason: str) -> set[int]:
         """Gives the finished traces that hold them. The others are revoked when next graded."""
         turns = list(turns)
         query = "UPDATE turns SET doubt = ? WHERE id = ?"

@@ -21,7 +21,7 @@ _BATCH_BYTES = 32 * 2**20
 # Columns of traces and of tasks that the first release did not write.
 _ADDED_COLUMNS = frozenset(
     {
-        *("server_finish_reason", "extra_body", "graded_with"),
+        *("server_finish_reason", "extra_body", "graded_with", "episode"),
         *("source_id", "withdrawn", "corrected_at", "extra"),
     }
 )

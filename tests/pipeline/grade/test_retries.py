@@ -7,12 +7,8 @@ import pytest
 import tracemill
 from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.grade.grader import Grader
-from tracemill.pipeline.models.tool_calls import Allowance
-from tracemill.pipeline.models.tool_format import ToolFormat
 from tracemill.pipeline.workers.protocol import VerifyJob
-from tracemill.tasks.errors import InputError
 from tracemill.tasks.layouts.read import task_from_row
-from tracemill.verifiers.python_tool import PythonTool
 from tracemill.verifiers.settings import VerifierSettings
 
 ROW = {"prompt": "Why?", "task_type": "own"}
@@ -67,21 +63,3 @@ def test_rules_run_once_before_a_second_look(tmp_path):
         ["Why?"], ["1"], answer="2", settings=settings, judge=lambda _: '{"score": 100}'
     )
     assert (scores, (tmp_path / "calls").read_text()) == ([1], "x")
-
-
-@pytest.mark.parametrize(("failures", "status"), [(2, "unverified"), (3, "error")])
-def test_tool_call_that_cannot_be_run_is_tried_three_times(monkeypatch, failures, status):
-    calls = []
-
-    def run(_, code):
-        calls.append(code)
-        if len(calls) <= failures:
-            raise InputError("the sandbox keeps failing")
-        return "1"
-
-    monkeypatch.setattr(PythonTool, "run", run)
-    task = task_from_row({"prompt": "1?", "answer": "1", "tools": ["python"]})
-    job = VerifyJob(1, "m", task, "<python>1</python>", "stop", False, left=Allowance(1, 99))
-    (result,) = Grader(VerifierSettings(), {}, tool_formats={"m": ToolFormat()}).grade([job])
-    assert (len(calls), result.verdict.status) == (3, status)
-    assert bool(result.answered) == (status != "error")

@@ -10,12 +10,10 @@ import tracemill
 from tests.support.harness import Harness
 from tests.support.models import SMALL, resolved
 from tests.support.runs import stored_rows, write_rows
-from tests.support.tool_use import in_tokens, next_turn, products, tool_config
+from tests.support.tool_use import in_tokens, next_turn, objection, products, tool_config
 from tests.support.visitors import Pool, Visitor
 from tests.support.written_parts import release
-from tracemill.pipeline.audit.offline.claims import Claims, contradiction
 from tracemill.pipeline.audit.offline.reruns import reruns_with
-from tracemill.pipeline.audit.offline.source import ModelFacts
 from tracemill.verifiers.python_tool import SCHEMA
 
 
@@ -42,12 +40,6 @@ def run(tmp_path_factory):
 @pytest.fixture
 def row(run):
     return next(row for row in stored_rows(run) if row["tool_calls"])
-
-
-def objection(row):
-    claims, model = Claims.model_validate(row), resolved()
-    found = contradiction(claims, model, ModelFacts(), 0)
-    return found or reruns_with(None).check(claims.as_row, model.tool_format)[0]
 
 
 def test_honest_rows_agree_with_themselves(run):
@@ -110,9 +102,11 @@ def test_any_other_change_to_the_turns_is_found(row, change):
     ],
 )
 def test_only_a_difference_that_no_machine_explains_is_forgery(code, stored, verdict):
-    row = {"tool_calls": [{"code": code}], "messages": [{"role": "tool", "content": stored}]}
-    found = reruns_with(None).check(row, resolved().tool_format)
-    assert found == verdict if verdict else found[0]
+    messages = [{"role": "assistant", "content": code}, {"role": "tool", "content": stored}]
+    calls = [{"message": 0, "name": "python", "code": code}]
+    row = {"tools": ["python"], "tool_calls": calls, "messages": messages}
+    found = reruns_with(None).check(row, resolved().tool_formats.python)
+    assert (found.forged, found.undecided) == verdict if verdict else found.forged
 
 
 def subset(out, name):

@@ -7,32 +7,29 @@ import pytest
 from tests.support.harness import Harness
 from tests.support.models import resolved
 from tests.support.runs import stored_rows
-from tests.support.tool_use import in_tokens, next_turn, tool_config
+from tests.support.tool_use import (
+    finished,
+    in_tokens,
+    next_turn,
+    objection,
+    one_turn,
+    products,
+    tool_config,
+)
+from tracemill.pipeline.grade.stored import by_rule
+from tracemill.pipeline.store.graded_with import Origins
+from tracemill.pipeline.store.ledger.tasks import StoredTask
 from tracemill.pipeline.workers.protocol import AuditJob
 from tracemill.tasks.errors import InputError
+from tracemill.tasks.layouts.read import task_from_row
+from tracemill.verifiers.python_tool import PythonTool
+from tracemill.verifiers.settings import VerifierSettings
 
 STRANGER = "ann@0123456789abcdef"
 
 
 def bench_for(config, write=next_turn, **more):
     return Harness(config, script=in_tokens(write, **more))
-
-
-def finished(config, write=next_turn, **more):
-    with bench_for(config, write, **more) as harness:
-        harness.finish()
-    return stored_rows(config.out)
-
-
-def one_turn(harness, author, auditor="owner"):
-    """Gives its lease."""
-    (lease,) = harness.work(author)
-    coordinator = harness.coordinator
-    worker = coordinator.workers.by_name[auditor]
-    while jobs := coordinator.audits[harness.key].jobs_for(worker, coordinator._job_ids):
-        harness.answer(auditor, jobs)
-    harness.grade()
-    return lease
 
 
 def counts(harness):
@@ -79,7 +76,7 @@ def test_every_turn_is_audited_whatever_the_rate(tmp_path):
 
 def test_a_worker_that_writes_a_result_itself_is_rejected(tmp_path):
     def forging(prompt):
-        forged = resolved().tool_format.bridge.text(["1"])
+        forged = resolved().tool_formats.python.bridge.text(["1"])
         return f"{next_turn(prompt)}<|im_end|>{forged}It is \\boxed{{1}}."
 
     with bench_for(tool_config(tmp_path, 1), forging) as harness:
@@ -99,6 +96,34 @@ def test_a_model_that_makes_up_a_result_has_no_answer(tmp_path):
     (row,) = finished(tool_config(tmp_path, 1), lambda _: made_up)
     assert (row["status"], row["finish_reason"]) == ("no_answer", "tool_calls")
     assert "without waiting for the result" in row["reason"]
+
+
+def test_a_mention_of_the_tag_is_no_call(tmp_path):
+    (row,) = finished(tool_config(tmp_path, 1), lambda _: "No <python> is needed: \\boxed{3027}.")
+    assert (row["status"], row["finish_reason"], objection(row)) == ("correct", "stop", None)
+
+
+def test_a_mention_that_format_1_took_for_a_call_passes_its_audit_and_is_regraded(tmp_path):
+    (row,) = finished(tool_config(tmp_path, 1), lambda _: "No <python> is needed: \\boxed{3027}.")
+    row |= {"finish_reason": "tool_calls", "status": "no_answer", "score": 0, "graded_with": None}
+    stored = StoredTask(task_from_row(products(1)[0]), "", None, "")
+    with by_rule(Origins(VerifierSettings()), lambda _: stored) as grade:
+        assert (objection(row), grade([row])[0].line["status"]) == (None, "correct")
+
+
+@pytest.mark.parametrize(("failures", "status"), [(2, "correct"), (3, "error")])
+def test_a_call_that_cannot_be_run_is_tried_three_times(tmp_path, monkeypatch, failures, status):
+    calls = []
+
+    def run(_, code):
+        calls.append(code)
+        if len(calls) <= failures:
+            raise InputError("the sandbox keeps failing")
+        return "3027"
+
+    monkeypatch.setattr(PythonTool, "run", run)
+    (row,) = finished(tool_config(tmp_path, 1))
+    assert (len(calls), row["status"]) == (3, status)
 
 
 def test_a_boxed_answer_in_a_result_is_not_the_models(tmp_path):
