@@ -44,15 +44,19 @@ class PacedEngine(Engine):
 
     def add(self, requests):
         for request in requests:
-            if isinstance(request, Generate):
-                budget = request.sampling.max_tokens
-                length = random.Random(request.seed).randint(budget // 5, budget)
-                ids = [*self.text[1 - length :], self.spec.stop_ids[0]]
-            else:
-                ids = request.output_ids
+            ids = self.written(request) if isinstance(request, Generate) else request.output_ids
             self.waiting.append((request.id, request.first_position, ids))
             if self.spec.proofs:
                 self.recorder.watch(request.id, request.first_position, prefill=False)
+
+    def written(self, request):
+        budget = request.sampling.max_tokens
+        length = random.Random(request.seed).randint(budget // 5, budget)
+        return [*self.text[1 - length :], self.spec.stop_ids[0]]
+
+    def while_the_gpu_works(self):
+        """Returns the requests that it finishes meanwhile."""
+        return []
 
     def step(self):
         ends = time.perf_counter() + self.step_seconds
@@ -60,11 +64,11 @@ class PacedEngine(Engine):
             name, position, ids = self.waiting.popleft()
             self.running[name] = [position, position + len(ids), ids]
         names, positions = list(self.running), [each[0] for each in self.running.values()]
-        hidden = self.rows[torch.tensor(positions) % _ROWS]
-        if self.spec.proofs:
+        hidden = self.rows[torch.tensor(positions, dtype=torch.long) % _ROWS]
+        if self.spec.proofs and names:
             self.recorder.record(hidden, names, positions, [1] * len(names))
+        finished = self.while_the_gpu_works()
         time.sleep(max(0, ends - time.perf_counter()))
-        finished = []
         for name in names:
             state = self.running[name]
             state[0] += 1

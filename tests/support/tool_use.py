@@ -1,6 +1,10 @@
 """A scripted model that multiplies with the Python tool, and tasks for it."""
 
+import json
 import re
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tests.support.doubles import ScriptedEngine, certain_shortlist, scripted_peaks
 from tests.support.harness import Harness
@@ -81,6 +85,14 @@ def objection(row, model=None):
     if found := contradiction(claims, model, ModelFacts(), 0):
         return found
     return reruns_with(None).check(claims.as_row, model.tool_formats.of(row["episode"])).forged
+
+
+def subset(out, name):
+    rows = pa.concat_tables(map(pq.read_table, (out / name).glob("*"))).to_pylist()
+    for row in rows:
+        for column in row.keys() & {"messages", "prompt", "chosen", "rejected"}:
+            row[column] = list(map(json.loads, row[column]))
+    return sorted(rows, key=lambda row: row["problem_id"])
 
 
 class ToolUser(ScriptedEngine):

@@ -6,6 +6,10 @@ import re
 _MARK = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 
 
+def has_masks(template: str) -> bool:
+    return bool(_MARK.search(template))
+
+
 def with_masks(template: str, end_token: str) -> str:
     """Returns a template that writes the same text, with each of the model's turns marked.
 

@@ -12,7 +12,7 @@ from tracemill.pipeline.models.preludes import CALLS_IN_TEXT, IN_PLAIN_TEXT
 from tracemill.pipeline.models.tokenizer import load_tokenizer
 from tracemill.pipeline.models.tool_calls import calling, result_of, running
 from tracemill.pipeline.release.report import Fate, StudentCheck
-from tracemill.pipeline.release.subsets.assistant_masks import with_masks
+from tracemill.pipeline.release.subsets.assistant_masks import has_masks, with_masks
 from tracemill.pipeline.release.subsets.reasoning_field import TAGS, placed
 from tracemill.pipeline.trace.episode import Schema
 from tracemill.tasks.errors import InputError, first_line
@@ -163,7 +163,7 @@ class Student:
                 probe.tools,
                 chat_template=template,
                 return_dict=True,
-                return_assistant_tokens_mask="generation" in template,
+                return_assistant_tokens_mask=has_masks(template),
             )
             marked = compress(encoded["input_ids"], encoded["assistant_masks"])
         except Exception:

@@ -2,15 +2,13 @@
 
 import json
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import tracemill
 from tests.support.harness import Harness
 from tests.support.models import SMALL, resolved
 from tests.support.runs import stored_rows, write_rows
-from tests.support.tool_use import in_tokens, next_turn, objection, products, tool_config
+from tests.support.tool_use import in_tokens, next_turn, objection, products, subset, tool_config
 from tests.support.visitors import Pool, Visitor
 from tests.support.written_parts import release
 from tracemill.pipeline.audit.offline.reruns import reruns_with
@@ -107,14 +105,6 @@ def test_only_a_difference_that_no_machine_explains_is_forgery(code, stored, ver
     row = {"tools": ["python"], "tool_calls": calls, "messages": messages}
     found = reruns_with(None).check(row, resolved().tool_formats.python)
     assert (found.forged, found.undecided) == verdict if verdict else found.forged
-
-
-def subset(out, name):
-    rows = pa.concat_tables(map(pq.read_table, (out / name).glob("*"))).to_pylist()
-    for row in rows:
-        for column in row.keys() & {"messages", "prompt", "chosen", "rejected"}:
-            row[column] = list(map(json.loads, row[column]))
-    return sorted(rows, key=lambda row: row["problem_id"])
 
 
 def test_a_release_has_calls_in_the_form_that_trainers_read(run, tmp_path):
