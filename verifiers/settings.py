@@ -55,6 +55,8 @@ class OpenEnvSettings(Section):
     """Which of an episode's rewards gives its score."""
     best_reward: float = Field(default=1, gt=0)
     """The reward that scores 1. One of 0 or less scores 0."""
+    must_end: bool = True
+    """An episode that the server has not ended scores 0."""
 
     @field_validator("url")
     @classmethod

@@ -78,6 +78,7 @@ class OpenEnvEpisode(Environment):
         self._client = _Client(settings.url, message_timeout_s=seconds).sync()
         self._tools: list[dict[str, Any]] = []
         self._rewards: list[float] = []
+        self._steps = 0
         self._done = False
 
     def start(self, task: Task, seed: int) -> str | None:
@@ -100,7 +101,7 @@ class OpenEnvEpisode(Environment):
 
     def score(self) -> float | Verdict:
         best = self._settings.best_reward
-        if not self._done:
+        if not self._done and (self._settings.must_end or not self._steps):
             return Verdict(0.0, "no_answer", "the model stopped before the episode had ended")
         if not self._rewards:
             return Verdict(None, "unverified", "its environment gave no reward")
@@ -123,6 +124,7 @@ class OpenEnvEpisode(Environment):
             if "VALIDATION_ERROR" not in str(error):
                 raise
             return f"Error: bad arguments for {call.name}. They do not match its schema."
+        self._steps += 1
         self._done = bool(stepped.done)
         self._rewards += [] if stepped.reward is None else [float(stepped.reward)]
         return _mcp_result(stepped.observation) if self._has_mcp else _shown(stepped.observation)

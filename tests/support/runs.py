@@ -51,4 +51,4 @@ def all_slots(tasks, samples=2):
 
 def tracemill(*words, **options):
     command = [sys.executable, "-m", "tracemill", *map(str, words)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    return subprocess.run(command, capture_output=True, text=True, **{"timeout": 600} | options)

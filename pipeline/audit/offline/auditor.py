@@ -276,6 +276,8 @@ class Auditor:
         gpus = min(1, torch.cuda.device_count()) if options.gpus is None else options.gpus
         # Thresholds from fp32 engines alone are too tight for bf16.
         only_fp32 = {setup.dtype for setup in setups} == {"float32"}
+        # A run that chose bf16 on a CPU may have had no room for more.
+        only_bf16 = {(setup.dtype, setup.accelerator) for setup in setups} == {("bfloat16", "CPU")}
         embedded = {setup.engine for setup in setups} == {"transformers"} and gpus < 2
         return EngineSpec(
             engine="transformers" if options.engine == "auto" and embedded else options.engine,
@@ -287,7 +289,7 @@ class Auditor:
             gpus=gpus,
             shards=max(1, gpus),
             threads=torch.get_num_threads(),
-            dtype="float32" if only_fp32 else "auto",
+            dtype="float32" if only_fp32 else "bfloat16" if only_bf16 else "auto",
             quantization=model.settings.quantization,
             kv_cache_dtype=model.settings.kv_cache_dtype,
             vllm_args=model.settings.auditor_args,

@@ -102,7 +102,7 @@ def openenv_config(folder, server, python, url, **settings):
 
 
 def test_episodes_survive_a_kill_of_the_server_and_of_the_coordinator(tmp_path, cluster, openenv):
-    """The example has room for one episode. The model walks by what it is told, so a reset shows."""
+    """The example has room for one episode. The model walks by what it is told."""
     python, url, serving = openenv
 
     def walk(request):
