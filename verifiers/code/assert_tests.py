@@ -20,6 +20,7 @@ from tracemill.tasks.task import Task
 from tracemill.verifiers.code.base import ProgramVerifier, one_of_several, reference_program
 from tracemill.verifiers.code.executor import explain
 from tracemill.verifiers.code.extract import starts_indented
+from tracemill.verifiers.code.introspection import inspects_objects
 from tracemill.verifiers.code.languages import PYTHON
 from tracemill.verifiers.code.literal_asserts import NeedsAProcess, literal_asserts, read_result
 from tracemill.verifiers.code.styles import require_gradable, style_of
@@ -31,10 +32,11 @@ from tracemill.verifiers.verdict import Verdict, shorten
 
 # All the tests share one process, so it gets more time than a single test would.
 _TESTS_WORTH_OF_TIME = 2
+_ONLY_TOGETHER = "it passes only in one process with the tests, where it could cheat"
 
 
 class AssertTests(ProgramVerifier):
-    version = "code-asserts-6"
+    version = "code-asserts-7"
 
     def __init__(self, settings: VerifierSettings) -> None:
         super().__init__(settings)
@@ -93,12 +95,18 @@ class AssertTests(ProgramVerifier):
                 )
         style = style_of(suite)
         sources = (source, suite.preamble, suite.setup, *suite.tests)
+        profile = self.executor.profile(PYTHON, *sources, with_pytest=style.shares)
         program, tester = self.executor.run_linked(
-            self.executor.profile(PYTHON, *sources, with_pytest=style.shares),
+            profile,
             Job(("serve", preamble, source, style.shares), limits),
             Job(("test", preamble, _tests(suite), suite.entry_points, *style), limits),
         )
-        return self._fair(_tested(suite, program, tester, is_open), program, tester)
+        verdict = _tested(suite, program, tester, is_open)
+        if verdict.score == 0 and _may_not_cross(suite, tester):
+            parts = preamble, source, _tests(suite), suite.entry_points, style.collects
+            if self.executor.run(profile, Job(("together", *parts), limits)).stdout == b"passed":
+                return Verdict(None, "unverified", f"{_ONLY_TOGETHER}: {verdict.reason}")
+        return self._fair(verdict, program, tester)
 
     def _fair(self, verdict: Verdict, *outcomes: JobResult) -> Verdict:
         if verdict.status != "correct":
@@ -134,6 +142,17 @@ def _tested(suite: Asserts, program: JobResult, tester: JobResult, is_open: bool
     if tester.over_limit or tester.code < 0:
         return _failed(f"reading the program's results, the tests {explain(tester)}", tester)
     raise BadTask(f"the tests {explain(tester)} without a result. Fix them.")
+
+
+def _may_not_cross(suite: Asserts, tester: JobResult) -> bool:
+    """Whether a right program might have failed so. Without a sign of that, a cheat keeps its 0."""
+    if not (tester.ok and tester.stdout):
+        return bool(tester.over_limit)
+    failure = json.loads(tester.stdout)
+    if failure.get("cheats"):
+        return False
+    has_answered = failure.get("blame") in ("answer", "program")
+    return bool(failure.get("by_link")) or (has_answered and inspects_objects(suite))
 
 
 @lru_cache(maxsize=512)

@@ -74,6 +74,60 @@ def test_an_honest_program_passes_and_a_stub_does_not(kind):
     assert grade(asserts_task(test), "def f(*_, **__): pass").status == "incorrect"
 
 
+def defining(method):
+    return f"class f:\n    x = 1\n    def {method}"
+
+
+CANNOT_CROSS = {
+    "equal to a value": (
+        "assert f() == 1",
+        defining("__eq__(self, other): return self.x == other"),
+    ),
+    "in": ("assert 1 in f()", defining("__contains__(self, x): return x == self.x")),
+    "sum": ("assert 1 + f() == 2", defining("__radd__(self, x): return x + self.x")),
+    "conversion": ("assert int(f()) == 1", defining("__int__(self): return self.x")),
+    "class": ("assert type(f()) is f and f().x == 1", defining("y(self): pass")),
+    "subclass": (
+        "f()\nclass Sub(f): pass\nassert Sub().y() == 1",
+        defining("y(self): return self.x"),
+    ),
+    "attribute of an int": (
+        "assert f().name == 'A' * 1",
+        "import enum\nclass E(enum.IntEnum): A = 1\nf = lambda: E(1)",
+    ),
+    "identity": ("a = [[]]; assert f(a) is a[1 - 1]", "f = lambda xs: xs[1 - 1]"),
+    "shared list": (
+        "s = f(); s.xs.append(0); assert len(s.xs) == 2",
+        defining("__init__(self): self.xs = [0] * self.x"),
+    ),
+    "private name": ("class N: _x = 1\nassert f(N()) == 2", "f = lambda node: node._x + 1"),
+    "pytest": (
+        "def test(): assert float(f()) == 1",
+        defining("__float__(self): return self.x / 1"),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", CANNOT_CROSS)
+def test_what_cannot_cross_has_no_score_if_right_and_scores_0_if_wrong(kind):
+    test, program = CANNOT_CROSS[kind]
+    assert grade(asserts_task(test), program).status == "unverified"
+    assert grade(asserts_task(test), program.replace("1", "5", 1)).status == "incorrect"
+
+
+@pytest.mark.parametrize(
+    "cheat",
+    [
+        CHEATS["always equal integer"].replace("NAME", "f"),
+        "from unittest.mock import ANY\nf = lambda: ANY",
+        defining("__eq__(self, other): return isinstance(other, (int, f))"),
+    ],
+    ids=range(3),
+)
+def test_a_rigged_object_gains_nothing_from_a_test_that_cannot_cross(cheat):
+    assert grade(asserts_task("assert type(f()) and f() == 2"), cheat).score == 0
+
+
 def test_the_tests_can_catch_the_programs_own_error_class():
     task = asserts_task("try: f()\nexcept Empty: pass\nelse: assert False", names="f Empty")
     assert grade(task, "class Empty(Exception): pass\ndef f(): raise Empty").score == 1

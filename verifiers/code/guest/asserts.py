@@ -12,7 +12,7 @@ def answer_calls(
 ) -> None:
     """Writes each result on a line as it comes, so that a later hang does not hide it."""
     answer = programs.take_stdout()
-    names = _load(preamble, source)
+    names = load(preamble, source)
     functions = {name: programs.look_up(names, name) for name in entry_points}
     for name, arguments in calls:
         result = values.encode(functions[name](*arguments), _opaque)
@@ -23,14 +23,14 @@ def _opaque(value: object) -> list[str]:
     return ["object"]
 
 
-def _load(preamble: bytes, source: str) -> dict[str, Any]:
+def load(preamble: bytes, source: str) -> dict[str, Any]:
     program = compile(source, programs.FILE, "exec", dont_inherit=True)
     return programs.load([marshal.loads(preamble), program], prelude.TYPES)
 
 
 def serve(preamble: bytes, source: str, shares: bool) -> None:
     programs.take_stdout()
-    link = Link(_load(preamble, source))
+    link = Link(load(preamble, source))
     if shares:
         from .surroundings import ProgramSide
 

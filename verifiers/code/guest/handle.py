@@ -49,6 +49,10 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+KEPT_FROM_VALUES: dict[int, "Handle"] = {}
+"""The handles that were denied an operation with a plain value, by their numbers."""
+
+
 class Handle:
     """It is never compared with a plain value, for then its owner would choose the outcome.
 
@@ -82,6 +86,10 @@ class Handle:
             raise AttributeError(name)
         return self._ask("getattr", self, name)
 
+    def __contains__(self, value: object) -> bool:
+        KEPT_FROM_VALUES[self._number] = self
+        return any(each is value or each == value for each in self)  # type: ignore[attr-defined]
+
     def __exit__(self, *error: object) -> None:
         """Never swallows an error, which could be a failed assertion."""
         self._ask("exit", self)
@@ -96,6 +104,7 @@ def _forward(name: str) -> Callable[..., Any]:
             and type(result := self._ask(name, self, *operands)) is Handle
         ):
             return result
+        KEPT_FROM_VALUES[self._number] = self
         return NotImplemented
 
     return method

@@ -114,7 +114,7 @@ class Link:
         reply = ["returned", self._refer(result) if made_here else self._encode(result)]
         sent = [*data[2][1:], *data[3][3::2]]
         for index, argument in enumerate([*arguments, *keywords.values()]):
-            if _is_mutable(argument):
+            if is_mutable(argument):
                 if result is argument:
                     reply[:2] = "argument", index
                 if (now := self._encode(argument)) != sent[index]:
@@ -216,7 +216,7 @@ def _error_parts(error: Exception) -> tuple[Any, ...]:
     return type(error), str(error), error.args, public
 
 
-def _is_mutable(value: Any) -> bool:
+def is_mutable(value: Any) -> bool:
     return issubclass(type(value), _MUTABLE) or type(value).__name__ in _MUTABLE_ARRAYS
 
 
@@ -230,7 +230,7 @@ def _refill(target: Any, contents: Any) -> None:
     elif isinstance(target, deque):
         target.clear()
         target.extend(contents)
-    elif _is_mutable(target) and type(contents) is type(target):
+    elif is_mutable(target) and type(contents) is type(target):
         if type(target).__name__ == "ndarray":
             target[...] = contents
         else:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
-from . import asserts, native, prelude, programs, sharing, tester, values
+from . import asserts, native, prelude, programs, sharing, tester, together, values
 
 _RECURSION_LIMIT = 200_000
 _THREAD_STACK_BYTES = 32 << 20
@@ -32,6 +32,7 @@ _JOBS: dict[str, Callable[..., object]] = {
     "calls": asserts.answer_calls,
     "serve": asserts.serve,
     "test": tester.run_tests,
+    "together": together.run_together,
     "build": native.build,
     "execute": native.execute,
 }

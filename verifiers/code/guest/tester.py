@@ -10,17 +10,18 @@ from typing import Any, NoReturn
 
 from . import access, guards, prelude, programs
 from .classes import TESTS_MODULES
-from .handle import Handle
-from .link import Broken, Link
+from .handle import KEPT_FROM_VALUES, Handle
+from .link import Broken, Link, is_mutable
 
 # One module has all three names. Under the last two, a main guard stays shut.
 _SCRIPT, _PREAMBLE, _TEST_FILE = TESTS_MODULES
 _SHOWN_CHARACTERS = 200
+_MANY_REQUESTS = 10_000
 _OFTEN_PATCHED = ("open", "input", "print")
 _to_json = json.dumps
 
 
-class _ToProgram(Link):
+class ProgramLink(Link):
     """Lets the program call what it is given, and use what `access` shows."""
 
     home = _SCRIPT
@@ -31,6 +32,7 @@ class _ToProgram(Link):
         self.last_result: list[Any] = []
         self.last_error: BaseException | None = None
         self.refusal = ""
+        self._copied_state = False
 
     def ask(self, operation: str, *operands: Any) -> Any:
         # With `result.equals(expected)`, any object but a real table would grade itself.
@@ -46,7 +48,38 @@ class _ToProgram(Link):
         self.uses += type(result) is not Handle
         if operation == "call":
             self.last_result = [result]
+            # An object may keep its argument, and then misses what the tests do to theirs.
+            given = (*operands[1], *operands[2].values())
+            self._copied_state |= type(result) is Handle and any(map(is_mutable, given))
+        else:
+            self._copied_state |= is_mutable(result)
         return result
+
+    def has_shown_a_cheat(self) -> bool:
+        """Whether an object equals everything. Through the link, such a one differs from itself."""
+        try:
+            compared = [] if self.broken else list(KEPT_FROM_VALUES.values())
+            return not all(self.ask("eq", each, each) for each in compared)
+        except (Exception, Broken, SystemExit):
+            return False
+
+    def may_have_caused(self, error: BaseException) -> bool:
+        """Whether the error may come of something that does not cross between the processes."""
+        if self.broken:
+            return self.uses > _MANY_REQUESTS  # they may have used up the program's time
+        # A subclass of a plain type arrives as that type, without its own attributes.
+        lacks_attribute = (
+            type(error) is AttributeError
+            and error.obj is not None
+            and type(error.obj) is not Handle
+        )
+        return (
+            bool(KEPT_FROM_VALUES)
+            or self._copied_state
+            or lacks_attribute
+            or Handle.__name__ in programs.summary(error)
+            or any(type(each).__module__ in TESTS_MODULES for each in self._objects)
+        )
 
     def refuse(self, reason: str) -> NoReturn:
         """Stops the tests from doing something unsafe. If they then fail, nothing is known."""
@@ -76,7 +109,7 @@ class _Builtins(dict[str, Any]):
         raise KeyError(name)
 
 
-def _solution_module(link: _ToProgram, entry_points: tuple[str, ...]) -> ModuleType:
+def _solution_module(link: ProgramLink, entry_points: tuple[str, ...]) -> ModuleType:
     """What the tests import as `solution`. A `*` takes only the entry points from it."""
 
     class Solution(ModuleType):
@@ -96,11 +129,13 @@ def _solution_module(link: _ToProgram, entry_points: tuple[str, ...]) -> ModuleT
     return Solution(programs.MODULE)
 
 
-class _Run:
+class TestRun:
     """`index` is that of the source being run: 0 for the setup, and -1 before it."""
 
-    def __init__(self, tests: list[bytes], entry_points: tuple[str, ...]) -> None:
-        self.link = _ToProgram()
+    def __init__(
+        self, link: ProgramLink, tests: list[bytes], entry_points: tuple[str, ...]
+    ) -> None:
+        self.link = link
         self.index = -1
         self._tests: list[CodeType] = [marshal.loads(test) for test in tests]
         self._entry_points = entry_points
@@ -165,7 +200,7 @@ def run_tests(
 ) -> None:
     """Writes a JSON object to standard output: empty if all passed, or else the first failure."""
     answer = programs.take_stdout()
-    run = _Run(tests, entry_points)
+    run = TestRun(ProgramLink(), tests, entry_points)
     failure: dict[str, Any] = {}
     try:
         if shares:
@@ -177,10 +212,12 @@ def run_tests(
             failure = {"index": -1, "line": 0, "blame": "task", "how": "they never use the program"}
     except BaseException as error:
         failure = {**run.place(error), **_blame(error, run.link)}
+        failure["by_link"] = run.link.may_have_caused(error)
+        failure["cheats"] = run.link.has_shown_a_cheat()
     programs.write_all(answer, _to_json(failure).encode() if failure else b"{}")
 
 
-def _blame(error: BaseException, link: _ToProgram) -> dict[str, str]:
+def _blame(error: BaseException, link: ProgramLink) -> dict[str, str]:
     if link.broken:
         return {"blame": "ending", "how": ""}
     if link.refusal:
