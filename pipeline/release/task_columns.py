@@ -9,7 +9,13 @@ import pyarrow as pa
 from tracemill.pipeline.config.endpoint import HIDDEN
 from tracemill.pipeline.config.release import ALL, ReleaseSettings
 from tracemill.pipeline.store.parts.arrays import Rows
-from tracemill.pipeline.store.private_columns import PERSONAL, PRIVATE_VALUE, SECRET, private_in
+from tracemill.pipeline.store.private_columns import (
+    OPAQUE,
+    PERSONAL,
+    PRIVATE_VALUE,
+    SECRET,
+    private_in,
+)
 from tracemill.pipeline.store.task_columns import TaskColumns
 from tracemill.tasks.errors import InputError, suggest
 from tracemill.tasks.layouts.columns import column_name
@@ -22,10 +28,11 @@ class PublishedColumns:
 
     def __init__(self, columns: TaskColumns, settings: ReleaseSettings) -> None:
         withheld, asked = named_columns(columns, settings)
-        usual = [] if ALL in settings.withhold else columns.plain
+        risks = dict.fromkeys(columns.opaque, OPAQUE) | columns.risks
+        usual = set() if ALL in settings.withhold else columns.own_names.keys() - risks.keys()
         self.names = [n for n in columns.own_names if n in {*usual, *asked} - withheld]
         private = {
-            n for n, why in columns.risks.items() if why in (SECRET, PERSONAL, PRIVATE_VALUE)
+            n for n, why in risks.items() if why in (SECRET, PERSONAL, PRIVATE_VALUE, OPAQUE)
         }
         hidden = {*columns.own_names} if ALL in settings.withhold else withheld | private
         self._hidden = {own for n in hidden - {*self.names} for own in (n, columns.own_names[n])}
@@ -35,7 +42,7 @@ class PublishedColumns:
         }
         self._values = columns.values(self.names)
         if ALL not in settings.withhold:
-            _log_risks({n: why for n, why in columns.risks.items() if n not in asked | withheld})
+            _log_risks({n: why for n, why in risks.items() if n not in asked | withheld})
 
     def kept_from_verifier(self, name: str, value: object) -> str | None:
         """Returns why even `rl`, which has the gold answers, may not hold this `Task.extra`."""

@@ -2,13 +2,14 @@
 
 import re
 
-from tracemill.pipeline.store.private_text import looks_private
+from tracemill.pipeline.store.private_text import has_opaque_token, looks_private
 
 LONGEST = 400
 """Characters in a short value."""
 
 SECRET, PERSONAL = "its name suggests a secret", "its name suggests personal data"
 PRIVATE_VALUE = "a value looks like a key, a path or personal data"
+OPAQUE = "a value is neither words nor a number, and may be a key"
 
 # Names are in lower case, so `correctOption` has no gap. A short word could be part of any other,
 # so it only counts beside a gap or one of these words.
@@ -73,4 +74,4 @@ def _holds_private(value: object) -> bool:
         return any(private_in(key.lower(), [key, each]) for key, each in value.items())
     if isinstance(value, list):
         return any(map(_holds_private, value))
-    return isinstance(value, str) and looks_private(value)
+    return isinstance(value, str) and (looks_private(value) or has_opaque_token(value))

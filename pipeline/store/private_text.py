@@ -36,13 +36,35 @@ _LONG_WORD = re.compile(r"[\w+/-]{20,}", re.ASCII)
 _UNBROKEN = re.compile(r"[A-Za-z\d]{12}")
 _SWITCH = re.compile(r"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])")
 _FEWEST_LETTERS, _FEWEST_SWITCHES = 12, 0.22
+_GROUPED = re.compile(
+    r"\b(?:[A-Z\d]{4,5}-){3,}[A-Z\d]{4,5}\b|\b\d{4}(?: \d{4}){3}\b"  # a licence key, a card
+    r"|\b(?i:[\da-f]{2}(?::[\da-f]{2}){5}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})"  # MAC, UUID
+)
+_LONG_RUN = re.compile(r"[A-Za-z\d]{16,}", re.ASCII)
+_HEX = re.compile(r"[\da-f]{16}", re.IGNORECASE)
+_PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_CONSONANTS = re.compile(r"[^aeiouy\d]{6}", re.IGNORECASE)
 
 
 def looks_private(text: str) -> bool:
     if _KEY_OR_PERSON.search(text) or _PATH.search(text) or any(map(_is_ip, _IP.findall(text))):
         return True
-    # Hashes and UUIDs are how data sets name their rows.
+    # Hashes and UUIDs may name rows, so they are left to `has_opaque_token`.
     return any(_is_random(_HASH.sub("", word)) for word in _LONG_WORD.findall(text))
+
+
+def has_opaque_token(text: str) -> bool:
+    """Whether a long run of characters is neither words nor a number, and so may be a key."""
+    return bool(_GROUPED.search(text)) or not all(map(_is_readable, _LONG_RUN.findall(text)))
+
+
+def _is_readable(run: str) -> bool:
+    if run.isdigit() or len(set(run)) <= 4:  # a number, or a pattern such as DNA
+        return True
+    pieces = _PIECE.findall(run)
+    is_words = len(run) >= 3.5 * len(pieces) and not any(map(_CONSONANTS.search, pieces))
+    has_few_numbers = sum(map(str.isdigit, pieces[:-1])) <= 1
+    return is_words and has_few_numbers and not _HEX.search(run)
 
 
 def _is_ip(text: str) -> bool:

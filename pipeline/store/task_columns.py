@@ -17,6 +17,7 @@ from tracemill.pipeline.config.condition import Condition, meets
 from tracemill.pipeline.store.ledger.tasks import COLUMNS
 from tracemill.pipeline.store.parts.arrays import Mask
 from tracemill.pipeline.store.private_columns import risk_in_name, risk_in_value
+from tracemill.pipeline.store.private_text import has_opaque_token
 from tracemill.pipeline.trace.schema import WIDE_SCHEMA
 from tracemill.tasks.errors import InputError, suggest
 from tracemill.tasks.layouts.columns import ABSENT, KNOWN, OPTION_COLUMN, column_name, look_up
@@ -58,12 +59,15 @@ class _Survey:
         self.kinds: set[type] = set()
         self.largest = 0
         self.risk: str | None = None
+        self.is_opaque = False
 
     def add(self, value: object) -> None:
         self.kinds.add(type(value))
         if isinstance(value, int):
             self.largest = max(self.largest, abs(value))
         self.risk = self.risk or risk_in_value(value)
+        if isinstance(value, str) and not (self.risk or self.is_opaque):
+            self.is_opaque = has_opaque_token(value)
 
     @property
     def type(self) -> pa.DataType:
@@ -98,6 +102,8 @@ class TaskColumns:
             if (risk := risk_in_name(own) or surveys[own].risk)
         }
         """Why a column is only given out to someone who names it."""
+        self.opaque = [here for here, own in self.own_names.items() if surveys[own].is_opaque]
+        """The columns that hold hashes, or keys: nothing tells which."""
 
     @property
     def plain(self) -> list[str]:

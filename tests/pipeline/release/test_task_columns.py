@@ -1,14 +1,18 @@
 """A task's other columns, from its row to the filters and a release."""
 
+import base64
 import json
 import os
+import random
+import uuid
 
 import pytest
 
 import tracemill
 from tests.support.written_runs import boxed, math_task, write_run
 from tracemill.pipeline.results.run import open_catalog
-from tracemill.pipeline.store.private_columns import risk_in_name, risk_in_value
+from tracemill.pipeline.store.private_columns import private_in, risk_in_name, risk_in_value
+from tracemill.pipeline.store.private_text import has_opaque_token
 from tracemill.pipeline.viewer.pages import Pages
 from tracemill.pipeline.viewer.query import ListPlace, Query
 from tracemill.tasks.layouts.read import task_from_row
@@ -21,6 +25,7 @@ PRIVATE = {
     "note": "use sk-private-5-0123456789abcdef",
     "essay": "private-6 " * 100,
     "tags": ["private-7"],
+    "batch": "private-8 9e107d9d372bb6826bd81d3542a419d6",
 }
 OTHERS = [
     {"Subject": "algebra", "year": 2020, "score": 0.5, "code_no": 7, "client": "acme", **PRIVATE},
@@ -213,3 +218,29 @@ def test_paths_addresses_and_tokens_are_told_from_ordinary_values():
         "test/intermediate_algebra/1994.json",
     ]
     assert list(filter(risk_in_value, ordinary)) == []
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        bytes.hex,
+        lambda key: key.hex().upper()[:16] + "A",
+        lambda key: f"run_{key.hex()}.json",
+        lambda key: key.hex(":"),
+        lambda key: str(uuid.UUID(bytes=key[:16])),
+        lambda key: base64.b64encode(key).decode(),
+        lambda key: base64.b32encode(key).decode(),
+    ],
+    ids=range(7),
+)
+def test_a_random_key_is_withheld_however_it_is_written(written):
+    draw = random.Random(0)
+    keys = [written(draw.randbytes(32)) for _ in range(300)]
+    assert [key for key in keys if not private_in("note", {"of": [key]})] == []
+
+
+def test_words_and_numbers_are_not_opaque():
+    ordinary = """IntermediateAlgebraLevel5 Qwen/Qwen3-235B-A22B-Instruct-2507 2020-01-31T12:30:45
+        electroencephalography counting_and_probability 31415926535897932384 ACGTTGCAACGTGGTCAATG
+        Wahrscheinlichkeitsrechnung"""
+    assert list(filter(has_opaque_token, ordinary.split())) == []
