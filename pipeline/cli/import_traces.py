@@ -18,9 +18,12 @@ messages that end with the assistant's. Rows that are left out are listed in the
 skipped.jsonl. Importing again into the same run adds only what is new.
 
 - Rows that ask the same, with the same answer, are samples of one task. So is a
-  reworded row with its id. Exact copies of a trace are left out, also where a short
-  answer really came twice. A near duplicate or a benchmark's problem goes with all its
-  traces.
+  reworded row with its id. A near duplicate or a benchmark's problem goes with all its
+  traces. Tasks that ask the same and disagree on the answer are withdrawn.
+- Exact copies of a trace are left out, except with --unfiltered, or if they vote and
+  have at most 1,000 characters. A text that an earlier import stored is not added
+  again, so import the files of one sampling together, as a folder or a glob.
+- What a pipe gives is kept in the run, as a source of its own.
 - Reasoning is stored in think tags. If a tenth of a model's traces have only the
   closing tag, those without any count as unfinished reasoning. A reasoning_open column
   overrides that.

@@ -13,7 +13,7 @@ from typing import Any
 
 from tracemill.pipeline.commands.imported_run import ImportedRun, import_config
 from tracemill.pipeline.commands.regrade import regrade_stale, regrade_votes
-from tracemill.pipeline.config.given import as_sources, named_for_content, with_paths
+from tracemill.pipeline.config.given import as_sources, named_for_content, out_of_pipe, with_paths
 from tracemill.pipeline.grade.judge.rows import GradedRow, RowJudge, row_judge
 from tracemill.pipeline.grade.stored import by_rule, storable, ungraded
 from tracemill.pipeline.ingest.given_files import GivenFiles
@@ -123,6 +123,7 @@ def _read(run: ImportedRun, record: ImportRecord, intake: TraceIntake) -> None:
             tasks = TaskIntake(run.config, record.source, folder, ledger.tasks, findings.flag)
             with closing(tasks):
                 intake.read(tasks, findings)
+                tasks.withdraw()
         if not (intake.new or intake.already_imported or tasks.newly_withdrawn):
             raise intake.broken or _nothing_usable(record, findings)
         ledger.notes.set(_OPENINGS, [m for m in intake.openings.models() if m != UNKNOWN_MODEL])
@@ -202,8 +203,8 @@ def _paths(given: object, stem: str, name: str) -> list[str]:
     paths = found if isinstance(found, list) else [found]
     if not all(isinstance(each, str) for each in paths):
         raise InputError(f'{name} should be a path or rows. Rename any column "path" in the rows.')
-    # A source is known by its path, and two tables are two sources.
-    return list(map(named_for_content, paths))
+    # A source is known by its path, and two tables or pipes are two sources.
+    return [named_for_content(out_of_pipe(path)) for path in paths]
 
 
 def _anchored(source: str | Path) -> str:

@@ -11,7 +11,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ PLUGINS = {
 """The settings that name a user's code."""
 
 _PREFIX = "tracemill-given-"
+_DESCRIPTOR = re.compile(r"/dev/stdin|/(?:dev|proc/\w+)/fd/\d+")
 _STEMS = {"source": "rows", "decontaminate": "benchmark-rows"}
 
 
@@ -70,7 +71,7 @@ def as_sources(given: Any, stem: str, name: str) -> Any:
         if not _is_table(each):
             return each
         suffix = "" if (number := next(numbers)) == 1 else f"-{number}"
-        return _write(f"{stem}{suffix}.jsonl", as_lines(each, name))
+        return _write(f"{stem}{suffix}.jsonl", map(str.encode, as_lines(each, name)))
 
     if isinstance(given, list | tuple) and not _is_table(given):
         return list(map(path_of, given))
@@ -111,17 +112,17 @@ def _function_file(kind: str, key: str, function: object) -> object:
 
     source, name = as_source(function, kind)
     stem = key if re.fullmatch(r"[\w-]{1,60}", key) else digest(key)
-    return f"{_write(f'{kind}-{stem}.py', [source])}:{name}"
+    return f"{_write(f'{kind}-{stem}.py', [source.encode()])}:{name}"
 
 
-def _write(name: str, lines: Iterable[str]) -> str:
+def _write(name: str, chunks: Iterable[bytes]) -> str:
     """Files go into a folder named for their content, so a repeated call takes no more room."""
     content = hashlib.sha256()
     try:
         with tempfile.NamedTemporaryFile(dir=_folder(), delete=False) as draft:
-            for line in map(str.encode, lines):
-                draft.write(line)
-                content.update(line)
+            for chunk in chunks:
+                draft.write(chunk)
+                content.update(chunk)
         (path := _folder() / content.hexdigest()[:16] / name).parent.mkdir(exist_ok=True)
         return str(Path(draft.name).replace(path))
     except OSError as error:
@@ -139,6 +140,15 @@ def _folder() -> Path:
 
 def is_given(path: str) -> bool:
     return Path(path).parent.parent.name.startswith(_PREFIX)
+
+
+def out_of_pipe(path: str) -> str:
+    """Saves what a pipe or the standard input holds, as a table is. Any other path stays."""
+    place = user_path(path)
+    if not (_DESCRIPTOR.fullmatch(path) or place.is_fifo()) or not place.exists():
+        return path
+    with place.open("rb") as pipe:
+        return _write(place.name, iter(partial(pipe.read, 2**20), b""))
 
 
 def named_for_content(path: str) -> str:

@@ -1,5 +1,6 @@
 """The steps between a source's rows and its tasks. Whatever one drops, it reports."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import closing
@@ -34,6 +35,7 @@ OnRemoved = Callable[[Admitted, RowFinding], None]
 
 # When a limit ends the reading, this many more rows may show that the bad ones are few.
 _ROWS_AHEAD = 20_000
+_PROGRAM_BYTES_AHEAD = 2**30
 _READ_AS_ESCAPE = re.compile(r"\frac|\x08(?:oxed|inom|egin|eta)|\t(?:imes|heta|ext\{)\b|\right\b")
 
 
@@ -61,6 +63,7 @@ class Cleaner:
         self._duplicates = Duplicates(
             settings.remove_duplicates, settings.similarity, partial(same_answer, verifiers)
         )
+        self.disputes = self._duplicates.disputes
         self._unsettled: dict[BadRows, Iterator[Admitted | RowFinding]] = {}
         self._readers: dict[BadRows, SourceReader] = {}
         self._contradicted: dict[str, str] = {}
@@ -84,7 +87,11 @@ class Cleaner:
     def mix(self, streams: Sequence[Iterator[Admitted]]) -> Iterator[Admitted]:
         """Joins the streams of `tasks_of`, up to the limit."""
         tasks, limit = mixed(streams, self._settings), self._settings.limit
-        return islice(self._uncontradicted(tasks, limit) if self._interleaved else tasks, limit)
+        if self._interleaved:
+            tasks = self._uncontradicted(tasks, limit)
+        elif len(streams) > 1:  # a later source may dispute an earlier one's task
+            tasks = self._uncontradicted(tasks, None, _PROGRAM_BYTES_AHEAD)
+        return islice(tasks, limit)
 
     @property
     def _interleaved(self) -> bool:
@@ -93,23 +100,28 @@ class Cleaner:
         is_mixed = settings.shuffle or any(each.weight for each in sources)
         return len(sources) > 1 and bool(is_mixed or settings.limit)
 
-    def _uncontradicted(self, tasks: Iterator[Admitted], ahead: int | None) -> Iterator[Admitted]:
-        """Reads ahead, and drops the tasks that a later row contradicts: either may be wrong."""
+    def _uncontradicted(
+        self, tasks: Iterator[Admitted], ahead: int | None, program_bytes: float = math.inf
+    ) -> Iterator[Admitted]:
+        """Reads ahead, and drops the tasks that another row contradicts: either may be wrong."""
         with closing(Spool[Admitted]()) as spool:
             held = list[int]()
             for each in islice(tasks, ahead):
                 if each.need and not held:  # spare a set of programs the spool: it takes gigabytes
                     yield each
-                else:
-                    held.append(spool.add(each))
-            for each in map(spool.get, held):
-                # Two sets of tests may both be right.
-                if not each.need and (later := self._contradicted.get(each.place)):
-                    reason = f"a later row has this task with another answer ({later})."
-                    self._note(each, "conflicting_answer", reason, kept=False)
-                else:
-                    yield each
-        yield from tasks
+                    continue
+                held.append(spool.add(each))
+                if each.need and held[-1] > program_bytes:
+                    break
+            yield from filter(self._stands, map(spool.get, held))
+        yield from filter(self._stands, tasks)
+
+    def _stands(self, each: Admitted) -> bool:
+        reason = self.disputes.reason(each.task, each.place)
+        # Two sets of tests may both be right.
+        if not each.need and (later := self._contradicted.get(each.place)):
+            reason = f"a later row has this task with another answer ({later})."
+        return reason is None or self._note(each, "conflicting_answer", reason, kept=False)
 
     def settle_bad_rows(self) -> None:
         """Reports the bad rows that are held back. Raises InputError if they are too many."""

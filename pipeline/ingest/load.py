@@ -17,7 +17,7 @@ from tracemill.verifiers.settings import VerifierSettings
 from tracemill.version import __version__
 
 # Raised when an intake records more, so that a resume reads the sources again.
-_INTAKE = 4
+_INTAKE = 5
 _EXAMPLES = 20
 _SKIP = "pass --skip-bad-rows (tasks.on_bad_row: skip)"
 

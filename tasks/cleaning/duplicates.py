@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
+from tracemill.tasks.cleaning.disputes import Claim, Disputes, claim_of
 from tracemill.tasks.cleaning.findings import Kind, RowFinding
 from tracemill.tasks.cleaning.minhash import Neighbours, resemblance, wraps
 from tracemill.tasks.cleaning.spool import Spool
@@ -34,6 +35,7 @@ class _Seen(NamedTuple):
     text: str
     gold: int
     math_info: dict[str, Any] | None
+    claim: Claim | None
 
     @property
     def identity(self) -> str:
@@ -62,6 +64,7 @@ class Duplicates:
         self._by_text: dict[int, int] = {}
         self._by_numbers: dict[int, int] = {}
         self._indexed = set[int]()
+        self.disputes = Disputes()
         # Filled only for texts that come more than once.
         self._twins: dict[object, int] = {}
         self._answers: dict[int, list[int]] = {}
@@ -70,7 +73,8 @@ class Duplicates:
         """Remembers a task that stays. Raises Contradiction."""
         gold, telling = _gold(task)
         info = task.verification_info if task.task_type == "verifiable_math" else None
-        new = _Seen(place, task.problem_id, task.source, whole_prompt(task), hash(gold), info)
+        asked, claim = whole_prompt(task), claim_of(task)
+        new = _Seen(place, task.problem_id, task.source, asked, hash(gold), info, claim)
         text = folded(new.text)
         first = self._by_text.get(text_hash := hash(text))
         if first is not None and info and (text_hash, new.gold) not in self._twins:
@@ -88,6 +92,9 @@ class Duplicates:
                 self._by_text[text_hash] = at
             else:
                 self._note_twin(new, at, text_hash)
+                self._note_dispute(new, text_hash)
+                if self.disputes.reason(task, place):
+                    return None  # the caller removes all sides, once it has read them
         return finding
 
     def close(self) -> None:
@@ -116,6 +123,11 @@ class Duplicates:
             reason = "an earlier row asks the same, and has another answer or other tests."
             return _finding(new, first, "conflicting_answer", reason, kept=True)
         return None
+
+    def _note_dispute(self, new: _Seen, text_hash: int) -> None:
+        for old in map(self._seen.get, self._answers[text_hash]) if new.claim else ():
+            if old.gold != new.gold and old.text.split() == new.text.split():
+                self.disputes.compare(new.text, (old.place, old.claim), (new.place, new.claim))
 
     def _note_twin(self, seen: _Seen, at: int, text_hash: int) -> None:
         self._twins.setdefault(seen.identity, at)

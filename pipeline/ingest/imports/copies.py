@@ -1,6 +1,7 @@
 """Knows a trace again by a hash of its model and its conversation, which is stored as its seed."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -16,6 +17,11 @@ def content_hash(task: Task, text: str) -> int:
     return _hash("\0".join([*(each["content"] for each in task.history), task.prompt, text]))
 
 
+def of_copy(content: int, earlier: int) -> int:
+    """Returns the hash of a text that its source has given `earlier` times before."""
+    return _hash(f"{content} {earlier}") if earlier else content
+
+
 def seed_of(content: int, model: str) -> int:
     return content ^ _model_hash(model)
 
@@ -25,7 +31,9 @@ class KnownTraces:
 
     def __init__(self, folder: RunFolder, models: Iterable[str], with_ids: bool) -> None:
         self._models = list(models)
-        self._stored, self._met = set[int](), set[int]()
+        self._stored = set[int]()
+        self.met = Counter[int]()
+        """How often this import has taken each text, by the seed of its first copy."""
         self.unplanned: dict[int, str] = {}
         """With `with_ids`, the `trace_id` for each seed of a trace that no pass rate counts."""
         for path in folder.own_parts(folder.traces):
@@ -40,12 +48,6 @@ class KnownTraces:
         models = self._models if model == UNKNOWN_MODEL else (model, UNKNOWN_MODEL)
         seeds = (seed_of(content, each) for each in models)
         return next((seed for seed in seeds if seed in self._stored), None)
-
-    def is_copy(self, seed: int) -> bool:
-        return seed in self._met
-
-    def meet(self, seed: int) -> None:
-        self._met.add(seed)
 
 
 def _hash(text: str) -> int:

@@ -18,6 +18,7 @@ from tracemill.pipeline.ingest.imports.copies import (
     UNKNOWN_MODEL,
     KnownTraces,
     content_hash,
+    of_copy,
     seed_of,
 )
 from tracemill.pipeline.ingest.imports.findings import Findings
@@ -38,9 +39,12 @@ from tracemill.tasks.layouts.chat import as_chat, conversation
 from tracemill.tasks.layouts.columns import CHATS, with_plain_names
 from tracemill.tasks.layouts.traces import GivenTrace
 from tracemill.tasks.task import Task
+from tracemill.tasks.voting import is_voted_on
 
 _log = logging.getLogger(__name__)
 _LONGEST_NAME = 200
+# Characters. Two samples hardly share a longer text, so a copy of one must not vote again.
+_LONGEST_REPEAT = 1000
 
 
 class NewTrace(NamedTuple):
@@ -137,8 +141,10 @@ class TraceIntake:
         reply, model, known = read_reply(given), self._model_of(given), self._known
         self.openings.learn(model, reply)
         content = content_hash(found.task, reply.text)
+        first = seed_of(content, model)
+        content = of_copy(content, known.met[first])
         seed, stored = seed_of(content, model), known.stored_as(content, model)
-        if known.is_copy(seed):
+        if known.met[first] and stored is None and not self._counts_again(found.task, reply):
             reason = "it is an exact copy of an earlier trace."
             return RowFinding("", "duplicate_trace", reason, found.task.problem_id)
         # A stored trace's row may correct its task, but must not add another.
@@ -153,8 +159,12 @@ class TraceIntake:
         if stored is not None:
             self.already_imported += 1
             self.now_planned += filter(None, [known.unplanned.pop(stored, None)])
-        known.meet(seed)
+        known.met[first] += 1
         return None
+
+    def _counts_again(self, task: Task, reply: ImportedReply) -> bool:
+        """Whether leaving out a repeated text would skew a pass rate or a vote."""
+        return self._record.unfiltered or (is_voted_on(task) and len(reply.text) <= _LONGEST_REPEAT)
 
     def _model_of(self, given: GivenTrace) -> str:
         if named := optional_text(given.get("model")):

@@ -1,13 +1,17 @@
 """Finds the run's task for each imported row. A row that repeats a task is one of its samples."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 
 from tracemill.pipeline.config.run import Config
 from tracemill.pipeline.config.tasks import Source
 from tracemill.pipeline.ingest.admitted import Admitted
 from tracemill.pipeline.ingest.cleaning import Cleaner, Report
 from tracemill.pipeline.ingest.corrections import with_gold_of
+from tracemill.pipeline.ingest.same_answer import same_answer
 from tracemill.pipeline.ingest.selection import Filter
 from tracemill.pipeline.ingest.source_reader import SourceReader
 from tracemill.pipeline.ingest.withdrawal import REMOVED
@@ -15,7 +19,9 @@ from tracemill.pipeline.store.corrections import read_corrections
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger.tasks import StoredTask, TaskTable
 from tracemill.pipeline.trace.schema import TRACE_SCHEMA
+from tracemill.tasks.cleaning.duplicates import Duplicates
 from tracemill.tasks.cleaning.findings import RowFinding
+from tracemill.tasks.errors import Contradiction
 from tracemill.tasks.instructions import user_message
 from tracemill.tasks.layouts.traces import TRACE_COLUMNS
 from tracemill.tasks.sources.rows import PlacedRow
@@ -46,22 +52,37 @@ class TaskIntake:
         self._extras: dict[str, str] = {}
         self._unmet = tasks.keys()
         self._withdrawn: dict[str, RowFinding] = {}
-        self._clean_stored()
-
-    def _clean_stored(self) -> None:
-        """Shows the cleaner the run's tasks, and withdraws those that it now removes."""
-        for key in sorted(self._unmet, key=self._tasks.number):
-            stored, place = self._tasks.get(key), f"the run's task {key}"
-            task = with_open_vote(stored.task) if is_voted_on(stored.task) else stored.task
-            self._key_at[place] = key
+        self.newly_withdrawn = 0
+        for each in self._stored():
+            self._key_at[each.place] = key = each.task.key
             self._findings.clear()
-            is_kept = self._cleaner.keeps(Admitted(task, stored.origin, stored.need, place))
-            if not is_kept and self._findings[-1].kind in REMOVED:
+            if not self._cleaner.keeps(each) and self._findings[-1].kind in REMOVED:
                 self._withdrawn[key] = self._findings[-1]
-        self.newly_withdrawn = len(self._withdrawn.keys() - self._tasks.withdrawn().keys())
+
+    def _stored(self) -> Iterator[Admitted]:
+        for key in sorted(self._tasks.keys(), key=self._tasks.number):
+            stored = self._tasks.get(key)
+            task = with_open_vote(stored.task) if is_voted_on(stored.task) else stored.task
+            yield Admitted(task, stored.origin, stored.need, f"the run's task {key}")
+
+    def withdraw(self) -> None:
+        """Withdraws the run's tasks that cleaning now removes, once the source has been read."""
+        reasons = {key: REMOVED[each.kind] for key, each in self._withdrawn.items()}
+        reasons = dict.fromkeys(self._disputed(), REMOVED["conflicting_answer"]) | reasons
+        self.newly_withdrawn = len(reasons.keys() - self._tasks.withdrawn().keys())
         if new := self.newly_withdrawn:
             _log.warning(f"Tasks withdrawn: {new:,}. Their traces are kept, but not released.")
-        self._tasks.withdraw({key: REMOVED[each.kind] for key, each in self._withdrawn.items()})
+        self._tasks.withdraw(reasons)
+
+    def _disputed(self) -> list[str]:
+        """Compares the tasks afresh, since this import may have corrected an answer."""
+        if not self._cleaner.disputes:
+            return []
+        with closing(Duplicates("exact", 1, partial(same_answer, self._verifiers))) as seen:
+            for each in self._stored():
+                with suppress(Contradiction):
+                    seen.check(each.task, each.place)
+            return [e.task.key for e in self._stored() if seen.disputes.reason(e.task, e.place)]
 
     def read(self, row: PlacedRow) -> Admitted | RowFinding:
         found = self._cleaner.read(row, SourceReader(self._source), self.where, self._identity)

@@ -43,6 +43,50 @@ def test_rows_of_one_task_are_its_samples_and_copies_are_left_out(tmp_path):
     assert found == [("row0", "unknown", 0), ("row0", "unknown", 1), ("row0", "other", 0)]
 
 
+def test_an_answer_that_came_twice_counts_twice_in_a_pass_rate(tmp_path):
+    rows = [task(response=text) for text in "1112"]
+    assert imported(tmp_path, rows).added == 2
+    assert [imported(tmp_path, rows, unfiltered=each).added for each in (1, 1, 0)] == [2, 0, 0]
+    assert open_run(tmp_path / "run").task("t1").pass_rate == 0.75
+    assert not skipped(tmp_path)
+
+
+def test_a_short_answer_votes_each_time_and_a_long_copy_once(tmp_path):
+    texts = {1: ["1", "1", "1", "2", "So 2."], 2: [thought(2, "Hm. " * 300)] * 2}
+    rows = [task(n, answer=None, responses=each) for n, each in texts.items()]
+    summary = imported(tmp_path, rows, overrides={"tasks__answers": "vote"})
+    assert summary.statuses == {"correct": 3, "incorrect": 2, "unverified": 1}
+
+
+@pytest.mark.parametrize("kind", ["pipe", "redirected file"])
+def test_two_imports_through_one_descriptor_are_two_sources(tmp_path, kind):
+    def through_descriptor(rows, **options):
+        file = write_rows(tmp_path / "rows", rows)
+        reading, writing = os.pipe()
+        with open(reading), open(writing, "wb") as pipe, file.open() as redirected:  # noqa: PTH123
+            pipe.write(file.read_bytes())
+            pipe.close()
+            os.dup2(reading if kind == "pipe" else redirected.fileno(), descriptor.fileno())
+        return import_traces(f"/dev/fd/{descriptor.fileno()}", out=tmp_path / "run", **options)
+
+    with (tmp_path / "descriptor").open("w") as descriptor:
+        through_descriptor([task(1, response="1"), {"id": "bad"}], unfiltered=True)
+        for _ in range(2):
+            through_descriptor([task(2, response="2")])
+    records = json.loads((tmp_path / "run/run.json").read_text())["imports"]
+    assert [each["unfiltered"] for each in records] == [True, False]
+    assert len(skipped(tmp_path)) == 1
+
+
+def test_tasks_that_disagree_are_withdrawn_until_one_is_corrected(tmp_path):
+    def rows(answer):
+        return [task(response="1"), task(id="rival", answer=answer, response="So 1.")]
+
+    assert imported(tmp_path, rows(7)).tasks == 0
+    assert imported(tmp_path, [task(2, response="2")], "more.jsonl").tasks == 1
+    assert imported(tmp_path, rows(1)).correct == 3
+
+
 def test_a_reworded_row_is_a_sample_if_it_has_the_tasks_id_and_else_a_near_duplicate(tmp_path):
     asked = "A train covers 150 km in 3 hours. What is its average speed in km per hour?"
     rows = [("a", asked), ("a", f"{asked} Think first."), ("b", f"Solve this. {asked}")]

@@ -294,6 +294,40 @@ def test_a_contradicted_row_is_left_out_of_any_mix(clean, tmp_path, settings, we
     assert settings.get("limit") != 400 or len(ids) == 400
 
 
+@pytest.mark.parametrize(
+    "settings", [{}, {"shuffle": True}, {"limit": 1000}, {"remove_duplicates": "none"}]
+)
+@pytest.mark.parametrize("apart", [False, True], ids=["one source", "two sources"])
+def test_rows_that_ask_the_same_and_disagree_all_go_whatever_their_ids(
+    clean, tmp_path, settings, apart
+):
+    rows = sums("d", 3)
+    rivals = [rows[1] | {"id": "wrong", "answer": 7}, rows[1] | {"id": "again"}]
+    write_rows(tmp_path / "d", rows if apart else rows + rivals)
+    write_rows(tmp_path / "e", rivals)
+    ids, findings = clean(source=["d", "e"] if apart else "d", **settings)
+    assert sorted(ids) == ["d0", "d2"]
+    assert sorted((each.problem_id, each.kept) for each in findings) == [
+        (name, False) for name in ("again", "d1", "wrong")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "stay"),
+    [
+        ({"choices": ["x", "y"], "answer": "A"}, {"choices": ["x", "y"], "answer": "B"}, 0),
+        ({"choices": ["x", "y"], "answer": "A"}, {"choices": ["y", "x"], "answer": "B"}, 2),
+        ({"answer": {"a": 1}}, {"answer": {"a": 2}}, 0),
+        ({"answer": "1/2"}, {"answer": "0.5"}, 1),
+        ({"answer": ["2", "3"]}, {"answer": "2"}, 2),
+        ({"test_list": ["assert f(1) == 1"]}, {"test_list": ["assert f(2) == 2"]}, 2),
+    ],
+)
+def test_only_answers_that_exclude_each_other_are_a_conflict(clean, one, other, stay):
+    rows = [{"id": n, "prompt": "Which?", **each} for n, each in enumerate((one, other))]
+    assert len(clean([*rows, *sums("a", 1)])[0]) == 1 + stay
+
+
 def test_rows_that_a_layout_leaves_out_never_stop_a_source(clean):
     rows = [*ROWS, {"question": "Area?", "answer": 4, "image": "a.png"}]
     rows.append({"question": "Why?", "answer": "notfound"})
