@@ -16,12 +16,24 @@ _AT_FDCWD, _PATH_BYTES = -100, 4096
 def is_denied(request: Request, closed: list[str], scratch: str) -> bool:
     """Whether the call would make something in one of the `closed` folders."""
     try:
-        parent = _path_of(request).parent.resolve()
+        parent = _resolved(_path_of(request).parent)
     except PermissionError:  # the system forbids even a parent to look, so it cannot be ruled out
         return True
     except (OSError, OverflowError, RuntimeError):
         return False
     return not parent.is_relative_to(scratch) and any(map(parent.is_relative_to, closed))
+
+
+def _resolved(folder: Path) -> Path:
+    """Asks the kernel, since `resolve` takes time that grows with the square of the depth."""
+    try:
+        descriptor = os.open(folder, os.O_PATH)
+    except OSError:  # a folder that does not exist yet may still be in a closed one
+        return folder.resolve()
+    try:
+        return Path(f"/proc/self/fd/{descriptor}").readlink()
+    finally:
+        os.close(descriptor)
 
 
 def _path_of(request: Request) -> Path:
