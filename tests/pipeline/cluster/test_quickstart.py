@@ -1,6 +1,5 @@
 """The quickstart, as users start it."""
 
-import os
 import shlex
 import shutil
 import subprocess
@@ -11,8 +10,11 @@ from pathlib import Path
 import datasets
 import pytest
 
+from tests.support.endpoint import answer, scripted_endpoint
 from tests.support.models import LARGE, SMALL
 from tests.support.runs import ROOT, stored_rows, tracemill
+from tracemill.pipeline.store.folder import open_folder
+from tracemill.tasks.errors import InputError
 
 
 def submit(cluster, *words):
@@ -62,14 +64,17 @@ def test_the_quickstart_starts_its_own_ray_and_yields_right_and_wrong_traces(tmp
 
 
 @pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
-def test_ray_job_submit_runs_vllm_and_a_second_submission_extends_the_run(tmp_path, cluster):
+@pytest.mark.parametrize("again", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_ray_job_submit_runs_vllm_and_a_second_submission_extends_the_run(tmp_path, cluster, again):
     words = ["run", "configs/quickstart.yaml", "--out", str(tmp_path / "run")]
-    words += ["--set", "sampling.max_tokens=40", "--set", f"models=[{{name: {SMALL}}}]"]
+    words += ["--set", "sampling.max_tokens=16", "--set", f"models=[{{name: {SMALL}}}]"]
     words += ["--set", "goal=null", "--set", "samples=2"]
     first = submit(cluster, *words, "--limit", "2")
     assert first.returncode == 0, first.stdout
     before = stored_rows(tmp_path / "run")
-    assert [row["engine"].split()[0] for row in before] == ["vllm"] * 4
+    assert [(row["engine"].split()[0], row["audit"]) for row in before] == [("vllm", "passed")] * 4
+    if not again:
+        return
 
     second = submit(cluster, *words, "--limit", "3", "--set", "models.0.engine=transformers")
     assert second.returncode == 0, second.stdout
@@ -80,7 +85,14 @@ def test_ray_job_submit_runs_vllm_and_a_second_submission_extends_the_run(tmp_pa
     assert list(traces["audit"]) == ["passed"] * 6
 
 
-def test_a_run_folder_in_rays_copy_of_the_working_directory_is_refused(cluster):
+def test_a_run_folder_in_rays_copy_of_the_working_directory_is_refused(tmp_path):
+    out = tmp_path / "runtime_resources/working_dir_files/_ray_pkg_0/runs/mine"
+    with pytest.raises(InputError, match="Give --out an absolute path"), open_folder(str(out)):
+        pass
+
+
+@pytest.mark.slow
+def test_a_submitted_job_with_a_relative_run_folder_is_refused(cluster):
     result = submit(cluster, "run", "configs/quickstart.yaml", "--out", "runs/mine")
     assert result.returncode != 0
     assert "Give --out an absolute path" in result.stdout
@@ -88,16 +100,16 @@ def test_a_run_folder_in_rays_copy_of_the_working_directory_is_refused(cluster):
 
 def test_the_python_api_runs_twice_and_leaves_the_environment_as_it_was(tmp_path):
     program = """
-import os, ray, tracemill
+import os, sys, ray, tracemill
 home = os.environ["HOME"]
-model = {"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "engine": "transformers"}
+model = {"name": "teacher", "endpoint": {"url": sys.argv[1]}}
 overrides = {"tasks.limit": 1, "sampling.max_tokens": 4, "models": [model], "goal": None}
 for samples in (1, 2):
     summary = tracemill.run("quickstart", out="run", overrides=overrides | {"samples": samples})
 assert os.environ["HOME"] == home and not ray.is_initialized()
-print(summary.generated, summary.audited, summary.traces.name)
+print(summary.generated, summary.unproven, summary.traces.name)
 """
-    output = subprocess.check_output(
-        [sys.executable, "-c", program], cwd=tmp_path, env=os.environ, text=True, timeout=600
-    )
+    with scripted_endpoint(lambda _: answer(r"\boxed{1}")) as server:
+        command = [sys.executable, "-c", program, server.url]
+        output = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=600)
     assert output == "2 2 traces\n"

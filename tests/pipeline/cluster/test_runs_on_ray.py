@@ -13,10 +13,11 @@ from tests.support.models import LARGE
 from tests.support.runs import all_slots, slots_of, small_config, stored_rows, tracemill
 
 
-def test_runs_killed_at_random_moments_end_with_exactly_the_expected_rows(tmp_path, cluster):
+@pytest.mark.parametrize("kills", [1, pytest.param(4, marks=pytest.mark.slow)])
+def test_runs_killed_at_random_moments_end_with_exactly_the_expected_rows(tmp_path, cluster, kills):
     rng, acknowledged = random.Random(7), []
     config = small_config(tmp_path, tasks=300, store__part_mb=0.01, models__0__workers__count=2)
-    for ending in (*[signal.SIGKILL] * 4, signal.SIGINT, signal.SIGTERM):
+    for ending in (*[signal.SIGKILL] * kills, signal.SIGINT, signal.SIGTERM):
         with start(config, Scripted(seconds=0.01), cluster) as process:
             lines = [process.stdout.readline() for _ in range(rng.randrange(1, 40))]
             time.sleep(rng.random() / 4)
@@ -34,13 +35,14 @@ def test_runs_killed_at_random_moments_end_with_exactly_the_expected_rows(tmp_pa
     rows = {row["trace_id"]: row for row in stored_rows(config.out)}
     assert slots_of(stored_rows(config.out)) == all_slots(300)
     assert (summary["generated"], summary["audited"], summary["rejected"]) == (600, 600, 0)
-    assert 6 <= len(acknowledged) == len(dict(acknowledged)) < 600
+    assert kills + 2 <= len(acknowledged) == len(dict(acknowledged)) < 600
     for trace, moment in acknowledged:
         # The very trace that was acknowledged, and not one generated again later.
         created = rows[trace]["created_at"].replace(tzinfo=UTC).timestamp()
         assert created <= float(moment)
 
 
+@pytest.mark.slow
 def test_a_worker_that_runs_a_smaller_model_gets_every_trace_rejected(tmp_path, cluster):
     workers = [{"count": 1, "batch_size": 3}, {"count": 1, "batch_size": 3, "audits": False}]
     config = small_config(
@@ -58,7 +60,12 @@ def test_a_worker_that_runs_a_smaller_model_gets_every_trace_rejected(tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("die", "its process ended"), ("hang", "no step for"), ("raise", "ECC")]
+    ("fault", "cause"),
+    [
+        pytest.param("die", "its process ended", marks=pytest.mark.slow),
+        ("hang", "no step for"),
+        ("raise", "ECC"),
+    ],
 )
 def test_a_failed_worker_is_replaced_and_nothing_is_lost(tmp_path, cluster, fault, cause):
     config = small_config(tmp_path, tasks=6, cluster__lease_seconds=5 if fault == "hang" else 600)

@@ -212,8 +212,9 @@ class Crash(BaseException):
     pass
 
 
+@pytest.mark.parametrize("every", [3, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_crash_at_any_step_loses_nothing_and_the_same_command_ends_the_work(
-    tmp_path, regrade, monkeypatch
+    tmp_path, regrade, monkeypatch, every
 ):
     run = write_run(tmp_path, script_of(7, 7, 42), store__part_mb=0.003)
     assert len(list(run.glob("traces/*"))) > 1
@@ -234,7 +235,7 @@ def test_a_crash_at_any_step_loses_nothing_and_the_same_command_ends_the_work(
 
     for owner, name in ((folder_module, "_sync"), (PartTable, "mark"), (Ledger, "regraded")):
         monkeypatch.setattr(owner, name, mortal(getattr(owner, name)))
-    for step in range(1, 100):
+    for step in range(1, 100, every):
         shutil.rmtree(run)
         shutil.copytree(pristine, run)
         config, steps_left = written_config(tmp_path, fixed), step
@@ -250,7 +251,7 @@ def test_a_crash_at_any_step_loses_nothing_and_the_same_command_ends_the_work(
         history = map(json.loads, (run / "regraded.jsonl").read_text().splitlines())
         assert {each["trace_id"] for each in history} == set(ids)
         assert tracemill.open_run(run).status.counts.correct == 4
-    assert 10 < step < 99
+    assert 10 < step < 97
 
 
 def test_a_lost_ledger_is_rebuilt_first(tmp_path, regrade):

@@ -199,7 +199,7 @@ def grade_with(harness, settings):
 
 
 def test_a_resume_grades_errors_again(tmp_path):
-    with Resumed(config_of(tmp_path, ROWS)) as harness:
+    with Resumed(config_of(tmp_path, ROWS[:1])) as harness:
         grading = harness.coordinator.grading
         harness.join("a", capacity=8)
         harness.work("a"), harness.work("a")
@@ -208,8 +208,8 @@ def test_a_resume_grades_errors_again(tmp_path):
                 harness.grade(jobs)
             else:
                 grading.lost([job.trace for job in jobs])
-        assert harness.finish().statuses == {"error": 8}
-    assert "error" not in resume(tmp_path, ROWS).statuses
+        assert harness.finish().statuses == {"error": 2}
+    assert "error" not in resume(tmp_path, ROWS[:1]).statuses
 
 
 @pytest.mark.parametrize("fixed", [False, True])

@@ -15,8 +15,8 @@ from tests.support.tiny_models import write_model
 
 pytestmark = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
 
-# Between them: a mixture of experts, a multimodal wrapper and a sliding window.
-IN_CI = {"qwen3_moe", "gemma4"}
+# It has both a multimodal wrapper and a sliding window.
+IN_CI = {"gemma4"}
 ONLY_ON_VLLM = {"gpt_oss", "qwen3_5"}
 CASES = [
     pytest.param(*case, marks=() if case[0] in IN_CI else pytest.mark.slow)

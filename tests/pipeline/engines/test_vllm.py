@@ -80,7 +80,10 @@ def test_vllm_audits_the_traces_of_the_transformers_engine(outcome):
     ).passed
 
 
-@pytest.mark.parametrize("key", KEYS)
+# The audit applies every key in one place, and the tests above show that each is drawn with.
+@pytest.mark.parametrize(
+    "key", [pytest.param(key, marks=() if key == "min_p" else pytest.mark.slow) for key in KEYS]
+)
 def test_a_worker_that_ignores_a_sampling_key_is_caught(key, embedded, requests):
     (request,) = (each for each in requests if each.id == key)
     request = replace(request, sampling=request.sampling.model_copy(update={"max_tokens": 64}))

@@ -77,7 +77,12 @@ def coordinated(config):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"goal": {}}, {"goal": {}, "samples": 1}, {"goal": {}, "stop": {"correct": 900}}]
+    "settings",
+    [
+        pytest.param({"goal": {}}, marks=pytest.mark.slow),
+        pytest.param({"goal": {}, "samples": 1}, marks=pytest.mark.slow),
+        {"goal": {}, "stop": {"correct": 900}},
+    ],
 )
 def test_the_real_coordinator_does_what_the_simulation_predicts(tmp_path, settings):
     """The two draw their verdicts in different orders, so they agree only within chance."""

@@ -24,6 +24,7 @@ from tracemill.tasks.errors import InputError
 
 
 @needs_s3
+@pytest.mark.slow
 def test_a_run_whose_head_is_lost_resumes_from_s3_and_releases_itself(tmp_path, cluster):
     lost = threading.Event()
 
