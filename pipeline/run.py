@@ -29,6 +29,7 @@ from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger.ledger import Ledger
 from tracemill.pipeline.store.parts.continuation import reopen_cut_off
 from tracemill.pipeline.store.summary import Summary, summarise
+from tracemill.pipeline.turns.retry import reopen_failed_episodes
 from tracemill.pipeline.waits import waiting_for
 from tracemill.pipeline.workers.worker import EngineLoader
 from tracemill.tasks.errors import InputError
@@ -90,6 +91,7 @@ def _fill(
             stack.enter_context(connect(config.cluster))
 
     for_the_judge = regrade_stale(config, folder, ledger)
+    reopen_failed_episodes(config, folder, ledger)
     reopen_cut_off(ledger, session.models)
     review_spare_samples(config, ledger, session.models)
     while True:

@@ -51,7 +51,7 @@ def drive(
         tasks, seconds = coordinator.ledger.tasks, config.cluster.start_seconds
         graders = stack.enter_context(closing(GraderPool(config.verify, models, nodes)))
         turns = None
-        if coordinator.turns:
+        if coordinator.work.turns:
             turns = TurnPool(config, models, dict(tasks.needs()), tasks.tool_sets(), nodes)
             stack.callback(turns.close)
         # Workers take longer to load, and get no lease before the verifiers are known to work.

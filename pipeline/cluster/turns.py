@@ -133,7 +133,7 @@ class TurnPool:
         assert coordinator.turns is not None
         self._nodes = nodes
         coordinator.turns.require_environments()
-        self._forget(coordinator.turns.abandoned())
+        self._forget(coordinator.turns.abandoned(coordinator.work.leasing()))
         self._admit_started()
         overdue = time.monotonic() - self._settings.seconds - _GRACE_SECONDS
         answered = finished(self.calls)

@@ -1,5 +1,6 @@
 """The `tools` section of a config, which the turns stage reads."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import Field, field_validator
@@ -43,6 +44,11 @@ class ToolSettings(Section):
                 raise ValueError(f'has the name "{name}", which is taken. Choose another')
             taken.add(name.lower())
         return require_plugin_names(custom, "shop.py")
+
+    def act_in(self, task_type: str, tools: Iterable[str]) -> bool:
+        """Whether a task type's environment, or one of these tools, has side effects."""
+        acting = set(map(str.lower, self.side_effects))
+        return task_type in self.side_effects or not acting.isdisjoint(map(str.lower, tools))
 
     @property
     def names(self) -> set[str]:

@@ -11,8 +11,8 @@ def waits_of(coordinator: Coordinator, progress: float) -> list[str]:
     """Returns what holds the run up. While traces come in at full speed, that is nothing."""
     workers = list(coordinator.workers.by_name.values())
     waits = [*coordinator.waits.values(), *_starting(coordinator, workers)]
-    if coordinator.turns and not coordinator.turns.live:
-        waits += coordinator.turns.waits()
+    if coordinator.work.turns and not coordinator.work.turns.live:
+        waits += coordinator.work.turns.waits()
     leases = sum(len(worker.leases) for worker in workers)
     if leases and progress >= 1:
         waits.append(f"{counted(leases, 'trace')} under way")
@@ -39,7 +39,7 @@ def _starting(coordinator: Coordinator, workers: list[WorkerState]) -> Iterator[
 def _later_stages(coordinator: Coordinator) -> Iterator[str]:
     if audits := sum(each.waiting for each in coordinator.audits.values()):
         yield counted(audits, "audit")
-    if coordinator.turns and (turns := coordinator.turns.unfinished):
+    if coordinator.work.turns and (turns := coordinator.work.turns.unfinished):
         yield f"tools or environments on {counted(turns, 'turn')}"
     judged = len(coordinator.judging.queue) if coordinator.judging else 0
     if (graded := coordinator.grading.unfinished - judged) > 0:

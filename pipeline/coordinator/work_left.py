@@ -25,7 +25,8 @@ class WorkLeft:
         self._config = config
         self._mode = mode
         self._judging = run.judging
-        self._turns = run.turns
+        self.turns = run.turns if mode is Mode.GENERATE else None
+        """Other modes call no user's tool, and leave the turns that wait for a resume."""
 
     def has_work(self, model: str) -> bool:
         audits = self._run.audits[model]
@@ -44,7 +45,7 @@ class WorkLeft:
         """Whether it has work now, or the goal may yet give it some."""
         if self._mode is not Mode.GENERATE:
             return self.has_work(model)
-        if self._has_judgements(model) or (self._turns and self._turns.undecided[model]):
+        if self._has_judgements(model) or (self.turns and self.turns.undecided[model]):
             return True
         may_get_work = self._run.goal.may_need(model) and not self._run.budget.reached
         return may_get_work or self.has_work(model)
@@ -52,7 +53,7 @@ class WorkLeft:
     @property
     def ungraded(self) -> int:
         """Counts what waits for an environment, a verifier or the judge."""
-        return self._run.grading.unfinished + (self._turns.unfinished if self._turns else 0)
+        return self._run.grading.unfinished + (self.turns.unfinished if self.turns else 0)
 
     @property
     def has_anything_to_do(self) -> bool:
@@ -85,6 +86,11 @@ class WorkLeft:
             return self.kept_for_the_judge
         active = self._run.audits[self._judging.model].active()
         return 0 if any(worker.audits for worker in active) else len(self._judging.queue)
+
+    def leasing(self) -> list[str]:
+        """Returns the models whose open slots can be leased."""
+        has_room = self._run.budget.reached != DISK
+        return [model for model in self._run.models if has_room and not self.unstaffed(model)]
 
     def unstaffed(self, model: str) -> bool:
         return not self._run.audits[model].staffed()

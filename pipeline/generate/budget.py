@@ -141,7 +141,7 @@ class Budget:
         graded = sum(n for each in counts for name, n in each.items() if name.startswith("status:"))
         correct = self._used("correct")
         ungraded = max(0, sum(each["filled"] for each in counts) - graded)
-        leased = sum(under_way.leases[key] for key in self._writers)
+        leased = sum(map(under_way.traces, self._writers))
         wanted = 2 * (cap - correct) * (graded + 1) / (correct + 1)
         # One is always allowed, since a model that has lost its auditors never grades its traces.
         return max(1, wanted - ungraded) - leased

@@ -39,6 +39,9 @@ class TaskIndex:
 
     def __init__(self, runs: Sequence[RunSnapshot], settings: ReleaseSettings) -> None:
         self._runs = runs[::-1]
+        rules = (run.config.get("verify") or {} for run in runs)
+        self.played = [name for each in rules for name in each.get("environments") or ()]
+        """The families whose tasks only an environment can pose and score."""
         files = [run.tasks for run in self._runs]
         keys = column_of(files, "key")
         voted = np.concatenate(list(map(_voted, self._runs)))

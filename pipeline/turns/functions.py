@@ -1,5 +1,7 @@
 """A user's function as a tool: its schema, and its calls with checked arguments."""
 
+import asyncio
+from asyncio import CancelledError
 from collections.abc import Callable, Iterable, Mapping
 from inspect import iscoroutine, signature
 from typing import Any, get_type_hints
@@ -33,7 +35,7 @@ class FunctionTool:
         }
 
     def call(self, arguments: Mapping[str, Any]) -> object:
-        """Returns the function's value, or an error message for the model."""
+        """Returns the function's value, or an error for the model. Raises ConnectionError."""
         from pydantic import ValidationError
 
         try:
@@ -47,7 +49,9 @@ class FunctionTool:
         values = zip(self._parameters, (value for _, value in checked), strict=True)
         try:
             return _awaited(self._function(**{each.name: value for each, value in values}))
-        except (Exception, SystemExit) as error:
+        except ConnectionError:  # an outage must not make the model's answer wrong
+            raise
+        except (Exception, SystemExit, CancelledError) as error:
             return f"Error: {type(error).__name__}: {first_line(error)}"
 
 
@@ -60,6 +64,4 @@ def _default(parameter: Any) -> Any:
 
 
 def _awaited(value: object) -> object:
-    import asyncio
-
     return asyncio.run(value) if iscoroutine(value) else value

@@ -24,6 +24,8 @@ class WrittenTurn:
     """The episode so far, from the message that the model first answered."""
     repeated: bool = False
     """Its calls may have been run already."""
+    revoked: bool = False
+    """It will not be accepted, so its calls must not be run."""
 
 
 @dataclass(frozen=True)

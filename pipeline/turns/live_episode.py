@@ -133,7 +133,7 @@ class LiveEpisode:
         if self._thread is None:
             return
         if self._environment and wait:
-            with suppress(Exception, SystemExit):
+            with suppress(BaseException):
                 self._call(self._environment.close)
         elif self._environment:
             self._thread.submit(self._environment.close)

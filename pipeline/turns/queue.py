@@ -3,7 +3,7 @@
 import itertools
 import sys
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from tracemill.pipeline.config.run import Config
@@ -14,12 +14,13 @@ from tracemill.pipeline.store.ledger.ledger import Ledger
 from tracemill.pipeline.trace.episode import first_turn
 from tracemill.pipeline.trace.outcomes import Outcome
 from tracemill.pipeline.trace.slot import Slot
-from tracemill.pipeline.trace.trace import TraceEntry
+from tracemill.pipeline.trace.trace import REJECTED, TraceEntry
 from tracemill.pipeline.turns.jobs import (
     LastTurn,
     NotStarted,
     Place,
     Progress,
+    Reaction,
     TurnJob,
     TurnResult,
     Unavailable,
@@ -31,6 +32,7 @@ from tracemill.tasks.task import Task, digest
 from tracemill.verifiers.verdict import TRIES, Verdict
 
 _SEEDS = 2**31
+_SECONDS_ALONE = 60
 DEATHS_TO_ISOLATE = 2
 """An actor holds many jobs, so one is blamed only for a death while it runs alone."""
 
@@ -43,6 +45,8 @@ class _Waiting:
     """None if the episode has yet to start."""
     deaths: int = 0
     lost_connections: int = 0
+    last_loss: tuple[float, int] | None = None
+    """When one was last counted, and how many steps its environment had then taken."""
 
 
 class TurnQueue:
@@ -62,7 +66,9 @@ class TurnQueue:
         self._ids = itertools.count()
         self._jobs: dict[int, _Waiting] = {}
         self._turns, self._starts, self._suspects = deque[int](), deque[int](), deque[int]()
+        self._clock = clock
         self._room = WaitingRoom(clock)
+        self._steps = Counter[str]()
         self.live: dict[Place, str] = {}
         """The episodes whose state an actor holds, each with its task type."""
         self.undecided = Counter[str]()
@@ -119,24 +125,45 @@ class TurnQueue:
         slot, task_type = waiting.slot, waiting.task_type
         self.live.pop(slot.place, None)
         if isinstance(progress, Unavailable):
-            waiting.lost_connections += progress.in_step
             if waiting.trace is not None and not progress.in_step:
                 self._ledger.turns.forget_calls(waiting.trace)
-            if waiting.lost_connections < TRIES:
-                self._room.add(task_type, result.job, waiting.trace is not None, progress.reason)
+            if not (progress.in_step and self._is_to_blame(waiting)):
+                goes_first = waiting.trace is not None and not progress.in_step
+                self._room.add(task_type, result.job, goes_first, progress.reason)
                 return []
             progress = _fault(waiting, f"its environment failed: {progress.reason}")
         if result.live:
             self.live[slot.place] = task_type
         del self._jobs[result.job]
         self.undecided[slot.model] -= 1
-        self._make_ready(self._room.answered(task_type, result.job, freed=not result.live))
+        stepped = _is_step(progress)
+        self._steps[task_type] += stepped
+        self._make_ready(self._room.answered(task_type, result.job, not result.live, stepped))
         return self._recorder.record(slot, waiting.trace, progress)
 
-    def abandoned(self) -> list[Place]:
-        """Forgets and returns the live episodes that will get no further turn."""
+    def _is_to_blame(self, waiting: _Waiting) -> bool:
+        """Counts a lost connection against a turn, unless its environment is down for all."""
+        now, steps = self._clock(), self._steps[waiting.task_type]
+        at, steps_then = waiting.last_loss or (now, -1)
+        is_alone = self._room.count(waiting.task_type) <= 1
+        if steps > steps_then or (is_alone and now - at >= _SECONDS_ALONE):
+            waiting.lost_connections += 1
+            waiting.last_loss = now, steps
+        return waiting.lost_connections >= TRIES
+
+    def abandoned(self, leasing: Collection[str]) -> list[Place]:
+        """Forgets and returns the live episodes that will get no further turn.
+
+        Those of a model that is not `leasing` also give way, if others wait for their place.
+        """
         busy = {waiting.slot.place for waiting in self._jobs.values()}
-        places = list(self.live.keys() - busy - self._ledger.turns.places_going_on())
+        going_on = self._ledger.turns.places_going_on() if self.live else set()
+        places = [
+            place
+            for place, name in self.live.items()
+            if place not in busy
+            if place not in going_on or (place[1] not in leasing and self._room.is_crowded(name))
+        ]
         for place in places:
             del self.live[place]
         return places
@@ -146,12 +173,17 @@ class TurnQueue:
 
     def require_environments(self) -> None:
         """Raises RunFailed if one has long been out of reach. Its episodes wait for a resume."""
-        if silent := self._room.given_up(set(self.live.values())):
+        if silent := self._room.given_up(self._being_played()):
             name, cause = min(silent.items())
             raise RunFailed(
                 f"The environment {name} has not answered for {PATIENCE_SECONDS} s: {cause}. "
                 "Start it, and run again to resume."
             )
+
+    def _being_played(self) -> set[str]:
+        """Returns the environments with a live episode, unless their turns keep being lost."""
+        failing = {each.task_type for each in self._jobs.values() if each.lost_connections}
+        return set(self.live.values()) - failing
 
     def _make_ready(self, jobs: Iterable[int]) -> None:
         for job in jobs:
@@ -182,10 +214,15 @@ class TurnQueue:
         left = Allowance(self._config.tools.max_turns - taken, budget - trace.segments[-1].end)
         # The note is durable before the job is sent, so that no crash can hide a call.
         repeated = bool(self._config.tools.side_effects) and self._ledger.turns.note_calls(number)
-        ending, opened = trace.finish_reason, trace.reasoning_open
-        return WrittenTurn(
-            trace.last_turn(), ending, opened, left, trace.episode, earlier, repeated
-        )
+        revoked = trace.audit in REJECTED or bool(self._ledger.turns.doubted(trace.slot))
+        written = trace.last_turn(), trace.finish_reason, trace.reasoning_open
+        return WrittenTurn(*written, left, trace.episode, earlier, repeated, revoked)
+
+
+def _is_step(progress: Progress) -> bool:
+    """Whether it shows that the environment takes turns, and does not just start episodes."""
+    verdict = progress.verdict if isinstance(progress, LastTurn) else None
+    return isinstance(progress, Reaction) or bool(verdict and verdict.status.endswith("correct"))
 
 
 def _fault(waiting: _Waiting, reason: str) -> Progress:

@@ -66,15 +66,18 @@ class TurnRecorder:
             return [Rejected(self._revoke(entry, reason), author, reason), Ended(entry)]
         trace = self._ledger.load(number)
         if self._task_has_changed(trace):
-            return self._restart(entry, "its task was edited during the episode")
+            progress = Unrestorable("its task was edited during the episode")
         if isinstance(progress, Reaction):
             so_far = PartialTrace.of(trace, entry.continues)
             self._ledger.hold_as_turn(entry, so_far.after(progress.text, progress.answered))
             return [NextTurn(slot)]
         if isinstance(progress, Unrestorable):
-            if self._restarts[slot.place] < TRIES:
+            called = (call["name"] for call in trace.tool_calls or ())
+            acted = self._config.tools.act_in(trace.task_type, called)
+            if not acted and self._restarts[slot.place] < TRIES:
                 return self._restart(entry, progress.reason)
-            progress = LastTurn(None, Verdict(None, "error", f"{progress.reason}, on every try"))
+            why = "and its side effects must not be repeated" if acted else "on every try"
+            progress = LastTurn(None, Verdict(None, "error", f"{progress.reason}, {why}"))
         assert isinstance(progress, LastTurn)
         return [self._end(entry, trace, progress)]
 
@@ -104,7 +107,11 @@ class TurnRecorder:
     def _restart(self, entry: TraceEntry, reason: str) -> list[Outcome]:
         """The episode so far goes to rejected/, so that two are never spliced."""
         self._restarts[entry.slot.place] += 1
-        return [Restarted(self._revoke(entry, f"{reason}, so it started again")), Ended(entry)]
+        reason += ", so it started again"
+        revoked = self._revoke(entry, reason)
+        if entry.continues:  # or the slot would go on from that trace again
+            self._ledger.revoke(entry.continues, reason)
+        return [Restarted(revoked), Ended(entry)]
 
     def _revoke(self, entry: TraceEntry, reason: str) -> TraceEntry:
         self._ledger.turns.end(entry.slot, entry.number)

@@ -84,6 +84,8 @@ class EpisodeRunner:
             live.close()
 
     def run(self, job: TurnJob) -> TurnResult:
+        if job.turn and job.turn.revoked:
+            return TurnResult(job.id, LastTurn(None), job.place in self._live)
         play = _Play(self, job, self._live.pop(job.place, None))
         progress = play.turn(job.turn) if job.turn else play.start()
         keeps = isinstance(progress, Begun | Reaction) and play.live and play.live.has_state
@@ -105,7 +107,7 @@ class _Play:
         self._settings = runner.settings
         self._name = job.task.task_type
         self._played = self._name in runner.plugins.environments
-        self._acts = self._played and self._name in self._settings.side_effects
+        self._acts = self._played and self._settings.act_in(self._name, ())
         formats = runner.tool_formats[job.model]
         self._form: ToolFormat = formats.of(job.turn.episode) if job.turn else formats.plain
         self._tokenizer = runner.tokenizers.get(job.model)
@@ -122,7 +124,7 @@ class _Play:
             live, schemas = self._begin(offered)
         except ConnectionError as error:
             return Unavailable(self._described(error))
-        except (Exception, SystemExit) as error:
+        except BaseException as error:  # a user's code must not end the actor
             return NotStarted(f"its environment did not start: {self._described(error)}.")
         label = self._runner.plugins.label(self._name) if self._played else None
         return Begun(live.messages[0]["content"], json.dumps(schemas), label)
@@ -146,7 +148,7 @@ class _Play:
             return self._step(live, text, action, turn)
         except ConnectionError as error:
             return Unavailable(self._described(error), in_step)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:  # a user's code must not end the actor
             what = "its environment failed" if self._played else "its tool call could not be run"
             verdict = Verdict(None, "error", f"{what}: {self._described(error)}")
             return LastTurn(text, verdict, unanswered=bool(action.calls))
@@ -161,7 +163,7 @@ class _Play:
         if written.cut_off or written.answer_start is None:
             cause = "was cut off" if written.cut_off else "never ended its reasoning"
             return LastTurn(text, Verdict(0.0, "no_answer", f"its turn {cause}"))
-        acts = self._acts or any(call.name in self._settings.side_effects for call in action.calls)
+        acts = self._settings.act_in(self._name, (call.name for call in action.calls))
         needs_replay = self._acts and not self._is_live(turn) and len(turn.earlier) > 1
         if (acts and turn.repeated) or needs_replay:
             reason = "it was interrupted, and its calls have side effects, so none is repeated"

@@ -13,7 +13,7 @@ class _Line:
     jobs: deque[int] = field(default_factory=deque)
     reason: str = ""
     since: float = 0
-    """When the environment last answered."""
+    """When the environment last took a turn."""
     next_try: float = 0
     trying: set[int] = field(default_factory=set)
 
@@ -24,8 +24,11 @@ class WaitingRoom:
         self._lines: defaultdict[str, _Line] = defaultdict(_Line)
 
     def is_crowded(self, environment: str) -> bool:
+        return self.count(environment) > 0
+
+    def count(self, environment: str) -> int:
         line = self._lines.get(environment)
-        return bool(line and (line.jobs or line.trying))
+        return len(line.jobs) + len(line.trying) if line else 0
 
     def add(self, environment: str, job: int, begun: bool, reason: str | None = None) -> None:
         """An episode that has `begun` goes before those that have not."""
@@ -37,11 +40,12 @@ class WaitingRoom:
         line.trying.discard(job)
         (line.jobs.appendleft if begun else line.jobs.append)(job)
 
-    def answered(self, environment: str, job: int, freed: bool) -> list[int]:
+    def answered(self, environment: str, job: int, freed: bool, stepped: bool) -> list[int]:
         """Returns the jobs that may go on, now that one got through or an episode has ended."""
         if (line := self._lines.get(environment)) is None:
             return []
-        line.since, got_in = self._clock(), job in line.trying
+        got_in = job in line.trying
+        line.since = self._clock() if stepped else line.since
         line.trying.discard(job)
         return self._let_in(line, 2 if got_in else int(freed))
 

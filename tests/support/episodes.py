@@ -63,6 +63,8 @@ class Sum(tracemill.Environment):
     def start(self, task, seed):
         if (HERE / "down").exists():
             raise ConnectionError("it is down")
+        if (HERE / "small").exists() and list(HERE.glob("open/*")):
+            raise ConnectionError("it is full")
         self.target, self.total = int(task.extra["total"]), 0
         self.mood = (HERE / "mood").read_text() if (HERE / "mood").exists() else ""
         (HERE / "open").mkdir(exist_ok=True)
@@ -95,6 +97,8 @@ class Stairs(tracemill.Environment):
         Args:
             floors: How far.
         """
+        if (HERE / "down").exists() or floors < 0:
+            raise ConnectionError("it is down")
         self.floor += floors
         return self.floor
 

@@ -28,6 +28,7 @@ from tracemill.pipeline.store.open import reconcile
 from tracemill.pipeline.store.parts.continuation import reopen_cut_off
 from tracemill.pipeline.store.summary import summarise
 from tracemill.pipeline.turns.catalog import Plugins
+from tracemill.pipeline.turns.retry import reopen_failed_episodes
 from tracemill.pipeline.turns.runner import EpisodeRunner
 from tracemill.pipeline.workers.protocol import AuditJob, AuditResult, Report, Submission, Trial
 from tracemill.pipeline.workers.state import WorkerState
@@ -58,7 +59,7 @@ def runner_for(config, coordinator):
 
 
 def answer_turns(coordinator, runner):
-    for place in coordinator.turns.abandoned():
+    for place in coordinator.turns.abandoned(coordinator.work.leasing()):
         runner.forget(place)
     with coordinator.ledger.transaction():
         jobs = [*coordinator.turns.take(100), *filter(None, [coordinator.turns.take_suspect()])]
@@ -96,6 +97,7 @@ class Harness(ExitStack):
             session = RunSession(config, self.folder, self.ledger, self.models)
             self.parts, self.registry = session.parts, session.registry
             self.before_the_coordinator()
+            reopen_failed_episodes(config, self.folder, self.ledger)
             reopen_cut_off(self.ledger, self.models)
             self.coordinator = session.coordinator(clock=lambda: self.now, wall_clock=lambda: 1e9)
             self.push(stack.pop_all())

@@ -4,8 +4,10 @@ They travel as a pickle that only sandboxes ever load. A value that cannot be pi
 """
 
 import decimal
+import functools
 import io
 import marshal
+import operator
 import os
 import pickle
 import random
@@ -19,6 +21,19 @@ MOST_BYTES = 16 * 2**20
 _NAMESPACE = "namespace"
 
 
+_CACHED: Any = type(functools.cache(len))
+
+
+class _Decorator:
+    """Loads as `lru_cache` with these parameters. By itself, a cached function is only a name."""
+
+    def __init__(self, parameters: dict[str, Any]) -> None:
+        self._parameters = parameters
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.lru_cache, (self._parameters["maxsize"], self._parameters["typed"])
+
+
 def _dumps(value: object, namespace: dict[str, Any]) -> bytes:
     """A function must find the next cell's globals, and not a copy of this one's."""
     stand_in: dict[str, Any] = {}
@@ -27,17 +42,36 @@ def _dumps(value: object, namespace: dict[str, Any]) -> bytes:
         def persistent_id(self, value: object) -> str | None:
             return _NAMESPACE if value is stand_in or value is namespace else None
 
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, _CACHED) and value.__module__ == "__main__":
+                return operator.call, (_Decorator(value.cache_parameters()), value.__wrapped__)
+            return super().reducer_override(value)
+
     pickler = Pickler(file := io.BytesIO())
     pickler.globals_ref[id(namespace)] = stand_in
     pickler.dump(value)
     return file.getvalue()
 
 
+def _loads(state: bytes, namespace: dict[str, Any]) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, name: object) -> object:
+            return namespace
+
+    return Unpickler(io.BytesIO(state)).load()
+
+
 def _can_keep(value: object, namespace: dict[str, Any]) -> bool:
+    """Some values dump and do not load. Loading changes classes, so a child process tries it."""
+    if child := os.fork():
+        return os.waitpid(child, 0)[1] == 0
     try:
-        return len(_dumps(value, namespace)) <= MOST_BYTES
-    except Exception:
-        return False
+        state = _dumps(value, namespace)
+        sys.modules["__main__"] = module = type(sys)("__main__")
+        _loads(state, vars(module))
+        os._exit(len(state) > MOST_BYTES)
+    finally:
+        os._exit(1)
 
 
 def _saved(namespace: dict[str, Any]) -> bytes:
@@ -54,11 +88,7 @@ def _saved(namespace: dict[str, Any]) -> bytes:
 
 
 def _restore(state: bytes, namespace: dict[str, Any]) -> None:
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, name: object) -> object:
-            return namespace
-
-    variables, context, depth, (chance, numpy_chance) = Unpickler(io.BytesIO(state)).load()
+    variables, context, depth, (chance, numpy_chance) = _loads(state, namespace)
     namespace.update(variables)
     decimal.setcontext(context)
     sys.setrecursionlimit(depth)
@@ -78,6 +108,7 @@ def main() -> None:
     try:
         cell["run_cell"](source, namespace)
     finally:
+        sys.stdout.flush()
         saved = _saved(namespace)
         sys.stdout.flush()
         with os.fdopen(1, "wb", closefd=False) as output:

@@ -32,8 +32,12 @@ _SIGNS = {"<": r"<[/|｜\w][\w:|｜▁]", "[": r"\[TOOL_CALLS", "=": "=functions
 _NAMED = re.compile(r" (?:tags?|tokens?|blocks?|elements?)\b")
 _QUOTES = ("`", "'", '"')
 _TAG = re.compile(r"<\s*([\w:]+)\s*>|\[\w+\]")
-_NO_PROGRAM = re.compile(r"\s*(?:and|or|\.\.\.|…|/|)\s*")
-_SENTENCE_GOES_ON = re.compile(r"[.,;:!?)]| [^\W\d_]+(?:[ .,;:!?'’]|$)(?! ?=)")
+_NO_PROGRAM = re.compile(r"\s*(?:and|n?or|\.\.\.|…|/|)\s*")
+# How a program, a JSON object or a call in markup begins.
+_CODE = re.compile(
+    r"\d|\s*(?:[{#]|```|<\w|(?:import|def|class) \w|from [\w.]+ import|[\w.]+[(\[]|\w+\n<\w"
+    r"|(?:for|while|if|with) .*:\n|\w+(?:, ?\w+)* ?[-+*/]?=[^=])"
+)
 
 
 def own_words(response: Response, has_tools: bool) -> Response:
@@ -75,20 +79,20 @@ def first_call(mark: re.Pattern[str], text: str, start: int = 0) -> re.Match[str
 
 
 def _is_mention(mark: re.Match[str]) -> bool:
-    """Whether a tag is quoted, or is a word of a sentence with no program to enclose."""
+    """Whether a tag is only spoken of: it is quoted, or no program follows it."""
     text, start, end = mark.string, mark.start(), mark.end()
     before, after = text[start - 1 : start], text[end : end + 1]
-    if _NAMED.match(text, end) or before == "`" or (before in _QUOTES and after in _QUOTES):
+    if before == "`" or (before in _QUOTES and after in _QUOTES):
         return True
     if mark[0].startswith("</"):
-        opening = mark[0].replace("/", "")
-        _, opened, body = text[max(0, start - 40) : start].rpartition(opening)
-        return bool(opened and _NO_PROGRAM.fullmatch(body) and _SENTENCE_GOES_ON.match(text, end))
-    if not (tag := _TAG.fullmatch(mark[0])):
+        _, opened, body = text[max(0, start - 40) : start].rpartition(mark[0].replace("/", ""))
+        return bool(_NAMED.match(text, end) or (opened and _NO_PROGRAM.fullmatch(body)))
+    if not (tag := _TAG.fullmatch(mark[0])) or tag[1] in _RESULT_TAGS:
+        return bool(_NAMED.match(text, end))
+    if _CODE.match(text, end):
         return False
     following = tag[1] and re.compile(rf"<\s*(/?)\s*{tag[1]}\s*>").search(text, end)
-    if following and following[1]:
-        is_empty = _NO_PROGRAM.fullmatch(text, end, following.start())
-        return bool(is_empty and _SENTENCE_GOES_ON.match(text, following.end()))
-    follows_a_word = before == " " and text[start - 2 : start - 1].isalpha()
-    return bool(_SENTENCE_GOES_ON.match(text, end) or (follows_a_word and after in ("", "\n")))
+    if not (following and following[1]):
+        return True
+    body, rest = text[end : following.start()], text[following.end() :]
+    return bool(_NO_PROGRAM.fullmatch(body) or ("\n" not in body and _NAMED.match(body) and rest))

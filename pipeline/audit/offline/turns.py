@@ -112,6 +112,8 @@ def in_conversation(row: Conversation, tool_format: ToolFormat, opened: bool) ->
     if not row.offered:
         used = row.tool_calls or row.finish_reason == UNANSWERED
         return "it calls a tool, and its task allows none" if used else None
+    if row.episode and row.episode.environment and row.tools:
+        return "it has an environment, although its task names tools"
     if row.episode and not row.episode.environment:
         names = {each["function"]["name"].lower() for each in json.loads(row.episode.tools)}
         if names != set(row.tools or ()):

@@ -71,6 +71,8 @@ def _choose(tasks: TaskIndex, facts: Facts, votes: Votes, release: ReleaseSettin
     sieve, settings = Sieve(len(tasks)), release.rl
     drop_left_out(sieve, tasks)
     sieve.drop("has no check", as_mask(pc.is_in(tasks.families, pa.array(UNCHECKED, pa.string()))))
+    played = pa.array(tasks.played, pa.string())
+    sieve.drop("needs its environment", as_mask(pc.is_in(tasks.families, played)))
     sieve.drop("no answer has won its vote", votes.agreement == 0)
     drop_outside_band(sieve, votes.agreement, release)
     sieve.drop(SEVERAL_ANSWERS, tasks.several_answers)

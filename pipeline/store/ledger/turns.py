@@ -145,6 +145,16 @@ class Turns:
         self._db.execute(f"DELETE FROM beginnings WHERE {_SLOT}", slot.place)
         self._db.execute(f"DELETE FROM turns WHERE {_SLOT} AND trace IS NULL", slot.place)
 
+    def drop_unwritten(self) -> None:
+        """Forgets the episodes that have started and have no turn yet, so they start afresh."""
+        place = "(task, model, sample)"
+        self._db.execute(
+            f"DELETE FROM beginnings WHERE {place} NOT IN (SELECT task, model, sample FROM turns "
+            f"WHERE trace IS NULL) AND {place} NOT IN (SELECT task, model, sample FROM leases) "
+            "AND NOT EXISTS (SELECT 1 FROM slots WHERE state = 'filled' AND "
+            "(task, model, sample) = (beginnings.task, beginnings.model, beginnings.sample))"
+        )
+
     def hand_over(self, old: int, new: int) -> None:
         self._db.execute("UPDATE turns SET trace = ? WHERE trace = ?", (new, old))
 

@@ -87,6 +87,8 @@ def test_the_prelude_writes_a_trainers_messages_as_the_model_saw_them():
         Response("I could put it between <python> and </python>, but it is 42."),
         Response("No need for `<python>` tags, or for <python>. It is 42."),
         Response("It is 42, with no <python>"),
+        *(Response(f"No {each}: 42.") for each in ("**<python>** tool", "<python> (too easy)")),
+        *(Response(each) for each in ("不需要<python>工具。", "Neither <python> nor </python>")),
     ],
 )
 def test_reasoning_mentions_and_unfinished_text_call_nothing(turn):
@@ -109,6 +111,9 @@ def test_a_call_may_follow_a_mention(said):
         "<python>1",
         "Let me see: <python>\nx = 1",
         "<python> x = 1",
+        "Maybe 42. Let me check with <python>\nprint(6 * 7)",
+        "<python> import math",
+        "<python> tokens = 42\nprint(tokens)</python> It is 42.",
         "<python>1</python>" * 9,
     ],
 )

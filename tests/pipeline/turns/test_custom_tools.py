@@ -114,14 +114,43 @@ def test_a_resume_replays_programs_and_calls_no_function_again(tmp_path):
     assert "call 3 gives another" in reruns_with(None).check(row, resolved().tool_formats.plain)[0]
 
 
+def test_an_episode_that_has_had_side_effects_does_not_start_again(tmp_path):
+    settings = {"tools__keep_variables": True, "tools__side_effects": "order"}
+    config = shop_config(tmp_path, "order, python", **settings)
+    first = call("python", code="import time\ntime.time_ns()") + call("order", item="tea")
+    model = in_order(first, call("python", code="1"), SIX)
+    with Harness(config, script=in_tokens(model)) as harness:
+        harness.join("owner")
+        one_turn(harness, "owner")
+    (row,) = finished(config, model)
+    assert (row["status"], calls_made(tmp_path), objection(row)) == ("error", ["order tea"], None)
+    row["episode"]["environment"] = "so that no program is run again"
+    assert objection(row)
+
+
+def test_the_calls_of_a_revoked_turn_are_not_run(tmp_path):
+    model = in_order(call("order", item="tea"), SIX)
+    with Harness(shop_config(tmp_path, "order"), script=in_tokens(model)) as harness:
+        harness.join("owner")
+        harness.join(stranger := "ann@0123456789abcdef", audits=False)
+        written_turn(harness, stranger)
+        harness.coordinator.ban(stranger, "cheating elsewhere")
+        assert harness.finish().correct == 1
+    assert calls_made(tmp_path) == ["order tea"]
+
+
 def test_the_python_tool_keeps_what_a_notebook_would():
     cells = {
         "import decimal, math\ndecimal.getcontext().prec = 5\nn = 1": "[no output]",
         "def f(): return n\nclass Box: pass\nbox = Box()\n1 / 0": "ZeroDivisionError",
         "n = 2\nf(), isinstance(box, Box), str(decimal.Decimal(1) / 3)": "(2, True, '0.33333')",
+        "from functools import cache\n@cache\ndef g(k): return k and g(k - 1) + n": "[no output]",
+        "class E(Exception):\n def __init__(self, a, b): super().__init__(a)\ne = E(1, 2)\ng(3)": (
+            "6\n[not kept for the next call: e]"
+        ),
         "lazy = (i for i in range(3))": "[not kept for the next call: lazy]",
         "n = 3\nimport os\nos._exit(1)": "[no output]",
-        "math.floor(n)": "2",
+        "math.floor(g(1))": "2",
     }
     tool, variables = PythonTool(), b""
     for code, wanted in cells.items():

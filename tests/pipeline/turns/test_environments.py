@@ -171,6 +171,59 @@ def test_an_environment_that_is_down_is_waited_for_and_then_ends_the_run(tmp_pat
         assert harness.finish().correct == 3
 
 
+def test_an_outage_in_a_tool_is_waited_out_and_a_call_that_always_fails_is_an_error(tmp_path):
+    moves = iter([-1, 3, 3])
+    config = game_config(tmp_path, game="Stairs", samples=3)
+    (tmp_path / "down").touch()
+    with playing(config, lambda _: call("climb", floors=next(moves))) as harness:
+        for harness.now in range(0, 400, 10):
+            if harness.now == 200:
+                assert harness.coordinator.turns.unfinished == 3
+                (tmp_path / "down").unlink()
+            harness.work("owner")
+            harness.grade()
+            harness.coordinator.turns.require_environments()
+        harness.finish()
+    assert sorted(row["status"] for row in stored_rows(config.out)) == ["correct"] * 2 + ["error"]
+
+
+def test_an_episode_that_can_get_no_lease_gives_up_its_place(tmp_path):
+    (tmp_path / "small").touch()
+    with playing(game_config(tmp_path, [2, 3, 4])) as harness:
+        harness.work("owner")
+        harness.leave("owner")
+        for harness.now in range(8):
+            harness.grade()
+        assert harness.coordinator.done
+
+
+def test_a_resume_plays_failed_episodes_again_and_starts_unwritten_ones_afresh(tmp_path):
+    config, game = game_config(tmp_path, [1, 2], samples=1), tmp_path / "game.py"
+    right = game.read_text()
+    long = '"x " * 8000 if self.target == 2 else "Game."'
+    wrong = right.replace("self.total == self.target", "1 / 0")
+    game.write_text(wrong.replace('f"Game {random.Random(seed).randrange(1000)}."', long))
+    assert [row["status"] for row in finished(config, ADDS_ONE)] == ["error"]
+    game.write_text(right)
+    assert [row["status"] for row in finished(config, ADDS_ONE)] == ["correct"] * 2
+
+
+def test_a_cut_off_episode_whose_task_was_edited_starts_again(tmp_path):
+    row, model = {"id": "a", "prompt": "Go.", "task_type": "game"}, in_order("Now I add 1")
+    for total, budget in ((3, 2), (2, 600)):
+        config = game_config(tmp_path, sampling__max_tokens=budget)
+        write_rows(tmp_path / "rows.jsonl", [row | {"total": total}])
+        (trace,) = finished(config, model)
+    assert (trace["status"], len(trace["segments"]), objection(trace)) == ("correct", 2, None)
+
+
+def test_episodes_that_are_starting_count_towards_a_cap(tmp_path):
+    with playing(game_config(tmp_path, [1], samples=30, stop__correct=1)) as harness:
+        for _ in range(5):
+            harness.work("owner")
+        assert harness.finish().correct <= 2
+
+
 def test_a_job_is_blamed_only_for_deaths_while_it_runs_alone(tmp_path):
     with playing(game_config(tmp_path)) as harness:
         written_turn(harness, "owner")

@@ -47,7 +47,7 @@ def test_a_call_that_kills_or_blocks_its_actor_costs_only_its_own_trace(tmp_path
 
     with scripted_endpoint(script) as server:
         config = shop_config(tmp_path, tasks=6, models=served(server), tools__seconds=2)
-        driven.run(config, None, cluster)
+        driven.run(config, None, cluster, status=1)  # over a tenth are errors
     statuses = {row["problem_id"]: row["status"] for row in stored_rows(config.out)}
     assert statuses == {f"t{n}": "error" if n < 2 else "correct" for n in range(6)}
 

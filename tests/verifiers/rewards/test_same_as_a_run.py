@@ -10,18 +10,23 @@ from hypothesis import strategies as st
 import tracemill
 from tests.support.models import resolved
 from tracemill.pipeline.cli.main import main
+from tracemill.pipeline.config.tools import ToolSettings
 from tracemill.pipeline.grade.grader import Grader
+from tracemill.pipeline.models.function_format import ToolFormats
 from tracemill.pipeline.models.tool_calls import Allowance
-from tracemill.pipeline.models.tool_format import ToolFormat
+from tracemill.pipeline.turns.catalog import Plugins
+from tracemill.pipeline.turns.jobs import TurnJob, WrittenTurn
+from tracemill.pipeline.turns.runner import EpisodeRunner
 from tracemill.pipeline.workers.protocol import VerifyJob
 from tracemill.tasks.layouts.read import task_from_row
 from tracemill.verifiers.rewards import grader
-from tracemill.verifiers.settings import VerifierSettings
+from tracemill.verifiers.settings import CodeSettings, VerifierSettings
 from tracemill.verl import compute_score
 
 RIGHT = "\\boxed{42}"
 CALL = f'<python>print("{RIGHT}")</python>'
-RUN = Grader(VerifierSettings(), {}, tool_formats={"m": ToolFormat()})
+RUN = Grader(VerifierSettings(), {})
+TURNS = EpisodeRunner(ToolSettings(), CodeSettings(), Plugins({}, {}), {}, {"m": ToolFormats()}, {})
 # Each with its score for a task that has the tool, and for one that has none.
 CASES = [
     (CALL, 0, 0),
@@ -39,7 +44,8 @@ CASES = [
     (f"<think>{CALL}</think>{RIGHT}", 1, 1),
     (f"```html\n<output></output>\n```\n{RIGHT}", 1, 1),
     (f"The <tool_response> tag is not needed: {RIGHT}", 1, 1),
-    (f"It needs no `<python>`: {RIGHT}", 0, 1),
+    (f"It needs no `<python>`: {RIGHT}", 1, 1),
+    (f"It needs no <python> at all: {RIGHT}", 1, 1),
     (f'[TOOL_CALLS]python[ARGS]{{"code": "{RIGHT}"}}', 0, 0),
     (f"<|tool_call>call:python{{code:{RIGHT}}}", 0, 0),
     (f'<function name="python">{RIGHT}</function>', 0, 0),
@@ -54,18 +60,11 @@ def row_of(tools):
 
 def in_a_run(tools, text):
     """As its last turn, which is where a trainer's completion ends."""
-    task, left = task_from_row(row_of(tools)), Allowance(0, 0) if tools else None
-    job = VerifyJob(
-        trace=1,
-        model="m",
-        task=task,
-        output=text,
-        finish_reason="stop",
-        reasoning_open=False,
-        verdict=None,
-        left=left,
-    )
-    return RUN.grade([job])[0].verdict.score
+    task, verdict = task_from_row(row_of(tools)), None
+    if tools:
+        turn = WrittenTurn(text, "stop", False, Allowance(0, 0), None, [])
+        verdict = TURNS.run(TurnJob(1, ("t", "m", 0), task, "", 0, turn)).progress.verdict
+    return RUN.grade([VerifyJob(1, "m", task, text, "stop", False, verdict)])[0].verdict.score
 
 
 def elsewhere(tools, text):
