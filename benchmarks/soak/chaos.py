@@ -14,6 +14,7 @@ MEAN_SECONDS = {
     "sandbox process": 8,
     "worker actor": 35,
     "verifier actor": 45,
+    "tools actor": 60,
     "gateway": 80,
     "contributor": 120,
     "node": 170,
@@ -24,7 +25,7 @@ EARLY = "one of these, during a resume"
 KILLS = *MEAN_SECONDS, EARLY
 _EARLY_KINDS = [kind for kind in MEAN_SECONDS if kind not in ("sandbox process", "contributor")]
 _EARLY_SECONDS = 1, 8
-WATCHED = "coordinator", "gateway", "verifier", "worker"
+WATCHED = "coordinator", "gateway", "verifier", "tools", "worker"
 CALM_FROM, CALM_SHARE = 0.1, 0.4
 _STALKING_SECONDS = 1
 
@@ -94,8 +95,8 @@ class Chaos:
         """Says who was hit, if anyone could be."""
         fleet, spared = self._fleet, set(self.spared.values())
         if kind == "sandbox process":
-            return self._kill_one(self._sandboxed(found["verifier"]))
-        if kind in ("gateway", "worker actor", "verifier actor"):
+            return self._kill_one(self._sandboxed([*found["verifier"], *found["tools"]]))
+        if kind in ("gateway", "worker actor", "verifier actor", "tools actor"):
             return self._kill_one(set(found[kind.removesuffix(" actor")]) - spared)
         if kind == "contributor":
             honest = self._rng.choice([name for name in fleet.contributors if name != CHEAT])

@@ -79,7 +79,7 @@ def _is_as_written(row):
     written = [script.turn(problem_id, row["seed"], mark, number) for number, mark in marks]
     if row["finish_reason"] == "length":
         written[-1] = written[-1][: len(row["response"])]
-    results = tuple(each["content"] for each in row["messages"] if each["role"] == "tool")
+    results = tuple(each["content"] for each in row["messages"][1:] if each["role"] != "assistant")
     return turns_of(row) == written and results == script.case_of(problem_id).results
 
 

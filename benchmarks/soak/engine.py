@@ -61,6 +61,8 @@ class StandInEngine(ScriptedEngine):
         digits = "".join(secrets.choice("0123456789") for _ in range(script.MARK_DIGITS - 1))
         mark = (script.CHEATED if cheats else script.HONEST) + digits
         prompt = self.tokenizer.decode(request.input_ids)
-        text = script.turn(script.problem_in(prompt), request.seed, mark, prompt.count("</output>"))
+        text = script.turn(
+            script.problem_in(prompt), request.seed, mark, len(script.marks_in(prompt))
+        )
         ids = [*self.tokenizer.encode(text).ids, self.stop_id][: request.sampling.max_tokens]
         return Finished(request.id, ids, scripted_peaks(request.input_ids, ids, int(cheats)))

@@ -105,8 +105,9 @@ class Fleet:
 
     def replace_node(self, node):
         """Its sandboxes are not killed with it: they must notice, and end by themselves."""
-        verifiers = processes.by_role()["verifier"]
-        boxed = {each for verifier in verifiers for each in processes.below(verifier.pid)}
+        found = processes.by_role()
+        actors = [*found["verifier"], *found["tools"]]
+        boxed = {each for actor in actors for each in processes.below(actor.pid)}
         doomed = set(processes.below(node.pid)) - boxed
         node.kill()
         for process in doomed:

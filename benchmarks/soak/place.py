@@ -61,7 +61,7 @@ class Place:
         count = max(len(kinds), math.ceil(seconds * TRACES_A_SECOND / len(_MODELS) / _SAMPLES))
         problems = [f"{kinds[n % len(kinds)]}-{n + 1}" for n in range(count)]
         source = write_rows(self.folder / "tasks.jsonl", map(script.task_row, problems))
-        (self.folder / "checks.py").write_text(script.CUSTOM_CHECK)
+        (self.folder / "checks.py").write_text(script.USERS_CODE)
         config = {
             "out": str(self.run),
             "seed": seed,
@@ -74,8 +74,10 @@ class Place:
                 "workers": 2,
                 "max_workers": 2,
                 "custom": {script.CUSTOM: "checks.py:check"},
+                "environments": {script.PLAYED: "checks.py:Count"},
                 "judge": {"model": "judge", "endpoint": {"url": judge_url}},
             },
+            "tools": {"custom": {"echo": "checks.py:echo"}},
             "gateway": {"port": port, "entry": "open"},
             "store": {"flush_seconds": 10},
         }

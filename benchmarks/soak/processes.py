@@ -13,6 +13,7 @@ from tracemill.verifiers.sandbox.inside.processes import descendants
 _SIGNS = {
     "ray::WorkerActor": "worker",
     "ray::Grader": "verifier",
+    "ray::TurnActor": "tools",
     "tracemill.pipeline.contributors.gateway.server": "gateway",
     "inside.supervisor": "sandbox",
     "benchmarks.soak.witness": "command",

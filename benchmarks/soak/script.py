@@ -5,13 +5,43 @@ import random
 import re
 from dataclasses import dataclass, replace
 
+from tests.support.episodes import call
 from tracemill.verifiers.families.catalog import JUDGED
 
-CUSTOM = "soak_echo"
-CUSTOM_CHECK = """\
+CUSTOM, PLAYED = "soak_echo", "soak_count"
+USERS_CODE = '''\
+import time
+
+import tracemill
+
+
 def check(task, answer):
     return answer.strip() == task.verification_info["word"]
-"""
+
+
+def echo(text: str) -> str:
+    """Returns the text.
+
+    Args:
+        text: Any.
+    """
+    time.sleep(0.1)
+    return text
+
+
+class Count(tracemill.Environment):
+    def start(self, task, seed):
+        self.number, self.steps = task.verification_info["number"], 0
+        return f"Seed {seed}."
+
+    def step(self, turn):
+        time.sleep(0.1)
+        self.said, self.steps = turn.text, self.steps + 1
+        return f"{self.number}.{self.steps - 1}" if turn.text == "Next." else None
+
+    def score(self):
+        return self.said == f"It is {self.number}."
+'''
 MARK_DIGITS = 16
 HONEST, CHEATED = "1", "9"
 """The first digit of a mark, which is the number that tells one generated text from all others."""
@@ -33,7 +63,7 @@ PROGRAMS = {
 
 @dataclass(frozen=True)
 class Case:
-    """`columns` are the task's, but for its id and prompt. A tool prints each of `results`."""
+    """`columns` are the task's, but for its id and prompt. Its turns get `results`."""
 
     columns: dict
     right: str
@@ -81,10 +111,18 @@ def _in_tags(task_type, tag, right, wrong):
     return _gold(task_type, f"<{tag}>\n@\n</{tag}>", right, wrong)
 
 
-def _with_tool(calls, n):
-    info, results = {"ground_truth": str(n)}, tuple(f"{n}.{call}" for call in range(calls))
-    case = _case("verifiable_math", info, r"It is $\boxed{@}$.", n, n + 1, tools="python")
-    return replace(case, results=results)
+def _with_turns(case, count, n):
+    return replace(case, results=tuple(f"{n}.{turn}" for turn in range(count)))
+
+
+def _with_tool(calls, n, tool="python"):
+    info = {"ground_truth": str(n)}
+    case = _case("verifiable_math", info, r"It is $\boxed{@}$.", n, n + 1, tools=tool)
+    return _with_turns(case, calls, n)
+
+
+def _played(steps, n):
+    return _with_turns(_case(PLAYED, {"number": n}, "It is @.", n, n + 1), steps, n)
 
 
 _KINDS = {
@@ -122,6 +160,8 @@ _KINDS = {
     "unchecked": lambda n: _case("no_verification", {}, "It is @.", n, n + 1),
     "null_reward": lambda n: _case("null_reward", {}, "It is @.", n, n + 1),
     **{f"tool{calls}": lambda n, calls=calls: _with_tool(calls, n) for calls in (1, 2, 3)},
+    "function": lambda n: _with_tool(1, n, "echo"),
+    **{f"played{steps}": lambda n, steps=steps: _played(steps, n) for steps in (1, 3)},
     "custom": lambda n: _case(CUSTOM, {"word": f"w{n}"}, "@", f"w{n}", "other"),
 }
 KINDS = tuple(_KINDS)
@@ -152,10 +192,15 @@ def _intent(seed):
 
 def turn(problem_id, seed, mark, number):
     """`number` counts the turns before it."""
-    if not (results := case_of(problem_id).results[number:]):
+    case = case_of(problem_id)
+    if not (results := case.results[number:]):
         return response(problem_id, seed, mark)
-    program = f"import time\ntime.sleep(0.1)\nprint({results[0]!r})"
-    return f"<think>Draft {mark}.</think>\n<python>\n{program}\n</python>"
+    actions = {
+        "python": f"<python>\nimport time\ntime.sleep(0.1)\nprint({results[0]!r})\n</python>",
+        "echo": call("echo", text=results[0]),
+        None: "Next.",
+    }
+    return f"<think>Draft {mark}.</think>\n{actions[case.columns.get('tools')]}"
 
 
 def response(problem_id, seed, mark):

@@ -109,12 +109,13 @@ def test_a_leak_is_noticed_and_a_cache_that_fills_early_is_not():
 
 def test_the_script_has_every_family():
     used = {script.task_row(f"{kind}-1")["task_type"] for kind in script.KINDS}
-    assert used == {*FAMILIES, script.CUSTOM}
+    assert used == {*FAMILIES, script.CUSTOM, script.PLAYED}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "kind", [kind for kind in script.KINDS if kind not in ("judged", "custom")]
+    "kind",
+    [kind for kind in script.KINDS if kind not in ("judged", "custom", "played1", "played3")],
 )
 def test_the_verifiers_give_the_verdicts_that_the_script_means(kind):
     if kind in missing_kinds():
