@@ -3,6 +3,7 @@
 import errno
 import glob
 import json
+import operator
 import os
 import re
 import shutil
@@ -97,7 +98,7 @@ class RunFolder:
         path = self.path / _MANIFEST
         try:
             manifest: dict[str, Any] = json.loads(path.read_bytes())
-            version = manifest["format"]
+            version = operator.index(manifest["format"])
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{path} is damaged. Restore it, or choose another --out.") from None
         if version != FORMAT:

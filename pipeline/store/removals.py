@@ -10,9 +10,9 @@ from tracemill.tasks.errors import InputError
 
 def note_removal(folder: RunFolder, worker: str, reason: str, revoked: int, now: float) -> None:
     path = folder.removed
-    earlier = path.read_text(encoding="utf-8") if path.exists() else ""
+    earlier = path.read_text("utf-8-sig", "replace").rstrip() if path.exists() else ""
     line = {"worker": worker, "reason": reason, "revoked": revoked, "at": round(now)}
-    folder.write_text(path, earlier + json.dumps(line) + "\n")
+    folder.write_text(path, f"{earlier}\n{json.dumps(line)}\n".lstrip())
 
 
 def read_removals(folder: RunFolder) -> list[dict[str, Any]]:

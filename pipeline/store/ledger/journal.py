@@ -7,6 +7,7 @@ opens the run, and whenever the commits outweigh the start.
 
 import itertools
 import os
+import re
 import sqlite3
 import struct
 import zlib
@@ -24,6 +25,7 @@ SPARE_BYTES, SPARE_PAGES = 32 * 2**20, 65536
 _REPLAYS_OF_A_PAGE = 8
 _MAGIC = b"tracemill journal 1\n"
 _RECORD_PAGES = 256
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _CHECKSUM, _HEADER = struct.Struct("<I"), struct.Struct("<QIIII")
 
 
@@ -115,11 +117,10 @@ def replay(journal: Path, target: Path, live: bool) -> None:
     with journal.open("rb") as file, target.open("w+b", buffering=0) as database:
         if file.read(len(_MAGIC)) != _MAGIC:
             raise sqlite3.DatabaseError("it is no journal that this tracemill can read")
-        records = _read(file)
         commit, pending = 0, list[Record]()
-        for record in records:
-            if record is None or record.commit != commit:
-                break
+        end = file.tell()
+        while (record := _read(file)) and record.commit == commit:
+            end = file.tell()
             pending.append(record)
             if record.size or not commit:  # the start is too large to hold back
                 _apply(pending, database.fileno())
@@ -127,21 +128,31 @@ def replay(journal: Path, target: Path, live: bool) -> None:
             commit += bool(record.size)
         if not commit:
             raise sqlite3.DatabaseError("its start is cut off or garbled")
-        if not live and any(each and each.commit > commit for each in records):
+        if not live and any(each.commit > commit for each in _search(file, end)):
             raise sqlite3.DatabaseError(f"commit {commit} is garbled, and later ones follow")
 
 
-def _read(file: BinaryIO) -> Iterator[Record | None]:
-    """Yields None for a record that fails its checksum."""
-    end, length = os.fstat(file.fileno()).st_size, _CHECKSUM.size + _HEADER.size
-    while len(head := file.read(length)) == length:
-        commit, page_size, pages, size, body_length = _HEADER.unpack_from(head, _CHECKSUM.size)
-        if not pages or file.tell() + body_length > end:
-            return
-        body = file.read(body_length)
-        checksum = zlib.crc32(body, zlib.crc32(head[_CHECKSUM.size :]))
-        whole = head.startswith(_CHECKSUM.pack(checksum))
-        yield Record(commit, page_size, pages, size, body) if whole else None
+def _read(file: BinaryIO) -> Record | None:
+    """Reads the next record, unless it is cut off or fails its checksum."""
+    length = _CHECKSUM.size + _HEADER.size
+    if len(head := file.read(length)) < length:
+        return None
+    commit, page_size, pages, size, body_length = _HEADER.unpack_from(head, _CHECKSUM.size)
+    if not pages or file.tell() + body_length > os.fstat(file.fileno()).st_size:
+        return None
+    body = file.read(body_length)
+    checksum = zlib.crc32(body, zlib.crc32(head[_CHECKSUM.size :]))
+    whole = head.startswith(_CHECKSUM.pack(checksum))
+    return Record(commit, page_size, pages, size, body) if whole else None
+
+
+def _search(file: BinaryIO, start: int) -> Iterator[Record]:
+    """Yields the whole records from `start` on. Their bodies show them, if a header is damaged."""
+    file.seek(start + _CHECKSUM.size + _HEADER.size)
+    for body in re.finditer(re.escape(_ZSTD_MAGIC), file.read()):
+        file.seek(start + body.start())
+        if record := _read(file):
+            yield record
 
 
 def _apply(records: Iterable[Record], database: int) -> None:

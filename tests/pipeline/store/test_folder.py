@@ -4,6 +4,7 @@ import os
 import pytest
 
 from tracemill.pipeline.store.folder import open_folder
+from tracemill.pipeline.store.removals import note_removal, read_removals
 from tracemill.tasks.errors import InputError
 
 
@@ -54,3 +55,15 @@ def test_a_run_in_the_working_directory_is_no_part_of_a_ray_job(tmp_path):
         assert get_uri_for_directory(str(tmp_path), include_gitignore=True) == started
     (tmp_path / "tasks.csv").write_text("question,gold")
     assert get_uri_for_directory(str(tmp_path), include_gitignore=True) != started
+
+
+def test_a_format_that_is_no_number_is_damage_and_no_reason_to_upgrade(tmp_path):
+    (tmp_path / "run.json").write_text('{"format": "1"}')
+    assert "is damaged" in refusal(tmp_path)
+
+
+def test_a_removal_is_added_to_a_list_that_an_editor_has_saved(tmp_path):
+    with open_folder(str(tmp_path)) as folder:
+        folder.removed.write_text('{"worker": "a"}', encoding="utf-8-sig")
+        note_removal(folder, "b", "a test", 0, 0)
+        assert [each["worker"] for each in read_removals(folder)] == ["a", "b"]

@@ -125,6 +125,19 @@ def test_damage_to_commits_that_returned_is_refused(folder, where):
     assert folder.journal.read_bytes() == data
 
 
+@pytest.mark.parametrize("filler", [b"\0", b"\xff"])
+def test_a_lost_header_does_not_hide_the_commits_after_it(folder, filler):
+    with opened(folder) as database:
+        header = folder.journal.stat().st_size
+        note(database, "first")
+        note(database, "second")
+    with folder.journal.open("r+b") as file:
+        file.seek(header)
+        file.write(filler * 32)
+    with pytest.raises(InputError, match="later ones follow"), opened(folder):
+        pass
+
+
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left")])
 def test_a_commit_that_could_not_be_saved_is_saved_by_the_next(folder, monkeypatch, failure):
     write = os.pwrite
