@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from tracemill.pipeline.audit.calibration import Calibrator
+from tracemill.pipeline.audit.inquiries import Inquiries
 from tracemill.pipeline.audit.queue import Accusation, AuditQueue, Reviews, Unaudited
 from tracemill.pipeline.audit.trust import (
     FORGIVEN_BY_A_PASS,
@@ -18,11 +19,13 @@ from tracemill.pipeline.audit.trust import (
 from tracemill.pipeline.config.run import Config
 from tracemill.pipeline.engines.chat import Chat, Reply
 from tracemill.pipeline.models.model import Model
+from tracemill.pipeline.proofs.blame import ReplayJob
 from tracemill.pipeline.proofs.check import Finding, judge
 from tracemill.pipeline.proofs.requests import Prefill
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger.ledger import Ledger
 from tracemill.pipeline.store.parts.stored_traces import StoredTraces
+from tracemill.pipeline.trace.group_names import members_of
 from tracemill.pipeline.trace.outcomes import Accepted, Outcome, Rejected, WorkerRemoved
 from tracemill.pipeline.trace.slot import Slot
 from tracemill.pipeline.trace.trace import TraceState
@@ -65,6 +68,7 @@ class Audits:
         self.calibrator = calibrator
         self.trust = Trust()
         self.reviews = Reviews(ledger, model.key, self._stored)
+        self.inquiries = Inquiries(model, folder, ledger, self._stored)
         for entry in ledger.waiting(TraceState.AUDIT):
             if entry.model == model.key:
                 self._queue.add(Unaudited.of(entry.number, ledger.load(entry.number)))
@@ -122,8 +126,10 @@ class Audits:
         stopped = len(ids) > 0 and int(ids[-1]) in self._model.stop_ids
         unaudited = Unaudited(number, slot, author, len(ids), stopped)
         looped = assignment.ended_in_loop(sent)
+        self.inquiries.note(number, author, sent.lease)
         if defect := sent.defect(assignment.lease, self._model, self._settings.proofs, looped):
             finding = Finding(False, defect)
+            self.inquiries.open(number, None, defect, self.calibrator.thresholds)
             charge = self._weigh(unaudited, None, finding)
             outcomes = self._settle(unaudited, finding)
             # No engine took part, so there is nothing for a second one to confirm.
@@ -141,6 +147,8 @@ class Audits:
         return [Accepted(self._ledger.update(number, columns, TraceState.VERIFY))]
 
     def _picked(self, author: str, slot: Slot) -> bool:
+        if members_of(author):
+            return True  # its frames are kept until then
         standing = self.trust[author]
         gateway = self._gateway if standing.contributor else None
         floor = gateway.audit_floor if gateway else self._settings.rate
@@ -158,7 +166,7 @@ class Audits:
 
     @property
     def due(self) -> bool:
-        return bool(self._queue or self.reviews or self._running)
+        return bool(self._queue or self.reviews or self._running or self.inquiries)
 
     def jobs_for(self, worker: WorkerState, job_ids: Iterator[str]) -> list[AuditJob]:
         if not worker.audits or not (self._queue or self.reviews) or self.calibrator.active:
@@ -179,6 +187,11 @@ class Audits:
             self._running[job.id] = unaudited
             worker.auditing.append(job.id)
         return jobs
+
+    def replays_for(self, worker: WorkerState, job_ids: Iterator[str]) -> list[ReplayJob]:
+        if not (worker.audits and self.inquiries):
+            return []
+        return self.inquiries.jobs_for(worker, len(self.ready()), job_ids)
 
     def _holds_a_crasher(self, worker: WorkerState) -> bool:
         """An audit that has crashed engines runs alone, so that no other is rejected with it."""
@@ -205,6 +218,7 @@ class Audits:
             if unaudited.accusation:
                 self.trust[unaudited.author].acquit()
         worker.auditing.clear()
+        self.inquiries.release(worker, crash)
         if not worker.contributor:
             self.calibrator.release(worker)
             self.review_setups()
@@ -220,13 +234,17 @@ class Audits:
         unaudited = self._running.pop(result.job)
         author, name, seconds = unaudited.author, auditor.name, result.seconds
         finding = judge(result.measures, self.calibrator.thresholds, unaudited.stopped)
+        is_doubted = not finding.passed
         if unaudited.accusation:
             outcomes = self._decide(unaudited, unaudited.accusation, name, finding, seconds)
         elif not unaudited.inherited and (charge := self._weigh(unaudited, name, finding)):
             self._queue.add(replace(unaudited, accusation=Accusation(charge, name, finding)))
+            is_doubted = True
             outcomes = []
         else:
             outcomes = self._settle(unaudited, finding, auditor=name, audit_seconds=seconds)
+        if is_doubted:
+            self.inquiries.open(unaudited.trace, name, result.measures, self.calibrator.thresholds)
         if finding.passed and name != author:
             self._disputes[author] = max(0, self._disputes[author] - FORGIVEN_BY_A_PASS)
         return outcomes
@@ -336,8 +354,10 @@ class Audits:
         """Rejects the worker's traces that its record puts in doubt, and those built on them."""
         self._queue.drop(name)
         self._cancel([job for job, each in self._running.items() if each.author == name])
-        traces = [each for each in self._ledger.written_by(name) if each.model == self._model.key]
-        turns = [t for t in self._ledger.turns.written_by(name) if t.model == self._model.key]
+        ledger, model = self._ledger, self._model.key
+        names = ledger.contributions.with_groups(name)
+        traces = [t for each in names for t in ledger.written_by(each) if t.model == model]
+        turns = [t for each in names for t in ledger.turns.written_by(each) if t.model == model]
         audits = {each.number: each.audit for each in traces} | {t.number: "passed" for t in turns}
         doubted = self.trust[name].doubts(audits)
         revoked = self._ledger.revoke_all(

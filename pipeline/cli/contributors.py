@@ -14,6 +14,7 @@ from tracemill.pipeline.store.ledger.database import LedgerError, query_readonly
 from tracemill.pipeline.store.open import disk_faults
 from tracemill.pipeline.store.registry import Entry, Order, Registry
 from tracemill.pipeline.terminal import say, show_messages
+from tracemill.pipeline.trace.group_names import parties_to
 from tracemill.pipeline.trace.trace import REJECTED
 from tracemill.pipeline.trace.worker_names import fingerprint
 from tracemill.tasks.errors import InputError
@@ -23,14 +24,14 @@ Others can join a run whose config has a gateway section. WHO is a name from the
 list, or the part of it before or after the @.
 
 --ban revokes a key's traces and queues their slots again. --pardon lets it back in,
-without those traces. These work on a live or stopped run; after a ban in a stopped one,
-resume it.
+without those traces, and clears its strikes. These work on a live or stopped run; after
+a ban in a stopped one, resume it.
 
 examples:
   tracemill contributors my-run --invite
   tracemill contributors my-run --ban eve"""
 _ORDER_SECONDS = 30
-_COUNTS = ("tokens", "traces", "audited", "rejected", "dropped")
+_COUNTS = ("tokens", "traces", "audited", "rejected", "dropped", "strikes")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -116,7 +117,7 @@ def _rows(folder: RunFolder) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = [
         {"worker": entry.worker}
         | {name: None if counts is None else counts[entry.worker][name] for name in _COUNTS}
-        | entry.model_dump()
+        | entry.model_dump(mode="json")
         for entry in entries
     ]
     return sorted(rows, key=lambda row: (-(row["tokens"] or 0), row["worker"]))
@@ -143,8 +144,9 @@ def _counts(folder: RunFolder) -> defaultdict[str, Counter[str]] | None:
     for worker, traces in credit.traces.items():
         counts[worker].update(traces=traces, tokens=credit.tokens[worker])
     for worker, audit, traces in groups:
-        counts[worker].update(
-            audited=traces * (audit in ("passed", "failed")),
-            rejected=traces * (audit in REJECTED),
-        )
+        for name in parties_to(worker):
+            counts[name].update(
+                audited=traces * (audit in ("passed", "failed")),
+                rejected=traces * (audit in REJECTED),
+            )
     return counts

@@ -3,8 +3,8 @@
 import json
 import os
 import sys
-from argparse import ArgumentParser, Namespace
-from contextlib import closing
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import closing, suppress
 from dataclasses import asdict
 
 from pydantic import ValidationError
@@ -23,6 +23,7 @@ from tracemill.tasks.errors import InputError
 
 NOTES = """\
 It runs the strongest offered model that fits, and only makes outbound connections.
+If none fits, it shares one with others, and holds only some of the layers.
 Ctrl-C sends what is finished and hands the other leases back.
 
 For one worker per GPU, join once for each, with its own CUDA_VISIBLE_DEVICES and
@@ -58,6 +59,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--model", metavar="NAME", help="run only this one of the offered models")
     add_engine(parser)
     add("--batch-size", metavar="N", type=positive, help="traces at once; by default what fits")
+    add("--memory-gb", metavar="GB", type=_gigabytes, help="the most that the weights may take")
+
+
+def _gigabytes(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (number := float(text)) < 1e6:
+            return number
+    raise ArgumentTypeError(f'"{text}" is not a number of gigabytes above 0, such as 0.4 or 20')
 
 
 def main(args: Namespace, load: EngineLoader = load_configured_engine) -> int:
@@ -72,8 +81,9 @@ def main(args: Namespace, load: EngineLoader = load_configured_engine) -> int:
     ):
         session, goes_on = Session(client, home, joining), False
         try:
-            goes_on = session.work(JoinOptions(args.engine, args.batch_size, args.model), load)
-            say("That model's work is done." if goes_on else "The run is over.")
+            options = JoinOptions(args.engine, args.batch_size, args.model, args.memory_gb)
+            goes_on = session.work(options, load)
+            say("Starting again, for the run's other work." if goes_on else "The run is over.")
         except KeyboardInterrupt:
             say("Handing the leases back.")
             session.leave()

@@ -8,6 +8,7 @@ from tracemill.pipeline.store.cut_offs import cut_off_note, loops_note
 from tracemill.pipeline.store.status import Status, read_whole_status
 from tracemill.pipeline.store.trace_counts import audit_columns
 from tracemill.pipeline.terminal import by_cause, dollars, duration, percent, printable
+from tracemill.pipeline.trace.group_names import members_of, shared_by_layers
 
 NOTES = """\
 It reads what the run last wrote, so it works during a run and after it.
@@ -106,7 +107,13 @@ def _workers(status: Status) -> list[list[str]]:
     for each in status.workers:
         on = f"{each.gpus} x " * (each.gpus > 1) + (each.accelerator or "-")
         figures = (f"{n:,.0f}" for n in (each.leases, each.traces, each.tokens_per_second))
-        table.append([each.name, on, each.state, *figures])
+        members = members_of(each.name)
+        name = f"a group of {len(members)}" if members else each.name
+        table.append([name, on, each.state, *figures])
+        shares = shared_by_layers({each.name: round(each.tokens_per_second)})
+        for member in members:
+            stage, share = f"  {member.contributor}", f"{shares[member.contributor]:,}"
+            table.append([stage, f"layers {member.span}", "", "", "", share])
     return table
 
 

@@ -41,6 +41,14 @@ class GatewaySettings(Section):
     """For each key, with bursts of five times as many."""
     keys_per_hour: Whole = Field(default=32, ge=1)
     """New keys from one address."""
+    relay_port: Whole = Field(default=0, ge=0, le=65535)
+    """Where the stages of groups connect. By default any free port."""
+    relay_mbit: Number = Field(default=500, gt=0)
+    """The Mbit/s that the relay takes from all groups together."""
+    stage_seconds: Number = Field(default=10, ge=2)
+    """A stage that is silent, or holds a step, for this long ends its group."""
+    frames_gb: Number = Field(default=100, gt=0)
+    """The most disk for the frames of unsettled traces."""
 
     @model_validator(mode="after")
     def _key_has_certificate(self) -> Self:
@@ -48,6 +56,8 @@ class GatewaySettings(Section):
             raise ValueError("has a tls_key and no tls_certificate. Set both")
         if self.tls is False and self.tls_certificate:
             raise ValueError("has a tls_certificate and tls: false. Remove one")
+        if self.relay_port == self.port:
+            raise ValueError("has the same port and relay_port. Change one")
         return self
 
     @property

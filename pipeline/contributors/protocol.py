@@ -1,7 +1,7 @@
 """Version 1 of what passes between a gateway and its contributors. Each side checks all of it."""
 
 import base64
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -10,6 +10,7 @@ from tracemill.pipeline.config.models import MOST_DRIFT_CEILING, CachePrecision
 
 VERSION = "/v1"
 MOST_TRACES = 64
+MOST_STAGES = 16
 NAME_PATTERN = r"^[\p{L}\p{N}][\p{L}\p{N}\p{M} ._'-]*$"
 _HUB_ID = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,95}/[A-Za-z0-9][A-Za-z0-9_.-]{0,95}$"
 
@@ -22,11 +23,13 @@ def _decodable(text: str) -> str:
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Token = Annotated[int, Field(ge=0, lt=2**31)]
 LeaseId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+GroupId = LeaseId
 ModelId = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
 Name = Annotated[str, Field(max_length=32, pattern=NAME_PATTERN)]
 Label = Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z0-9][A-Za-z0-9 ()+,._/-]*$")]
 Outcome = Literal["stored", "no_lease", "too_long"]
 Precision = Literal["bfloat16", "float16", "float32"]
+RunState = Literal["running", "model_done", "finished"]
 
 
 class Message(BaseModel):
@@ -67,6 +70,10 @@ class OfferedModel(Message):
     drift_ceiling: float = Field(
         default=1, ge=1, le=MOST_DRIFT_CEILING, description="For its trial."
     )
+    shared: bool = Field(default=False, description="A group may run it, each stage some layers.")
+    shared_beats: list[ModelId] = Field(
+        default=[], max_length=64, description="As its stage, a machine solves more than on these."
+    )
 
 
 class Offer(Message):
@@ -78,6 +85,7 @@ class Offer(Message):
 
 class Asking(Declaring):
     model: ModelId
+    group: GroupId | None = Field(default=None, description="If it asks as a group's leader.")
     engine: Label
     dtype: Precision
     accelerator: Label
@@ -116,8 +124,54 @@ class Account(Message):
 
 
 class Granted(Message):
-    state: Literal["running", "model_done", "finished"]
+    state: RunState
     leases: list[LeaseOut] = Field(max_length=MOST_LEASES)
+    wait_seconds: float = Field(ge=0, le=600, description="Until the next heartbeat.")
+    account: Account
+
+
+class Holding(Message):
+    model: ModelId
+    first_layer: int = Field(ge=0, lt=10_000)
+    last_layer: int = Field(ge=0, lt=10_000)
+
+    @classmethod
+    def of(cls, model: str, layers: range) -> Self:
+        return cls(model=model, first_layer=layers[0], last_layer=layers[-1])
+
+    @property
+    def layers(self) -> range:
+        return range(self.first_layer, self.last_layer + 1)
+
+
+class Volunteering(Declaring):
+    models: list[ModelId] = Field(max_length=64, description="Those that it would share.")
+    dtype: Precision
+    weight_bytes: Count = Field(description="The most that its weights may take.")
+    speed: float = Field(ge=1e-6, le=1e9, description="Billions of weights applied in a second.")
+    batch_size: int = Field(ge=1, le=MOST_LEASES)
+    holds: Holding | None = Field(default=None, description="The layers that it has loaded.")
+    cache_tokens: Count | None = Field(default=None, description="What their cache holds.")
+    left: GroupId | None = Field(default=None, description="A group that it is no longer in.")
+
+
+class Seat(Message):
+    group: GroupId
+    holds: Holding
+    stages: int = Field(ge=2, le=MOST_STAGES)
+    sequences: int = Field(ge=1, le=MOST_LEASES, description="The most traces under way.")
+    dtype: Precision = Field(description="That of the rows in frames.")
+    relay_port: int = Field(ge=1, le=65535, description="On the gateway's host.")
+    relay_pin: Annotated[str, Field(pattern=r"^sha256-[0-9a-f]{64}$")]
+    ticket: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$", description="It opens one link.")]
+    cache_tokens: Count | None = Field(
+        default=None, description="The least of all stages, once each has loaded its layers."
+    )
+
+
+class Seating(Message):
+    state: RunState
+    seat: Seat | None
     wait_seconds: float = Field(ge=0, le=600, description="Until the next heartbeat.")
     account: Account
 
@@ -143,8 +197,8 @@ class Leaving(Message):
     pass
 
 
-Request = Joining | Asking | Submitting | Leaving
-Answer = Offer | Granted | Receipt | Account
+Request = Joining | Asking | Volunteering | Submitting | Leaving
+Answer = Offer | Granted | Seating | Receipt | Account
 
 
 class Refused(Exception):

@@ -26,6 +26,7 @@ from tracemill.pipeline.store.ledger.ledger import Ledger
 from tracemill.pipeline.store.parts.continuation import PartialTraces
 from tracemill.pipeline.store.registry import Registry
 from tracemill.pipeline.store.removals import note_removal
+from tracemill.pipeline.trace.group_names import parties_to
 from tracemill.pipeline.trace.outcomes import (
     Accepted,
     Ended,
@@ -35,6 +36,8 @@ from tracemill.pipeline.trace.outcomes import (
     Rejected,
     Restarted,
     SetAside,
+    StageCharged,
+    Undecided,
     WorkerRemoved,
 )
 from tracemill.pipeline.trace.trace import TraceState
@@ -138,6 +141,8 @@ class Coordinator:
                 self.route(self.grading.receive_judged())
             for result in report.audits:
                 self.route(audits.check(worker, result))
+            for replay in report.replays:
+                audits.inquiries.receive(worker, replay, audits.calibrator.thresholds)
 
     def receive_turns(self, results: Iterable[TurnResult]) -> None:
         """Takes in what tools and environments have answered."""
@@ -188,6 +193,11 @@ class Coordinator:
                     self.goal.record(trace, status)  # the PartWriter takes it from the ledger
                 case WorkerRemoved():
                     self._remove(outcome)
+                case StageCharged(contributor, reason):
+                    self._remove_everywhere(contributor, reason)
+                case Undecided(group, reason):
+                    self.registry.part(parties_to(group), suspects=parties_to(group))
+                    _log.warning("The group %s is parted, and nobody banned: %s.", group, reason)
 
     def note_regrade(self) -> None:
         """Counts the solved tasks again, after verdicts were changed in the ledger."""
@@ -207,6 +217,7 @@ class Coordinator:
             return jobs
         accused = audits.trust[name].accused
         if not leases.bisector.isolates(worker):
+            jobs += audits.replays_for(worker, self._job_ids)
             jobs += audits.jobs_for(worker, self._job_ids)
             if self.judging and not accused:
                 jobs += self.judging.jobs_for(worker)
@@ -311,6 +322,8 @@ class Coordinator:
         self._fleet_changed = True
         self.review_fleet_if_changed()
         for key, audits in self.audits.items():
+            with self.ledger.transaction():
+                self.route(audits.inquiries.conclude())
             if not audits.staffed():
                 with self.ledger.transaction():
                     self.leases[key].reassign_slots()

@@ -43,7 +43,9 @@ class PackedModel:
             **given,
             position_ids=torch.tensor([positions], device=self.device),
             use_cache=False,
-            spans=[SequenceSpan(self._caches[name], *place) for name, *place in spans],
+            spans=[
+                SequenceSpan(self._caches[name], start, length) for name, start, length in spans
+            ],
         ).last_hidden_state[0]
         return hidden
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from tracemill.pipeline.grade.judge.rows import GradedRow
 from tracemill.pipeline.grade.pool import verifier_pool
-from tracemill.pipeline.grade.subprocess_call import call_in_subprocess
 from tracemill.pipeline.models.tool_calls import UNANSWERED
 from tracemill.pipeline.store.graded_with import JUDGES_PART, LIMITS, Origin, Origins, rule_settings
 from tracemill.pipeline.store.ledger.tasks import StoredTask
+from tracemill.pipeline.subprocess_call import call_in_subprocess
 from tracemill.pipeline.trace.ids import task_key
 from tracemill.pipeline.trace.trace import Trace
 from tracemill.tasks.task import Task, digest

@@ -8,7 +8,7 @@ from typing import Any
 from tracemill.pipeline.models.layers import size_in
 
 DIVISIBLE = frozenset(
-    ("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "glm4_moe", "seed_oss", "deepseek_v3")
+    ("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "glm4_moe", "deepseek_v3")
 )
 """The `model_type`s whose layers pass on only the residual stream, and the same in both engines."""
 

@@ -24,6 +24,7 @@ from tracemill.pipeline.store.parts.arrays import Rows, flat_field, split_rows
 from tracemill.pipeline.store.parts.read import Part, batches_of
 from tracemill.pipeline.store.question_yield import QuestionYield, read_yield
 from tracemill.pipeline.store.registry import Registry
+from tracemill.pipeline.trace.group_names import parties_to
 from tracemill.pipeline.trace.worker_names import key_of
 from tracemill.tasks.errors import InputError, first_line
 
@@ -122,9 +123,12 @@ def _written_by(parts: list[Part], banned: list[str]) -> Iterator[str]:
     """Yields the ids of banned workers' traces, which a run that stopped may not have revoked."""
     for table in batches_of(parts if banned else (), ["trace_id", "worker", "segments"]):
         ids, segments = table["trace_id"], table["segments"]
-        spans = pc.is_in(flat_field(segments, "worker"), pa.array(banned))
+        workers = flat_field(segments, "worker")
+        names = pc.unique(workers).drop_null().to_pylist()
+        shut_out = pa.array(banned + [n for n in names if set(parties_to(n)) & set(banned)])
+        spans = pc.is_in(workers, shut_out)
         yield from ids.take(pc.list_parent_indices(segments).filter(spans)).to_pylist()
-        yield from ids.filter(pc.is_in(table["worker"], pa.array(banned))).to_pylist()
+        yield from ids.filter(pc.is_in(table["worker"], shut_out)).to_pylist()
 
 
 def _first_trace(run: RunSnapshot) -> pa.Table:

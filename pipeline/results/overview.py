@@ -25,6 +25,7 @@ from tracemill.pipeline.store.solved import count_solved
 from tracemill.pipeline.store.status import Status, find_status
 from tracemill.pipeline.store.trace_counts import TraceCounts, add_labels, trace_counts
 from tracemill.pipeline.terminal import dollars, percent
+from tracemill.pipeline.trace.group_names import Member, members_of, shared_by_layers
 from tracemill.pipeline.trace.ids import task_keys
 from tracemill.pipeline.trace.trace import LOOPED, REJECTED
 from tracemill.tasks.errors import InputError
@@ -69,6 +70,7 @@ class Overview:
             label: _counts_by(snapshot, label, with_rejected=label == "worker")
             for label in ("model", "task_type", "source", "worker")
         }
+        self._credit = _counts_by(snapshot, "worker", with_rejected=False)
         self.about = "≈" * (IMPORTED in self.by["worker"])
         """Marks a figure of tokens that were not all counted here."""
         kept, correct = (each.candidates(snapshot) for each in (Filters(), _CORRECT))
@@ -89,6 +91,11 @@ class Overview:
         if measures is None and len(snapshot.outline) <= _MOST_MEASURED:
             measures = _measured(folder.path, tuple(part.stamp for part in snapshot.parts))
         self.measures = None if measures is None else headlines(measures)
+
+    def stages_of(self, worker: str) -> list[tuple[Member, int]]:
+        """Returns a group's stages, each with its share of the tokens that were not rejected."""
+        shares = shared_by_layers({worker: self._credit[worker].tokens})
+        return [(member, shares[member.contributor]) for member in members_of(worker)]
 
 
 def _totals(snapshot: Snapshot, status: Status | None, report: ReleaseReport | None) -> Totals:

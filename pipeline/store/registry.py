@@ -1,7 +1,7 @@
 """Who has joined, who is banned, and who is invited: files that outlive a lost ledger."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -23,6 +23,15 @@ class Entry(BaseModel):
     dropped: int = 0
     """Leases that it handed back or let run out."""
     banned: str | None = None
+    strikes: int = 0
+    """Its groups that ended in a fault which may have been its own."""
+    parted_from: set[str] = set()
+    """The fingerprints of those with whom it shared such a group."""
+
+    def is_parted_from(self, other: "Entry") -> bool:
+        """A pardon of either lets them meet again."""
+        own, theirs = fingerprint(self.key), fingerprint(other.key)
+        return theirs in self.parted_from and own in other.parted_from
 
     @property
     def worker(self) -> str:
@@ -66,6 +75,16 @@ class Registry:
             entry.banned = reason
             self.save()
 
+    def part(self, members: Sequence[str], suspects: Sequence[str]) -> None:
+        """Gives each suspect a strike, and keeps it out of the other members' groups."""
+        entries = {name: entry for name in members if (entry := self.of_worker(name))}
+        for suspect in entries.keys() & suspects:
+            entries[suspect].strikes += 1
+            for other in entries.keys() - {suspect}:
+                entries[suspect].parted_from.add(key_of(other))
+                entries[other].parted_from.add(key_of(suspect))
+        self.save()
+
     def place(self, order: Order) -> Path:
         """Whoever holds the folder carries it out, and then deletes it."""
         self._orders.mkdir(parents=True, exist_ok=True)
@@ -83,6 +102,9 @@ class Registry:
         for path, order in self._pending():
             for entry in [each for each in self.entries.values() if each.key == order.key]:
                 entry.banned = (entry.banned or BY_THE_OWNER) if order.action == "ban" else None
+                if order.action == "pardon":
+                    entry.strikes = 0
+                    entry.parted_from.clear()
                 self.save()
                 yield entry
             self.folder.remove(path)

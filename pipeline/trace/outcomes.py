@@ -66,4 +66,29 @@ class WorkerRemoved(NamedTuple):
     revoked: int
 
 
-Outcome = Accepted | Rejected | NextTurn | Ended | Restarted | SetAside | Graded | WorkerRemoved
+class StageCharged(NamedTuple):
+    """A replay has shown that this contributor's layers did not give what it signed."""
+
+    contributor: str
+    reason: str
+
+
+class Undecided(NamedTuple):
+    """A group's trace was in doubt, and the evidence points at none of its stages."""
+
+    group: str
+    reason: str
+
+
+Outcome = (
+    Accepted
+    | Rejected
+    | NextTurn
+    | Ended
+    | Restarted
+    | SetAside
+    | Graded
+    | WorkerRemoved
+    | StageCharged
+    | Undecided
+)

@@ -39,6 +39,7 @@ _SEGMENT = pa.struct(
         "proof_bytes": pa.int32(),
     }
 )
+_STAGE = pa.struct({"contributor": _TEXT, "first_layer": pa.int32(), "last_layer": pa.int32()})
 _DRIFT = pa.struct(
     dict.fromkeys(
         ["chunk_mismatches", "chunk_mantissa", "trace_mantissa", "token_gap", "trace_gap"],
@@ -89,6 +90,7 @@ TRACE_SCHEMA = pa.schema(
         "extra_body": _TEXT,
         "graded_with": _TEXT,
         "episode": _EPISODE,
+        "stages": pa.list_(_STAGE),
     }
 )
 

@@ -92,6 +92,7 @@ class Trace:
     finish_reason: str
     server_finish_reason: str | None = None
     worker: str
+    stages: list[dict[str, Any]] | None = None
     accelerator: str
     engine: str
     created_at: int

@@ -3,7 +3,8 @@
 import hashlib
 import re
 
-CONTRIBUTOR = r".+@[0-9a-f]{16}"
+CONTRIBUTOR = r".+@[0-9a-f]{16}(?::[0-9]+-[0-9]+)?"
+"""Also matches a group of them, whose name `group_names.py` builds."""
 _CONTRIBUTOR = re.compile(CONTRIBUTOR)
 
 

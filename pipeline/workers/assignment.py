@@ -15,6 +15,7 @@ from tracemill.pipeline.store.ledger.contributions import KeptLease
 from tracemill.pipeline.store.ledger.ledger import Ledger
 from tracemill.pipeline.store.ledger.tasks import StoredTask
 from tracemill.pipeline.store.ledger.turns import PartialTrace
+from tracemill.pipeline.trace.group_names import stages_column
 from tracemill.pipeline.trace.slot import Slot
 from tracemill.pipeline.trace.trace import LOOPED, Segment, Trace
 from tracemill.pipeline.workers.protocol import Lease, Submission
@@ -89,6 +90,7 @@ class Assignment:
             segments=list(before.segments),
             finish_reason="length",
             worker=self.holder.name,
+            stages=stages_column(self.holder.name),
             accelerator=trial.accelerator,
             engine=trial.engine,
             created_at=before.created_at or int(now * 1000),

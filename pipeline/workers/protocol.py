@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tracemill.pipeline.engines.chat import Chat, Overhead, Refusal, Reply
 from tracemill.pipeline.models.model import Model
+from tracemill.pipeline.proofs.blame import Replayed, ReplayJob
 from tracemill.pipeline.proofs.check import Finding, defect
 from tracemill.pipeline.proofs.measure import Measures
 from tracemill.pipeline.proofs.requests import Generate, Prefill
@@ -33,7 +34,7 @@ class AuditJob:
         return self.prefill.id
 
 
-Job = Lease | Chat | AuditJob
+Job = Lease | Chat | AuditJob | ReplayJob
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,13 @@ class AuditResult:
     job: str
     measures: Measures | str
     seconds: float
+
+
+@dataclass(frozen=True)
+class ReplayResult:
+    job: str
+    replayed: Replayed | None
+    """None if the replay could not be run."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +110,7 @@ class Report:
     """How many leases it should hold now, if its engine says."""
     written: dict[str, int] | None = None
     """The tokens so far of each lease that has begun, if its engine says."""
+    replays: list[ReplayResult] = field(default_factory=list)
 
 
 REJECTED_UNGRADED = Verdict(None, "unverified", "the trace was rejected")

@@ -126,12 +126,17 @@ def _split(model: Model, group: WorkerGroup, gpus: int, nodes: int) -> tuple[int
     return None if rest or heads % shards else (stages, shards)
 
 
+def usable_bytes(card_gb: float, share: float = _USABLE) -> float:
+    """Returns what a card has for weights and cache."""
+    return card_gb * _GIB * share - _OVERHEAD
+
+
 def _cache_room(
     model: Model, group: WorkerGroup, card_gb: float, stages: int, shards: int
 ) -> float:
     """Returns the bytes that are left for one copy of the cache."""
     share = group.vllm.get("gpu_memory_utilization")
-    usable = card_gb * _GIB * (share if isinstance(share, float) else _USABLE) - _OVERHEAD
+    usable = usable_bytes(card_gb, share if isinstance(share, float) else _USABLE)
     left = usable * stages * shards - weight_bytes(model, group)
     return left / max(1, shards / (model.footprint.cache_heads or shards))
 

@@ -27,9 +27,10 @@ class WorkerState:
     trial: Trial | None = None
     leases: dict[str, Assignment] = field(default_factory=dict)
     auditing: list[str] = field(default_factory=list)
-    """Like the next two, job ids. Each stage keeps its own jobs."""
+    """Like the next three, job ids. Each stage keeps its own jobs."""
     calibrating: set[str] = field(default_factory=set)
     judging: list[str] = field(default_factory=list)
+    replaying: set[str] = field(default_factory=set)
     traces: int = 0
     tokens: int = 0
     steps: int = 0
@@ -48,7 +49,8 @@ class WorkerState:
 
     @property
     def held(self) -> int:
-        return len(self.leases) + len(self.auditing) + len(self.calibrating) + len(self.judging)
+        others = len(self.calibrating) + len(self.judging) + len(self.replaying)
+        return len(self.leases) + len(self.auditing) + others
 
     @property
     def has_room(self) -> bool:

@@ -16,6 +16,7 @@ from tracemill.pipeline.engines.chat import Chat, Deferral, Ended, Overhead, Ref
 from tracemill.pipeline.engines.load import load_engine
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.models.model import ENDPOINT
+from tracemill.pipeline.proofs.blame import ReplayJob
 from tracemill.pipeline.proofs.measure import measure
 from tracemill.pipeline.proofs.requests import Finished, Generate
 from tracemill.pipeline.proofs.toploc import build_proof
@@ -23,10 +24,12 @@ from tracemill.pipeline.workers.protocol import (
     AuditJob,
     AuditResult,
     Lease,
+    ReplayResult,
     Report,
     Submission,
     Trial,
 )
+from tracemill.pipeline.workers.replays import run_replay
 from tracemill.pipeline.workers.trial import run_trial
 from tracemill.tasks.errors import InputError
 from tracemill.verifiers.reasoning.formats import ReasoningFormat
@@ -90,7 +93,7 @@ class _MorePlaces:
     """Ends the wait for a report, so that the places are soon filled."""
 
 
-_Event = _Done | _MorePlaces | Ended | Overhead | Trial | BaseException
+_Event = _Done | _MorePlaces | Ended | Overhead | ReplayResult | Trial | BaseException
 
 
 class _Stopped(Exception):
@@ -162,6 +165,8 @@ class Worker(ABC, Generic[_Job]):
                 report.deferred.append(event.id)
             elif isinstance(event, Overhead):
                 report.overhead.append(event)
+            elif isinstance(event, ReplayResult):
+                report.replays.append(event)
             elif isinstance(job := event.job, AuditJob):
                 measures = measure(job.prefill, job.proof, event.result)
                 report.audits.append(AuditResult(job.id, measures, event.seconds))
@@ -225,9 +230,26 @@ class EngineWorker(Worker[Lease | AuditJob]):
         super().__init__()
         self._spec, self._load = spec, load
 
+    def deliver(self, jobs: Sequence[Lease | AuditJob | ReplayJob]) -> None:
+        for job in jobs:
+            if isinstance(job, ReplayJob):
+                threading.Thread(target=self._replay, args=(job,), daemon=True).start()
+            else:
+                self._inbox.put(job)
+
+    def _replay(self, job: ReplayJob) -> None:
+        def beat() -> None:
+            self._steps += 1
+
+        self._outbox.put(run_replay(self._spec.engine, job, beat))
+
+    def _trial(self, engine: Engine) -> Trial:
+        spec = self._spec
+        return run_trial(engine, spec.trial, spec.engine.context, spec.drift_ceiling)
+
     def _work(self) -> None:
-        spec, engine = self._spec, self._load(self._spec)
-        trial = run_trial(engine, spec.trial, spec.engine.context, spec.drift_ceiling)
+        engine = self._load(self._spec)
+        trial = self._trial(engine)
         self._note_places(engine)
         self._written = engine.written()
         self._outbox.put(trial)

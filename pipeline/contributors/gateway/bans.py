@@ -23,7 +23,10 @@ def enforce_bans(registry: Registry, ledger: Ledger) -> None:
 def _revoke(entry: Entry, why: str, folder: RunFolder, ledger: Ledger) -> None:
     name, reason = entry.worker, f"its worker was removed for {why}"
     with ledger.transaction():
-        traces = ledger.revoke_all(ledger.written_by(name), ledger.turns.written_by(name), reason)
+        names = ledger.contributions.with_groups(name)
+        own = chain.from_iterable(map(ledger.written_by, names))
+        turns = chain.from_iterable(map(ledger.turns.written_by, names))
+        traces = ledger.revoke_all(own, turns, reason)
         for slot in (trace.slot for trace in traces if not trace.continued):
             ledger.slots.move(replace(slot, attempt=slot.attempt + 1), "filled", "open")
     if traces:

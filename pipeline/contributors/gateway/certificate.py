@@ -21,9 +21,12 @@ _VALID = datetime.datetime(2020, 1, 1), datetime.datetime(9999, 12, 31, 23, 59, 
 
 
 def own_pin(settings: GatewaySettings | None, path: Path) -> str | None:
-    """Returns the hash of the gateway's own certificate, made if missing. None if it uses none."""
-    if settings is None or not settings.makes_certificate:
-        return None
+    """Returns the hash of the gateway's own certificate. None if it uses none."""
+    return pin_at(path) if settings and settings.makes_certificate else None
+
+
+def pin_at(path: Path) -> str:
+    """Returns the hash of the certificate in this file, which is made if it is missing."""
     if not path.exists():
         _make(path)
     try:

@@ -1,21 +1,16 @@
 """Starts the gateway's process, and brings its requests into the coordinator's loop."""
 
 import logging
-import os
 import socket
 import ssl
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from multiprocessing import Pipe
-from pathlib import Path
 
-from tracemill import version
 from tracemill.pipeline.config.gateway import GatewaySettings
 from tracemill.pipeline.contributors.gateway.service import GatewayService
 from tracemill.pipeline.contributors.protocol import Answer, Refused
+from tracemill.pipeline.contributors.servers import listen, start_server
 from tracemill.pipeline.errors import RunFailed
 from tracemill.tasks.errors import InputError, first_line
 from tracemill.tasks.paths import user_path
@@ -37,8 +32,7 @@ def listening(settings: GatewaySettings) -> Iterator[socket.socket]:
                 "Name PEM files that belong together, with no password."
             ) from None
     try:
-        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-        listener = socket.create_server((settings.host, settings.port), family=family, backlog=4096)
+        listener = listen(settings.host, settings.port)
     except (OSError, UnicodeError, TypeError) as error:
         raise InputError(
             f"The gateway cannot listen on {settings.host}, port {settings.port}: "
@@ -102,22 +96,16 @@ class Gateway:
         time.sleep(0.2)  # for the last answers to leave
 
     def close(self) -> None:
+        self._stop()
+        self.service.groups.close()
+
+    def _stop(self) -> None:
         self._line.close()
         self._process.kill()
         self._process.wait()
 
     def _start(self) -> None:
-        self._line, theirs = Pipe()
-        handed = theirs.fileno(), self._listener.fileno()
-        paths = str(Path(version.__file__).parents[1]), os.environ.get("PYTHONPATH")
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.server", *map(str, handed)],
-                pass_fds=handed,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
-                stdout=subprocess.DEVNULL,
-                process_group=0,  # Ctrl-C is for the coordinator, which then ends it
-            )
+        self._process, self._line = start_server(f"{__package__}.server", self._listener)
         self._started = time.monotonic()
         service = self.service
         settings = _with_whole_paths(service.settings)
@@ -127,7 +115,7 @@ class Gateway:
         self._line.send((settings, service.most_bytes, service.registry.keys()))
 
     def _restart(self) -> None:
-        self.close()
+        self._stop()
         short = time.monotonic() < self._started + _LEAST_LIFE_SECONDS
         self._short_lives = self._short_lives + 1 if short else 0
         if self._process.returncode > 0 or self._short_lives >= _SHORT_LIVES:

@@ -58,6 +58,11 @@ def gateway_app(ask: Ask, settings: GatewaySettings, most_bytes: int, keys: list
         """Asks for work, and is the heartbeat."""
         return await answer(request, body)
 
+    @app.post(f"{VERSION}/groups", response_model=messages.Seating)
+    async def groups(request: Request, body: messages.Volunteering) -> Response:
+        """Asks for a seat in a group, and is the heartbeat of a stage that does not lead."""
+        return await answer(request, body)
+
     @app.post(f"{VERSION}/traces", response_model=messages.Receipt)
     async def traces(request: Request, body: messages.Submitting) -> Response:
         """Hands in traces. A stored one is durable, and waits for its audit."""

@@ -3,7 +3,8 @@
 import base64
 import logging
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
+from itertools import combinations
 from pathlib import Path
 from typing import cast
 
@@ -11,17 +12,20 @@ from tracemill.pipeline.config.run import Config
 from tracemill.pipeline.config.vllm import numerics
 from tracemill.pipeline.contributors import protocol as messages
 from tracemill.pipeline.contributors.gateway.certificate import own_pin
+from tracemill.pipeline.contributors.gateway.groups import Groups
 from tracemill.pipeline.contributors.gateway.invitations import (
     find_invitation,
     invite,
     pin_invitations,
 )
 from tracemill.pipeline.contributors.gateway.quotas import Contributors
+from tracemill.pipeline.contributors.gateway.sharing import can_be_shared, solves_more_shared
 from tracemill.pipeline.contributors.protocol import OfferedModel, Precision, Refused
 from tracemill.pipeline.coordinator.coordinator import Coordinator
 from tracemill.pipeline.coordinator.status import progress_of
 from tracemill.pipeline.models.model import Model
 from tracemill.pipeline.store.registry import BY_THE_OWNER, Entry
+from tracemill.pipeline.trace.group_names import parties_to
 from tracemill.pipeline.trace.worker_names import fingerprint
 from tracemill.pipeline.workers.protocol import Lease, Report, Submission, Trial
 from tracemill.pipeline.workers.state import WorkerState
@@ -48,6 +52,7 @@ class GatewayService:
         longest = max(model.sampling.max_tokens for model in self._models.values())
         self.most_bytes = max(_LEAST_BODY, _BYTES_PER_TOKEN * longest)  # one trace, with its proof
         self._contributors = Contributors(config, coordinator, clock)
+        self.groups = Groups(config, coordinator, self._contributors, clock)
         self._new_keys: defaultdict[str, deque[float]] = defaultdict(deque)
         self._offers: dict[str, messages.OfferedModel] = {}
         self._progress, self._saved_at, self._closed = 0.0, clock(), False
@@ -80,9 +85,12 @@ class GatewayService:
             return self._offer(entry, request)
         if isinstance(request, messages.Asking):
             return self._grant(entry, request)
+        if isinstance(request, messages.Volunteering):
+            return self._seat(entry, request)
         if isinstance(request, messages.Submitting):
             return messages.Receipt(outcomes=self._take(entry, request.traces))
         self.untold.discard(entry.worker)
+        self.groups.withdraw(entry)
         entry.dropped += self._contributors.dismiss(entry.worker)
         return self._account(entry)
 
@@ -103,6 +111,8 @@ class GatewayService:
             for key, model in self._models.items()
             if coordinator.work.unfinished(key) and (auditors := coordinator.audits[key].ready())
         }
+        self._compare_offers()
+        self.groups.tick(self._offers, recently=self._clock() - 3 * self._wait)
         self._progress = progress_of(coordinator)
         if self._clock() - self._saved_at > _SAVE_SECONDS:
             self._saved_at = self._clock()
@@ -116,15 +126,20 @@ class GatewayService:
         """Stops leasing, and returns the seconds within which every contributor will ask again."""
         self._closed, self._progress = True, progress_of(self._coordinator)
         recently = self._clock() - 3 * self._wait
-        self.untold = {
-            each.name for each in self._contributors.present() if each.heard_at > recently
-        }
+        heard = (each.name for each in self._contributors.present() if each.heard_at > recently)
+        self.untold = {name for each in heard for name in parties_to(each)} | self.groups.present()
         return 2 * self._wait + 1
 
     @property
     def _wait(self) -> float:
-        workers = len(self._coordinator.workers.by_name)
+        workers = len(self._coordinator.workers.by_name) + self.groups.contributors
         return min(max(_LEAST_WAIT, workers / _HEARTBEATS_A_SECOND), self._lease_seconds / 4, 60)
+
+    def _compare_offers(self) -> None:
+        models, counts = self._models, self._coordinator.ledger.counts
+        for (small, _), (large, offered) in combinations(self._offers.items(), 2):
+            if offered.shared and solves_more_shared(models[large], models[small], counts):
+                offered.shared_beats.append(small)
 
     def _admit(self, key: str, address: str, request: messages.Joining) -> Entry:
         invitation = find_invitation(self.registry, request.invitation)
@@ -159,36 +174,61 @@ class GatewayService:
             max_body_bytes=self.most_bytes,
         )
 
+    def _state(self, entry: Entry, models: Set[str], runnable: list[str]) -> messages.RunState:
+        """Says whether a contributor goes on with these models, and sends it off if not."""
+        if self._closed:
+            self.untold.discard(entry.worker)
+            return "finished"
+        others = (self._offers.keys() & runnable) - models
+        if others and not any(map(self._coordinator.work.unfinished, models)):
+            self.groups.withdraw(entry)
+            entry.dropped += self._contributors.dismiss(entry.worker)
+            return "model_done"
+        return "running"
+
+    def _seat(self, entry: Entry, offer: messages.Volunteering) -> messages.Seating:
+        runnable, account = self._runnable(offer), self._account(entry)
+        offer.models = [key for key in offer.models if key in runnable]
+        entry.dropped += self._contributors.dismiss(entry.worker)
+        state = self._state(entry, set(offer.models), runnable)
+        seat = self.groups.volunteer(entry, offer) if state == "running" else None
+        return messages.Seating(state=state, seat=seat, wait_seconds=self._wait, account=account)
+
     def _grant(self, entry: Entry, asking: messages.Asking) -> messages.Granted:
         if asking.model not in (runnable := self._runnable(asking)):
             raise Refused(409, "That model is not on offer. Join again to see those that are.")
-        granted = messages.Granted(
-            state="running", leases=[], wait_seconds=self._wait, account=self._account(entry)
-        )
-        offered, worker = self._offers.get(asking.model), self._contributors.find(entry.worker)
-        if self._closed:
-            self.untold.discard(entry.worker)
-            return granted.model_copy(update={"state": "finished"})
+        state, account = self._state(entry, {asking.model}, runnable), self._account(entry)
+        granted = messages.Granted(state=state, leases=[], wait_seconds=self._wait, account=account)
+        if state != "running":
+            return granted
+        offered = self._offers.get(asking.model)
         if offered and asking.dtype not in (offered.dtype, "float32"):
             raise Refused(409, f"Audits need {offered.dtype} or float32. Join again.")
-        if worker and worker.model != asking.model:
-            entry.dropped += self._contributors.dismiss(entry.worker)
-        others = (self._offers.keys() & runnable) - {asking.model}
-        if others and not self._coordinator.work.unfinished(asking.model):
-            entry.dropped += self._contributors.dismiss(entry.worker)
-            return granted.model_copy(update={"state": "model_done"})
+        if (name := self._speaks_for(entry, asking)) is None:
+            return granted
         trial = Trial(asking.engine, asking.dtype, asking.accelerator, 0, None)
-        worker = self._contributors.enrol(entry.worker, asking.model, trial)
+        worker = self._contributors.enrol(name, asking.model, trial)
         worker.note_steps(worker.steps + asking.steps, self._clock())
         worker.written = asking.written
         delivered = (entry.delivered + 1) / (entry.delivered + entry.dropped + 1)
         if offered:
-            self._contributors.fill(worker, asking.capacity, delivered)
+            self._contributors.fill(worker, asking.capacity, 1 if asking.group else delivered)
         granted.leases = _unheld(worker, asking)
         return granted
 
+    def _speaks_for(self, entry: Entry, asking: messages.Asking) -> str | None:
+        """Returns the worker that a contributor asks for. None if its group has ended."""
+        if asking.group:
+            return self.groups.led_by(entry, (asking.group, asking.model))
+        self.groups.withdraw(entry)
+        worker = self._contributors.find(entry.worker)
+        if worker and worker.model != asking.model:
+            entry.dropped += self._contributors.dismiss(entry.worker)
+        return entry.worker
+
     def _take(self, entry: Entry, traces: list[messages.TraceIn]) -> list[messages.Outcome]:
-        worker, now = self._contributors.find(entry.worker), self._clock()
+        group = self.groups.led_by(entry)
+        worker, now = self._contributors.find(group or entry.worker), self._clock()
         leases = dict(worker.leases) if worker else {}
         outcomes: list[messages.Outcome] = []
         report = Report(worker.steps, written=worker.written) if worker else Report(0)
@@ -204,7 +244,10 @@ class GatewayService:
                     Submission.of(trace.lease, trace.output_ids, proof, seconds)
                 )
         if worker and report.submissions:
-            entry.delivered += len(report.submissions)
+            if group:
+                self.groups.note_trace(group)
+            else:
+                entry.delivered += len(report.submissions)
             self._coordinator.receive(worker.name, report)
         return outcomes
 
@@ -268,4 +311,5 @@ def offer_of(model: Model, auditors: Sequence[WorkerState]) -> OfferedModel:
         context=model.context,
         dtype=cast(Precision, least),
         drift_ceiling=model.settings.drift_ceiling,
+        shared=can_be_shared(model, least),
     )

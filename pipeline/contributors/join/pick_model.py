@@ -19,6 +19,7 @@ from tracemill.pipeline.workers.specs import (
     shape_on_cpu,
     shape_on_gpus,
     threads_for,
+    weight_bytes,
     worker_spec,
 )
 from tracemill.pipeline.workers.worker import WorkerSpec
@@ -34,6 +35,7 @@ class JoinOptions:
     engine: EngineName = "auto"
     batch_size: int | None = None
     model: str | None = None
+    memory_gb: float | None = None
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,14 @@ def choose(offers: Sequence[OfferedModel], node: Node, options: JoinOptions) -> 
     raise InputError(f"No offered model can run here. {' '.join(faults)}")
 
 
-def _fit(offered: OfferedModel, node: Node, options: JoinOptions) -> ModelChoice:
+def _uses_vllm(options: JoinOptions) -> bool:
+    return options.engine != "transformers" and find_spec("vllm") is not None
+
+
+def resolve_offer(offered: OfferedModel, node: Node, options: JoinOptions) -> Model:
+    """Reads an offered model's small files. Raises InputError if it must not or cannot run here."""
     _require_public(offered, named=options.model is not None)
-    splits = options.engine != "transformers" and find_spec("vllm") is not None
+    splits = _uses_vllm(options)
     if offered.quantization and not (splits and node.gpus):
         raise InputError("it is quantised as it loads, which takes vLLM and a GPU")
     settings = ModelSettings(
@@ -93,8 +100,15 @@ def _fit(offered: OfferedModel, node: Node, options: JoinOptions) -> ModelChoice
         dtype=offered.dtype if node.gpus else "float32",
     )
     config = Config.model_validate({"tasks": {"source": "-"}, "models": [settings]})
-    model, group = resolve_model(config, settings), WorkerGroup(batch_size=options.batch_size)
-    if (shape := _shape(model, group, node, splits)) is None:
+    return resolve_model(config, settings)
+
+
+def _fit(offered: OfferedModel, node: Node, options: JoinOptions) -> ModelChoice:
+    model, group = resolve_offer(offered, node, options), WorkerGroup(batch_size=options.batch_size)
+    needed_gb = weight_bytes(model, group, bool(node.gpus)) / GB
+    if options.memory_gb and needed_gb > options.memory_gb:
+        raise InputError(f"its {needed_gb:,.2f} GB of weights are over --memory-gb")
+    if (shape := _shape(model, group, node, _uses_vllm(options))) is None:
         has = f"{node.gpus} x {node.gpu_gb:.0f} GB" if node.gpus else "this machine's memory"
         weights = model.footprint.weight_bytes / GB
         raise InputError(f"its {weights:,.1f} GB of weights and its cache do not fit {has}")

@@ -2,8 +2,8 @@
 
 import base64
 import logging
+import math
 import re
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,9 +20,9 @@ from tracemill.pipeline.contributors.join.home import Home
 from tracemill.pipeline.contributors.join.pick_model import (
     JoinOptions,
     ModelChoice,
-    choose,
     this_machine,
 )
+from tracemill.pipeline.contributors.join.pick_share import choose_work, weight_room
 from tracemill.pipeline.contributors.protocol import MOST_TRACES, Refused
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.http_client import backoff
@@ -34,6 +34,8 @@ _log = logging.getLogger(__name__)
 _T = TypeVar("_T")
 _LEAST_PAUSE, _MOST_PAUSE, _LEAVING_SECONDS = 0.25, 15, 5
 _FIRST_CONTACT_SECONDS, _OUTAGE_SECONDS, _MOST_BODY = 15, 24 * 3600, 2**24
+# How long one that could run a smaller model alone waits for a group.
+_GROUPING_SECONDS = 60
 
 
 @dataclass
@@ -50,9 +52,11 @@ class SessionCounts:
 class Session:
     def __init__(self, client: GatewayClient, home: Home, joining: messages.Joining) -> None:
         self._client, self._home = client, home
+        self.url, self.key = client.url, home.key
         declared = {"sampling_keys": list(ADDED_SAMPLING), "kv_cache_dtypes": ["fp8"]}
-        self._joining = joining.model_copy(update=declared)
+        self.joining = joining.model_copy(update=declared)
         self._worker: EngineWorker | None = None
+        self._group: str | None = None
         self._running: set[str] = set()
         self._steps = self._steps_told = self._body_bytes = 0
         self._places: int | None = None
@@ -76,36 +80,61 @@ class Session:
             time.sleep(1)
 
     def work(self, options: JoinOptions, load: EngineLoader) -> bool:
-        """Serves one model. True if the run goes on with others."""
+        """Serves one model, alone or in groups. True if the run goes on with other work."""
         if not (offers := self.offer()):
             return False
         node = this_machine()
-        choice = choose(offers, node, options)
+        choice, shared = choose_work(offers, node, options)
+        if shared:
+            from tracemill.pipeline.contributors.join.volunteer import Volunteer  # it needs torch
+
+            volunteer = Volunteer(self, shared, node, weight_room(node, options))
+            if (state := volunteer.work(_GROUPING_SECONDS if choice else math.inf)) != "running":
+                return state == "model_done"
+        assert choice is not None
         _log.info(
             "You are %s. Loading %s on %s.",
             *(self.tally.worker, choice.model.label, node.accelerator or "the CPU"),
         )
-        self._worker = EngineWorker(choice.spec, load)
-        engine = threading.Thread(target=self._worker.run, name="engine", daemon=True)
-        engine.start()
+        worker = EngineWorker(choice.spec, load)
+        engine = worker.start()
         try:
-            while not (trial := self._collect(1)):
-                pass
-            return self._serve(choice, trial)
+            return self.serve(choice, worker) == "model_done"
         finally:
             # torch aborts a process that ends in the middle of a step.
-            self._worker.stop()
+            worker.stop()
             engine.join(_LEAVING_SECONDS)
 
-    def _serve(self, choice: ModelChoice, trial: Trial) -> bool:
-        while True:
+    def serve(
+        self,
+        choice: ModelChoice,
+        worker: EngineWorker,
+        group: str | None = None,
+        has_ended: Callable[[], bool] = lambda: False,
+    ) -> messages.RunState:
+        """Feeds a worker with leases, until the gateway has no more or its `group` has ended."""
+        self._worker, self._group, self._steps_told = worker, group, 0
+        self._running.clear()
+        while not (trial := self._collect(1)):
+            pass
+        while not has_ended():
             asked_at = time.monotonic()
             granted = self._persist(lambda: self._exchange(choice, trial))
             if granted.state != "running":
-                return granted.state == "model_done"
+                return granted.state
             self._start(granted.leases, choice)
             self._collect(granted.wait_seconds)
             time.sleep(max(0, asked_at + _LEAST_PAUSE - time.monotonic()))
+        self._worker = None
+        self._running.clear()
+        return "running"
+
+    def volunteer(self, offer: messages.Volunteering) -> messages.Seating:
+        """Asks for a seat in a group. Traces that an earlier one left are handed in first."""
+        self._persist(self._hand_in)
+        seating = self._persist(lambda: self._client.post("groups", offer, messages.Seating))
+        self._note(seating.account)
+        return seating
 
     def leave(self) -> None:
         """Sends finished traces and returns leases. On failure, traces stay on disk."""
@@ -124,7 +153,7 @@ class Session:
                 time.sleep(_LEAST_PAUSE)
 
     def _join(self) -> messages.Offer:
-        offer = self._client.post("join", self._joining, messages.Offer)
+        offer = self._client.post("join", self.joining, messages.Offer)
         self.tally.worker, self._body_bytes = offer.worker, min(_MOST_BODY, offer.max_body_bytes)
         self._home.note_joined(self._client.pin)
         return offer
@@ -133,6 +162,7 @@ class Session:
         self._hand_in()
         asking = messages.Asking(
             model=choice.offered.id,
+            group=self._group,
             engine=_label(trial.engine),
             dtype=cast(messages.Precision, trial.dtype),
             accelerator=_label(trial.accelerator),
@@ -140,8 +170,8 @@ class Session:
             steps=min(10**6, self._steps - self._steps_told),
             held=list(self._running),
             written=self._written,
-            sampling_keys=self._joining.sampling_keys,
-            kv_cache_dtypes=self._joining.kv_cache_dtypes,
+            sampling_keys=self.joining.sampling_keys,
+            kv_cache_dtypes=self.joining.kv_cache_dtypes,
         )
         granted = self._client.post("leases", asking, messages.Granted)
         self._steps_told = self._steps

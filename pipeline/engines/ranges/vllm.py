@@ -19,6 +19,7 @@ from tracemill.pipeline.engines.ranges.base import LayerRange
 from tracemill.pipeline.engines.ranges.weights import range_folder
 from tracemill.pipeline.engines.vllm.engine import engine_args, import_vllm
 from tracemill.pipeline.engines.vllm.start import start_engine
+from tracemill.pipeline.models.layer_sizes import holds_weight
 from tracemill.pipeline.proofs.frames import PREFILL_ROWS
 from tracemill.pipeline.proofs.requests import Span
 from tracemill.tasks.errors import InputError
@@ -135,6 +136,14 @@ class VllmRange(LayerRange):
                 adopt(model, model_config)
                 return model
 
+            def load_weights(self, model: Any, model_config: Any) -> None:
+                """Some models build the last norm on every rank, and never use it."""
+                load, config = model.load_weights, model_config.hf_config.to_dict()
+                names = (name for name, _ in model.named_parameters())
+                unused = {name for name in names if not holds_weight(name, layers, config)}
+                model.load_weights = lambda weights: load(weights) | unused
+                super().load_weights(model, model_config)
+
         register_model_loader(_LOAD_FORMAT)(RangeLoader)
 
     def _adopt(self, model: Any, config: Any) -> None:
@@ -154,9 +163,10 @@ class VllmRange(LayerRange):
                 stream["hidden_states"].copy_(inputs)
             with _as_pipeline_rank(self._layers, count):
                 outputs = forward(None if self._layers.start else inputs, positions, stream)
-            # The next layer would begin by adding the two, and their sum is half the bytes.
-            rows: torch.Tensor
-            rows = outputs if self._layers.stop == count else sum(outputs.tensors.values())
+            if self._layers.stop < count:
+                # The next layer would begin by adding the two, and their sum is half the bytes.
+                outputs = sum(outputs.tensors.values())
+            rows: torch.Tensor = outputs
             return rows
 
         def step(input_ids: torch.Tensor, positions: torch.Tensor, **_: Any) -> torch.Tensor:

@@ -2,10 +2,11 @@
 
 import json
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from tracemill.pipeline.trace.group_names import members_of, parties_to, shared_by_layers
 from tracemill.pipeline.trace.slot import Slot
 from tracemill.pipeline.trace.trace import ACCEPTED, TraceEntry
 
@@ -27,6 +28,7 @@ class Contributions:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._db = database
         self._traces, self._tokens = Counter[str](), Counter[str]()
+        self._credited_groups: defaultdict[str, set[str]] = defaultdict(set)
 
     def recount(self) -> None:
         self._traces.clear()
@@ -38,18 +40,37 @@ class Contributions:
             self._traces[worker], self._tokens[worker] = traces, tokens
         query = "SELECT worker, sum(tokens) FROM turns WHERE doubt IS NULL GROUP BY 1"
         self._tokens.update(dict(self._db.execute(query)))
+        for worker in self._tokens:
+            self._note_stages(worker)
+
+    def _note_stages(self, worker: str) -> None:
+        for member in members_of(worker):
+            self._credited_groups[member.contributor].add(worker)
 
     def count(self, trace: TraceEntry, audit: str | None) -> None:
         """Takes in a trace's new audit."""
         change = (audit in ACCEPTED) - (trace.audit in ACCEPTED)
         self._traces[trace.worker] += change
         self._tokens[trace.worker] += change * trace.tokens
+        self._note_stages(trace.worker)
 
     def count_as_turn(self, trace: TraceEntry) -> None:
         self._traces[trace.worker] -= trace.audit in ACCEPTED
 
     def credit(self, worker: str) -> tuple[int, int]:
-        return max(0, self._traces[worker]), max(0, self._tokens[worker])
+        """Returns a contributor's traces and tokens, with its share of its groups'."""
+        names = worker, *self._credited_groups.get(worker, ())
+        tokens = shared_by_layers({name: max(0, self._tokens[name]) for name in names})
+        return sum(max(0, self._traces[name]) for name in names), tokens[worker]
+
+    def with_groups(self, worker: str) -> list[str]:
+        """Returns the worker, and the groups that have written with it as a stage."""
+        query = (
+            "SELECT worker FROM traces INDEXED BY by_contributor WHERE instr(worker, '@') "
+            "AND instr(worker, ?1) UNION SELECT worker FROM turns WHERE instr(worker, ?1)"
+        )
+        found = (row[0] for row in self._db.execute(query, (f"{worker}:",)))
+        return [worker, *(name for name in found if worker in parties_to(name))]
 
     def audits(self, worker: str, model: str) -> list[str]:
         """The contributor's traces that were not merely vouched for, in their order."""

@@ -71,6 +71,11 @@ CREATE TABLE IF NOT EXISTS leases (
     max_tokens INTEGER, trial TEXT, PRIMARY KEY (task, model, sample));
 CREATE TABLE IF NOT EXISTS reviews (turn INTEGER PRIMARY KEY, trace INTEGER NOT NULL UNIQUE);
 
+-- Groups' traces whose frames are kept. doubted_tokens: how many are due to be replayed.
+CREATE TABLE IF NOT EXISTS group_traces (
+    trace INTEGER PRIMARY KEY, model TEXT NOT NULL, worker TEXT NOT NULL, lease TEXT NOT NULL,
+    doubted_tokens INTEGER, accuser TEXT);
+
 -- The next two hold a trace's columns until it is flushed: what the worker sent, then each stage's.
 CREATE TABLE IF NOT EXISTS payloads (
     trace INTEGER PRIMARY KEY, input_ids BLOB, output_ids BLOB, proof BLOB);

@@ -13,6 +13,7 @@ from tracemill.pipeline.store.ledger import fast_json
 from tracemill.pipeline.store.ledger.contributions import OF_CONTRIBUTOR, Contributions
 from tracemill.pipeline.store.ledger.counter import LedgerCounter
 from tracemill.pipeline.store.ledger.cut_offs import CutOffTraces
+from tracemill.pipeline.store.ledger.group_traces import GroupTraces
 from tracemill.pipeline.store.ledger.notes import Notes
 from tracemill.pipeline.store.ledger.parts import PartTable
 from tracemill.pipeline.store.ledger.slots import SlotTable
@@ -47,6 +48,7 @@ class Ledger:
         self.notes = Notes(database)
         self.slots = SlotTable(database, self.counts)
         self.contributions = Contributions(database)
+        self.group_traces = GroupTraces(database)
         self.turns = Turns(database)
         self.parts = PartTable(database, self.counter)
         self.cut_offs = CutOffTraces(database, self.counter)

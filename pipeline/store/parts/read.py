@@ -22,6 +22,7 @@ _BATCH_BYTES = 32 * 2**20
 _ADDED_COLUMNS = frozenset(
     {
         *("server_finish_reason", "extra_body", "graded_with", "episode"),
+        "stages",
         *("source_id", "withdrawn", "corrected_at", "extra"),
     }
 )

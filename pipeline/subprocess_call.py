@@ -13,15 +13,19 @@ from typing import TypeVar
 _Result = TypeVar("_Result")
 
 
-def call_in_subprocess(call: Callable[[], _Result]) -> _Result | None:
-    """Returns the call's result, or None if its process died."""
-    done = subprocess.run(
-        [sys.executable, "-P", "-m", __name__],
-        input=pickle.dumps(call),
-        stdout=subprocess.PIPE,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        check=False,
-    )
+def call_in_subprocess(call: Callable[[], _Result], seconds: float | None = None) -> _Result | None:
+    """Returns the call's result, or None if its process died or took over `seconds`."""
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", __name__],
+            input=pickle.dumps(call),
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            check=False,
+            timeout=seconds,
+        )
+    except subprocess.TimeoutExpired:
+        return None
     return pickle.loads(done.stdout) if done.stdout and not done.returncode else None
 
 
