@@ -20,7 +20,7 @@ from tracemill.pipeline.contributors.signing import EPOCH_HEADER, sign
 from tracemill.tasks.errors import InputError
 
 GOLD, TEST = "918273645", "assert secret_test() == 5647382910"
-ROUTES = ["join", "leases", "traces", "leave"]
+ROUTES = ["join", "leases", "groups", "traces", "leave"]
 
 
 @pytest.fixture(scope="module")
