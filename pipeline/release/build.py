@@ -150,6 +150,7 @@ def build(
         audits=facts.audit.counts(),
         judges={name: count for name, count in facts.judge.counts().items() if name},
         with_tools=int(facts.tools.sum()),
+        episodes=int(facts.episode.sum()),
         votes=votes.tally(facts.task[facts.correct]),
         unverified_in_sft=int((sft.kept & facts.unverified).sum()),
         could_be_bad=could_be_bad(runs, contributors),

@@ -164,6 +164,8 @@ class ReleaseReport(BaseModel):
     """How many traces each gave a score."""
     with_tools: int = 0
     """The traces whose task has tools or an environment."""
+    episodes: int = 0
+    """Those of them that had more than the plain Python tool."""
     votes: VoteTally | None = None
     unverified_in_sft: int = 0
     could_be_bad: int

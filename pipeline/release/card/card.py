@@ -164,10 +164,7 @@ def _training(report: ReleaseReport) -> Iterator[str]:
         f"Use {', and '.join(lengths)}. {basis}"
     )
     if report.with_tools:
-        yield (
-            f"{report.with_tools:,} traces had tools or an environment. `tools` holds the schemas, "
-            f"and their messages the `tool_calls` and results. {_masking(report)}"
-        )
+        yield from _tool_use(report)
     if not student:
         yield (
             "Some chat templates, such as DeepSeek-R1's, silently drop the text before `</think>`. "
@@ -187,13 +184,18 @@ def _training(report: ReleaseReport) -> Iterator[str]:
         yield f"**The chat template of {code(student.name)} {fault}.** {hint}"
 
 
-def _masking(report: ReleaseReport) -> str:
-    aim = "To train only on the model's tokens, set `assistant_only_loss=True`"
-    if not (report.student and report.student.masks):
-        return f"{aim}, with a chat template that writes these and has `generation` marks."
-    if TEMPLATE not in report.about:
-        return f"{aim}."
-    return f"{aim}, and `tokenizer.chat_template` to the text of `{TEMPLATE}`."
+def _tool_use(report: ReleaseReport) -> Iterator[str]:
+    offer = "could call a Python tool. `tools` holds its schema"
+    if report.episodes:
+        offer = "had tools or an environment. `tools` holds what they could call"
+    yield (
+        f"{report.with_tools:,} traces {offer}, and their messages its `tool_calls` and results. "
+        "Train with a chat template that writes these, and with `assistant_only_loss` if the "
+        "results are not to be learnt."
+    )
+    if report.student and report.student.masks:
+        template = f"`{TEMPLATE}`" if TEMPLATE in report.about else "The student's chat template"
+        yield f"{template} marks the model's own tokens, as `assistant_only_loss=True` needs."
 
 
 def advice(report: ReleaseReport, student: StudentCheck) -> tuple[str, str]:

@@ -39,7 +39,7 @@ def test_a_student_is_taught_the_very_tokens_that_the_model_wrote(tmp_path, make
     ids, own = taught(resolved().tokenizer, (out / "about/chat_template.jinja").read_text(), row)
     assert ids[:-1] == trace["input_ids"] + trace["output_ids"]
     assert own == "".join(f"{turn}<|im_end|>" for turn in turns)
-    assert "`assistant_only_loss=True`, and" in (out / "README.md").read_text()
+    assert "chat_template.jinja` marks the model's own tokens" in (out / "README.md").read_text()
 
 
 def test_episodes_that_began_differently_are_no_pair(tmp_path):
