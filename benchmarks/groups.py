@@ -6,8 +6,9 @@ The relay, the links, the frames, the leader's batching and its proofs are real.
 model: a step takes 15 ms, however full it is, and the head has 1,000 tokens. Each stage reaches the
 relay through a proxy that adds 25 ms and allows 100 Mbit/s each way, so a hop is two such links.
 
-No trace can go round faster than one row does, and no link carry more than its rate. The bound is
-the lower of the two. The relay's cost is measured with no proxy and no pause, at R1's width.
+In one lap each trace gains a token. A lap takes as long as one step needs to go round, or as a
+stage or a link needs for all steps. The bound is for the best number of steps, with nothing else
+taking time. The relay's cost is measured with no proxy and no pause, at R1's width.
 """
 
 import argparse
@@ -15,7 +16,6 @@ import asyncio
 import multiprocessing
 import socket
 import tempfile
-import threading
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -63,7 +63,9 @@ async def _carry(reader, writer):
     with suppress(OSError):
         while data := await reader.read(2**14):
             free_at = max(free_at, loop.time()) + len(data) / LINK_BYTES
-            loop.call_at(free_at + LINK_SECONDS, writer.write, data)
+            loop.call_at(
+                free_at + LINK_SECONDS, lambda d=data: writer.is_closing() or writer.write(d)
+            )
     loop.call_at(free_at + LINK_SECONDS, writer.close)
 
 
@@ -80,14 +82,22 @@ def _proxy(listener, port):
 
 
 @contextmanager
-def slow_links(port):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        process = multiprocessing.Process(target=_proxy, args=(listener, port), daemon=True)
-        process.start()
-        try:
-            yield listener.getsockname()[1]
-        finally:
-            process.kill()
+def in_a_process(target, *args):
+    process = multiprocessing.Process(target=target, args=args, daemon=True)
+    process.start()
+    try:
+        yield
+    finally:
+        process.kill()
+
+
+def _stage(seat, limits, key, seconds, leads):
+    layers = PacedLayers(limits.row_bytes // 2, seconds)
+    return GroupStage(layers, Link("//127.0.0.1", seat, limits, key, leads), seat, VOCABULARY)
+
+
+def _follow(*args):
+    _stage(*args, leads=False).follow()
 
 
 def measure(stages, traces, width, seconds, paced):
@@ -99,14 +109,15 @@ def measure(stages, traces, width, seconds, paced):
         settings = GatewaySettings() if paced else GatewaySettings(relay_mbit=1e6)
         relay = stack.enter_context(closing(Relay(settings, folder / "certificate.pem")))
         seats = open_group(relay, keys, limits, folder / "frames")
-        port = seats[0].relay_port
-        port = stack.enter_context(slow_links(port)) if paced else port
-        for seat, key in zip(seats, keys, strict=True):
-            seat.relay_port, leads = port, key is keys[-1]
-            link = stack.enter_context(closing(Link("//127.0.0.1", seat, limits, key, leads)))
-            stage = GroupStage(PacedLayers(width, STEP_SECONDS * paced), link, seat, VOCABULARY)
-            if not leads:
-                threading.Thread(target=stage.follow, daemon=True).start()
+        if paced:
+            listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+            stack.enter_context(in_a_process(_proxy, listener, seats[0].relay_port))
+            for seat in seats:
+                seat.relay_port = listener.getsockname()[1]
+        for seat, key in zip(seats[:-1], keys, strict=False):
+            stack.enter_context(in_a_process(_follow, seat, limits, key, STEP_SECONDS * paced))
+        stage = _stage(seats[-1], limits, keys[-1], STEP_SECONDS * paced, leads=True)
+        stack.callback(stage.link.close)
         engine = GroupEngine(stage, EngineSpec("", "", "", (), CONTEXT, traces), limits)
         sampling = Sampling(max_tokens=CONTEXT - 8)
         engine.add([Generate(f"{n:032x}", [1, 2], sampling, n) for n in range(traces)])
@@ -127,8 +138,13 @@ def measure(stages, traces, width, seconds, paced):
 
 def bound(stages, traces):
     row_seconds = 2 * WIDTH / LINK_BYTES
-    lap = stages * (STEP_SECONDS + 2 * LINK_SECONDS) + 2 * (stages - 1) * row_seconds
-    return min(traces / lap, 1 / row_seconds)
+
+    def lap(steps):
+        sending = 2 * (stages - 1) * row_seconds * traces / steps
+        going_round = stages * (STEP_SECONDS + 2 * LINK_SECONDS) + sending
+        return max(going_round, steps * STEP_SECONDS, traces * row_seconds)
+
+    return traces / min(map(lap, range(1, traces + 1)))
 
 
 def main():

@@ -17,6 +17,7 @@ from tracemill.pipeline.contributors.relay.process import Relay, RelayAddress
 from tracemill.pipeline.contributors.relay.ring import MOST_PATIENCE, Ending, Opening
 from tracemill.pipeline.coordinator.coordinator import Coordinator
 from tracemill.pipeline.errors import RunFailed
+from tracemill.pipeline.models.layer_sizes import LayerSizes
 from tracemill.pipeline.proofs.frames import VALUE_BYTES, FrameLimits
 from tracemill.pipeline.store.kept_frames import FrameSweeper, frames_folder
 from tracemill.pipeline.store.ledger.database import LedgerError
@@ -27,6 +28,7 @@ from tracemill.tasks.errors import first_line
 
 _log = logging.getLogger(__name__)
 _MOST_GROUPS, _MOST_CONSIDERED = 128, 32
+_REUNION_SECONDS = 20
 _REST_GROWTH, _LONGEST_REST = 4, 3600
 
 
@@ -35,11 +37,34 @@ class _Volunteer:
     entry: Entry
     offer: messages.Volunteering
     heard_at: float
+    since: float
 
     def machine(self, model: str) -> Machine:
         offer, holds = self.offer, self.offer.holds
         room = offer.weight_bytes / (2 if offer.dtype == "float32" else 1)
         return Machine(room, offer.speed, holds.layers if holds and holds.model == model else None)
+
+
+def _gather(
+    candidates: Sequence[_Volunteer], model: str, sizes: LayerSizes, keeps: bool
+) -> list[tuple[_Volunteer, range]] | None:
+    """Takes candidates in turn until they hold the model. With `keeps`, none changes its layers."""
+    chosen: list[_Volunteer] = []
+    machines: list[Machine] = []
+    for candidate in candidates:
+        machine = candidate.machine(model)
+        loaded = {layer for each in machines for layer in each.holds or ()}
+        overlaps = keeps and not loaded.isdisjoint(machine.holds or ())
+        is_parted = any(candidate.entry.is_parted_from(each.entry) for each in chosen)
+        if overlaps or is_parted or machine.room < sizes.layer_bytes or len(chosen) == MOST_STAGES:
+            continue
+        chosen.append(candidate)
+        machines.append(machine)
+        if not (split := split_layers(machines, sizes)):
+            continue
+        if not keeps or all(m.holds in (None, own) for m, own in zip(machines, split, strict=True)):
+            return sorted(zip(chosen, split, strict=True), key=lambda stage: stage[1].start)
+    return None
 
 
 @dataclass
@@ -106,7 +131,10 @@ class Groups:
                 group.cache_tokens[place] = max(context, offer.cache_tokens)
             least = None if group.loading else min(group.cache_tokens.values())
             return seat.model_copy(update={"cache_tokens": least})
-        self._volunteers[entry.worker] = _Volunteer(entry, offer, self._clock())
+        now, known = self._clock(), self._volunteers.get(entry.worker)
+        self._volunteers[entry.worker] = _Volunteer(
+            entry, offer, now, known.since if known else now
+        )
         return None
 
     def led_by(self, entry: Entry, wanted: tuple[str, str] | None = None) -> str | None:
@@ -151,19 +179,15 @@ class Groups:
     # Forming
 
     def _form(self, offered: OfferedModel) -> bool:
-        """Forms one group of as few as can hold the model. Those without strikes come first."""
-        sizes, candidates = self._coordinator.models[offered.id].layer_sizes, self._free(offered)
+        """Forms one group of as few as can hold the model, and if it can, with no reloading."""
+        sizes, free = self._coordinator.models[offered.id].layer_sizes, self._free(offered)
         assert sizes is not None
-        for start in range(len(candidates)):
-            chosen: list[_Volunteer] = []
-            for candidate in candidates[start:]:
-                machine = candidate.machine(offered.id)
-                is_parted = any(candidate.entry.is_parted_from(each.entry) for each in chosen)
-                if is_parted or machine.room < sizes.layer_bytes or len(chosen) == MOST_STAGES:
-                    continue
-                chosen.append(candidate)
-                if split := split_layers([each.machine(offered.id) for each in chosen], sizes):
-                    stages = sorted(zip(chosen, split, strict=True), key=lambda s: s[1].start)
+        # After a restart, the others of its group are back within moments.
+        since = self._clock() - _REUNION_SECONDS
+        may_reload = [each for each in free if not each.offer.holds or each.since <= since]
+        for candidates, keeps in ((free, True), (may_reload, False)):
+            for start in range(len(candidates)):
+                if stages := _gather(candidates[start:], offered.id, sizes, keeps):
                     return self._open(offered, stages, sizes.width)
         return False
 
@@ -177,7 +201,7 @@ class Groups:
             if not each.entry.banned and name not in doubted
             if self._rests_until.get(name, 0) <= self._clock()
         ]
-        free.sort(key=lambda each: (each.entry.strikes, -each.machine(offered.id).room))
+        free.sort(key=lambda v: (v.entry.strikes, not v.offer.holds, -v.machine(offered.id).room))
         return free[:_MOST_CONSIDERED]
 
     def _open(

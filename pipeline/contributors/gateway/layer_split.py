@@ -54,9 +54,11 @@ def _by_speed(machines: Sequence[Machine], sizes: LayerSizes) -> list[range] | N
     spare = sizes.layers - sum(counts.values())
     if spare < 0 or sum(most.values()) < sizes.layers or any(counts[n] > most[n] for n in order):
         return None
+    head = {leader: sizes.embedding_bytes / sizes.layer_bytes}
     for _ in range(spare):
         with_room = (at for at in order if counts[at] < most[at])
-        counts[min(with_room, key=lambda at: (counts[at] + 1) / machines[at].speed)] += 1
+        times = {at: (counts[at] + 1 + head.get(at, 0)) / machines[at].speed for at in with_room}
+        counts[min(times, key=times.__getitem__)] += 1
     edges = pairwise(accumulate((counts[at] for at in order), initial=0))
     split = {at: range(*edge) for at, edge in zip(order, edges, strict=True)}
     return [split[at] for at in range(len(machines))]

@@ -1,6 +1,7 @@
 """The work of one stage of a group. The last one leads: it picks each step and draws the tokens."""
 
 import math
+import statistics
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ from tracemill.pipeline.proofs.requests import Finished, Request, Span
 from tracemill.pipeline.trace.packed_ids import pack
 from tracemill.pipeline.workers.protocol import Trial
 from tracemill.pipeline.workers.worker import EngineWorker
+
+_TIMED_STEPS = 32
 
 
 class GroupStage:
@@ -100,7 +103,7 @@ class GroupEngine(Engine):
         self._ended: list[str] = []
         self._steps = 0
         self._link_seconds: float | None = None
-        self._compute_seconds = math.inf
+        self._step_seconds: deque[float] = deque(maxlen=_TIMED_STEPS)
 
     def add(self, requests: Sequence[Request]) -> None:
         self._batcher.add(requests)
@@ -119,7 +122,8 @@ class GroupEngine(Engine):
         if (hidden := self._stage.compute(frame)) is None:
             return []
         finished = self._batcher.complete(frame.spans, hidden)
-        self._compute_seconds = min(self._compute_seconds, time.monotonic() - began)
+        if frame.row_count == len(frame.spans):  # a prompt's step is not the usual one
+            self._step_seconds.append(time.monotonic() - began)
         self._ended += [each.id for each in finished]
         self._fill()
         if self._ended and not self._in_flight:
@@ -128,7 +132,8 @@ class GroupEngine(Engine):
 
     def _fill(self) -> None:
         """Sends enough steps to keep all stages and links busy. More would only be smaller."""
-        on_links = math.ceil((self._link_seconds or 0) / max(1e-6, self._compute_seconds))
+        usual = statistics.median(self._step_seconds or [math.inf])
+        on_links = int((self._link_seconds or 0) / max(1e-6, usual))
         wanted = min(self._limits.in_flight, self._limits.stages + on_links)
         while len(self._in_flight) < wanted:
             if not (spans := self._batcher.schedule(PREFILL_ROWS, share=1 / wanted)):

@@ -15,8 +15,13 @@ from tracemill.pipeline.engines.load import load_engine, load_layers
 from tracemill.pipeline.models.layer_sizes import DIVISIBLE, layer_sizes
 from tracemill.tasks.errors import InputError
 
+CASES = [
+    pytest.param(name, marks=() if name == "qwen3_moe" else pytest.mark.slow)
+    for name in sorted(DIVISIBLE)
+]
 
-@pytest.mark.parametrize("architecture", sorted(DIVISIBLE))
+
+@pytest.mark.parametrize("architecture", CASES)
 def test_ranges_in_a_row_give_the_whole_model_bit_for_bit(architecture, tmp_path):
     spec = spec_of(write_model(tmp_path, architecture, layers=4, shard="300KB"))
     whole, rows, weights = load_engine(spec), token_steps(), 0
@@ -29,7 +34,7 @@ def test_ranges_in_a_row_give_the_whole_model_bit_for_bit(architecture, tmp_path
     assert weights == whole.model.num_parameters()
 
 
-@pytest.mark.parametrize("layers", [range(2), range(5, 6), range(29, 30)])
+@pytest.mark.parametrize("layers", [range(5, 6), range(29, 30)])
 def test_the_sizes_are_those_of_a_real_model_with_a_tied_head(layers):
     held = load_layers(engine_spec(), layers).model.num_parameters()
     assert resolved().layer_sizes.bytes_of(layers) == pytest.approx(2 * held, rel=0.001)

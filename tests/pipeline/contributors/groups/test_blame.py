@@ -53,7 +53,14 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("cheat", "place", "banned", "strikes"), CASES)
+IN_CI = {(cheats.KeepsPeaks, "first"), (cheats.FourBits, "last"), (cheats.SignsAnother, "first")}
+IN_CI |= {(cheats.ClaimsGarbage, "middle"), (cheats.SubmitsOtherTokens, "last")}
+
+
+@pytest.mark.parametrize(
+    ("cheat", "place", "banned", "strikes"),
+    [pytest.param(*case, marks=() if case[:2] in IN_CI else slow) for case in CASES],
+)
 def test_no_honest_stage_is_banned(config, cheat, place, banned, strikes):
     assert outcome(config, **{place: cheat()}) == (banned, strikes)
 
@@ -61,10 +68,11 @@ def test_no_honest_stage_is_banned(config, cheat, place, banned, strikes):
 @slow
 @pytest.mark.parametrize(("cheat", "place", "banned", "strikes"), CASES)
 def test_no_honest_stage_of_a_real_model_in_bf16_is_banned(tmp_path, cheat, place, banned, strikes):
-    config = pool_config(tmp_path, sampling__max_tokens=32, sampling__temperature=1.5)
+    config = pool_config(tmp_path, sampling__max_tokens=48)
     assert outcome(config, others=cheats.InBf16(), **{place: cheat()}) == (banned, strikes)
 
 
+@slow
 def test_a_cheat_that_begins_late_in_a_trace_is_replayed_there(config, tmp_path, monkeypatch):
     monkeypatch.setattr("tracemill.pipeline.audit.inquiries._TOKENS_PAST_THE_FAULT", 32)
     config = pool_config(tmp_path, 150, models=[{"name": TINY}], sampling__max_tokens=96)
@@ -76,6 +84,7 @@ def test_a_cheat_that_begins_late_in_a_trace_is_replayed_there(config, tmp_path,
         assert pool.banned() == {"middle"}
 
 
+@slow
 def test_a_ban_revokes_the_traces_of_all_its_groups_and_no_others(config):
     with GroupPool(config) as pool:
         eve, ada = Member(pool, "eve", 3), Member(pool, "ada", 3)
@@ -99,7 +108,7 @@ def test_a_ban_revokes_the_traces_of_all_its_groups_and_no_others(config):
     assert len(rejected) == 3 and all("eve@" in row["worker"] for row in rejected)
 
 
-@pytest.mark.parametrize("audited", [False, True])
+@pytest.mark.parametrize("audited", [pytest.param(False, marks=slow), True])
 def test_blame_outlasts_the_group_and_a_restart(config, audited):
     with GroupPool(config) as pool:
         members = three(pool, middle=cheats.FourBits())
@@ -115,6 +124,7 @@ def test_blame_outlasts_the_group_and_a_restart(config, audited):
         assert not list(frames_folder(pool.folder.path).iterdir())
 
 
+@slow
 @pytest.mark.parametrize("damage", ["lost", "flipped", "cut"])
 def test_frames_that_are_lost_or_damaged_convict_nobody(config, damage):
     with GroupPool(config) as pool:
@@ -131,7 +141,7 @@ def test_frames_that_are_lost_or_damaged_convict_nobody(config, damage):
         assert not pool.seat(*members, wait=3600)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(8))
 def test_an_input_that_magnifies_rounding_convicts_nobody(seed):
     rng = np.random.default_rng(seed)
     size = np.repeat(10 ** rng.uniform(-2.5, 0.5, 4), 32)

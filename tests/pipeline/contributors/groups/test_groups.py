@@ -103,6 +103,21 @@ def test_when_a_stage_goes_the_leases_return_and_the_rest_keep_their_layers(conf
         assert not pool.strikes()
 
 
+def test_after_a_restart_stages_get_the_layers_that_they_have_loaded(config):
+    with GroupPool(config) as pool:
+        members = [Member(pool, name, 4) for name in ("ada", "bo", "cy", "dee")]
+        for member, layers in zip(
+            members, [range(2), range(3), range(3, 6), range(2, 6)], strict=True
+        ):
+            member.offer.holds = messages.Holding.of(pool.key, layers)
+        assert not pool.seat(*members[:2])
+        assert len(pool.seat(*members, wait=5)) == 4
+        assert all(member.seat.holds == member.offer.holds for member in members)
+        for member in members[2:]:
+            member.send(messages.Leaving())
+        assert not pool.seat(*members[:2]) and pool.seat(*members[:2], wait=20)
+
+
 def test_one_who_keeps_breaking_groups_waits_ever_longer(config):
     with GroupPool(config) as pool:
         ada, _ = members = pair(pool)
@@ -140,9 +155,12 @@ def test_frames_are_kept_until_their_traces_are_settled(config, monkeypatch):
         assert kept() < 1000
 
 
-@pytest.mark.parametrize("seed", range(200))
-def test_a_split_covers_the_model_within_each_machines_memory(seed):
-    rng = random.Random(seed)
+def test_a_split_covers_the_model_within_each_machines_memory():
+    for seed in range(500):
+        check_split(random.Random(seed))
+
+
+def check_split(rng):
     sizes = LayerSizes(rng.randint(4, 40), 8, 10, rng.randint(1, 60), rng.choice([0, 2]))
     machines = [
         Machine(rng.randint(50, 300), rng.uniform(1, 5), rng.choice([None, None, range(3)]))
