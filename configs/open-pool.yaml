@@ -24,3 +24,4 @@ gateway:
   port: 8750
   entry: open  # by default a newcomer needs an invitation
   # host: 0.0.0.0  # for other machines. It then speaks TLS, and prints the command to join with
+  # relay_port: 8751  # for groups that share a model. A firewall must let this in too
