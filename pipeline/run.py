@@ -38,6 +38,7 @@ from tracemill.verifiers.vote.count import FEWEST_VOTES
 
 if TYPE_CHECKING:
     from tracemill.pipeline.contributors.gateway.process import Gateway
+    from tracemill.pipeline.trainers.server import TrainerServer
 
 _log = logging.getLogger(__name__)
 _MOST_FAULTS = 0.1
@@ -90,9 +91,14 @@ def _fill(
         with waiting_for("Ray"):
             stack.enter_context(connect(config.cluster))
 
-    for_the_judge = regrade_stale(config, folder, ledger)
     reopen_failed_episodes(config, folder, ledger)
-    reopen_cut_off(ledger, session.models)
+
+    def reopen() -> int:
+        # A rollout that was cut off stays so, since other weights would write its end.
+        return 0 if config.rollouts else reopen_cut_off(ledger, session.models)
+
+    for_the_judge = regrade_stale(config, folder, ledger)
+    reopen()
     review_spare_samples(config, ledger, session.models)
     while True:
         coordinator = session.coordinator()
@@ -100,13 +106,18 @@ def _fill(
         for_the_judge, has_more = {}, False
         with Reporter(folder, coordinator, show) as reporter:
             if coordinator.work.has_anything_to_do:
-                with _gateway(config, coordinator, listener) as gateway:
+                with (
+                    _gateway(config, coordinator, listener) as gateway,
+                    _trainer(config, coordinator, folder) as trainer,
+                ):
                     # Generates, audits, grades and stores: see `Coordinator.route`.
-                    session.drive(coordinator, reporter.tick, load, gateway, connect_to_ray)
+                    session.drive(
+                        coordinator, reporter.tick, load, gateway, connect_to_ray, trainer
+                    )
                 if ledger.tasks.have_votes() and coordinator.budget.reached != DISK:
                     for_the_judge, has_more = _count_votes(session, coordinator)
         # A resume may also have finished traces that an earlier budget had cut off.
-        if coordinator.budget.reached or not (reopen_cut_off(ledger, session.models) or has_more):
+        if coordinator.budget.reached or not (reopen() or has_more):
             summary = summarise(folder, reporter.status, session.used_elsewhere)
             return require_sound(summary, folder, ledger)
 
@@ -155,7 +166,7 @@ def _require_inputs(config: Config) -> None:
             read_key(model.endpoint)
 
 
-# The next three import only what the config has a section for, so that a resume starts sooner.
+# The next four import only what the config has a section for, so that a resume starts sooner.
 
 
 def _releasing(out: str, config: Config) -> AbstractContextManager[Callable[[RunFolder], None]]:
@@ -183,3 +194,14 @@ def _gateway(
     from tracemill.pipeline.contributors.gateway.service import GatewayService
 
     return serving(GatewayService(config, coordinator, time.monotonic), listener)
+
+
+def _trainer(
+    config: Config, coordinator: Coordinator, folder: RunFolder
+) -> AbstractContextManager["TrainerServer | None"]:
+    if config.rollouts is None:
+        return nullcontext()
+    from tracemill.pipeline.trainers.server import serving_trainer
+    from tracemill.pipeline.trainers.service import TrainerService
+
+    return serving_trainer(TrainerService(config, coordinator), folder)

@@ -19,7 +19,6 @@ To measure greedy decoding, run recipes/arithmetic.yaml on tasks/held-out.jsonl 
 import argparse
 import filecmp
 import json
-import random
 import shutil
 import subprocess
 import sys
@@ -28,6 +27,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import yaml
+from arithmetic import terms
 from pass_rates import Verdicts, report
 
 import tracemill
@@ -37,7 +37,6 @@ from tracemill.pipeline.config.load import parse_yaml
 from tracemill.tasks.sources.text import read_text
 
 HERE = Path(__file__).resolve().parent
-ARITHMETIC_TASKS = 600
 # So small a model, with so few steps, hardly moves at TRL's default rate.
 ARITHMETIC_TRAINING = {"learning_rate": 1e-4}
 
@@ -79,14 +78,9 @@ class Loop:
         out.mkdir(parents=True, exist_ok=True)
 
     def write_arithmetic(self) -> str:
-        # The larger number comes first, so that no held-out sum is a trained one turned round.
-        pairs = [(a, b) for a in range(1, 25) for b in range(1, a + 1)]
-        tasks = [(f"{a} plus {b}", a + b) for a, b in pairs]
-        tasks += [(f"{a} minus {b}", a - b) for a, b in pairs]
-        tasks += [(f"{a} times {b}", a * b) for a, b in pairs if a <= 12]
         path = self.out / "arithmetic.jsonl"
         with path.open("w") as file:
-            for term, value in random.Random(0).sample(tasks, ARITHMETIC_TASKS):
+            for term, value in terms("plus", "minus", "times"):
                 print(json.dumps({"question": f"What is {term}?", "answer": value}), file=file)
         return str(path)
 

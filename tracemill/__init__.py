@@ -17,13 +17,14 @@ if TYPE_CHECKING:
     from tracemill.pipeline.run import run
     from tracemill.pipeline.store.summary import Summary
     from tracemill.pipeline.turns.environment import Environment, ToolCall, Turn
+    from tracemill.pipeline.trainers.fleet import rollouts
     from tracemill.tasks.errors import InputError
     from tracemill.tasks.task import Task
     from tracemill.verifiers.registry import verify
     from tracemill.verifiers.rewards.trl import reward
     from tracemill.verifiers.verdict import Verdict
 
-__all__ = ["Environment", "ToolCall", "Turn", "InputError", "ReleaseSummary", "RunFailed", "Summary", "Task", "Verdict", "import_traces", "open_run", "release", "reward", "run", "verify"]
+__all__ = ["Environment", "ToolCall", "Turn", "InputError", "ReleaseSummary", "RunFailed", "Summary", "Task", "Verdict", "import_traces", "open_run", "release", "reward", "rollouts", "run", "verify"]
 
 _HOMES = {
     "Environment": "pipeline.turns.environment",
@@ -39,6 +40,7 @@ _HOMES = {
     "open_run": "pipeline.results.run",
     "release": "pipeline.commands.release.request",
     "reward": "verifiers.rewards.trl",
+    "rollouts": "pipeline.trainers.fleet",
     "run": "pipeline.run",
     "verify": "verifiers.registry",
 }

@@ -55,6 +55,7 @@ class Audits:
         self._model = model
         self._settings = config.audit_for(model.settings)
         self._gateway = config.gateway
+        self._serves_trainer = config.rollouts is not None
         self._ledger = ledger
         self._workers = workers
         self._stored = StoredTraces(folder, ledger)
@@ -149,6 +150,8 @@ class Audits:
     def _picked(self, author: str, slot: Slot) -> bool:
         if members_of(author):
             return True  # its frames are kept until then
+        if self._serves_trainer:  # a gradient cannot be revoked
+            return True
         standing = self.trust[author]
         gateway = self._gateway if standing.contributor else None
         floor = gateway.audit_floor if gateway else self._settings.rate
@@ -202,7 +205,9 @@ class Audits:
         """The author answers for the last segment. Any before it are part of the prompt."""
         trace = self._stored.load(self._ledger.entry(unaudited.trace))
         segment = trace.segments[-1 if unaudited.review is None else unaudited.review]
-        prefill = Prefill(name, *segment.split(*trace.ids()), self._model.sampling, trace.seed)
+        version = trace.model_revision if self._serves_trainer else None
+        ids = segment.split(*trace.ids())
+        prefill = Prefill(name, *ids, self._model.sampling, trace.seed, version)
         return AuditJob(prefill, segment.proof_in(trace.proof))
 
     def release(self, worker: WorkerState, crash: str | None = None) -> list[Outcome]:
@@ -259,9 +264,9 @@ class Audits:
         if unaudited.review is not None:
             return self._settle_review(unaudited, finding, columns)
         trace = self._ledger.update(unaudited.trace, columns, TraceState.VERIFY)
-        return [
-            Accepted(trace) if finding.passed else Rejected(trace, trace.worker, finding.reason)
-        ]
+        if finding.passed:
+            return [Accepted(trace, finding.logprobs)]
+        return [Rejected(trace, trace.worker, finding.reason)]
 
     def _settle_review(
         self, unaudited: Unaudited, finding: Finding, columns: Mapping[str, Any]

@@ -10,7 +10,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tracemill.pipeline.audit.cusum import BF16_NOISE
 from tracemill.pipeline.config.models import MOST_DRIFT_CEILING
@@ -143,14 +143,15 @@ class Calibrator:
                 study.unsent += [study.out.pop(job) for job in worker.calibrating & set(study.out)]
         worker.calibrating.clear()
 
-    def jobs_for(self, worker: WorkerState) -> list[Job]:
+    def jobs_for(self, worker: WorkerState, version: str | None = None) -> list[Job]:
+        """`version` is a trainer's newest weights, with which samples are then written."""
         assert worker.trial is not None
         jobs: list[Job] = []
         for sample in self._samples.values():
             while sample.author == worker.name and sample.waves and sample.waves[0]:
                 if not worker.has_room:
                     break
-                lease = sample.waves[0].popleft()
+                lease = replace(sample.waves[0].popleft(), version=version)
                 sample.out[lease.id] = lease
                 worker.calibrating.add(lease.id)
                 jobs.append(lease)

@@ -27,6 +27,7 @@ from tracemill.pipeline.models.model import ENDPOINT, IMPORTED
 from tracemill.pipeline.results.weights import weights_by_label
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.terminal import say, show_messages
+from tracemill.tasks.paths import user_path
 
 NOTES = """\
 It loads each model and checks that the traces came from it. A line has trace_id,
@@ -68,7 +69,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--gpus", metavar="N", type=whole, help="GPUs for the model; by default 1, if there is one"
     )
-    parser.add_argument("--model", metavar="FOLDER", help="the weights, if they are not on the Hub")
+    parser.add_argument(
+        "--model", metavar="FOLDER", help="the weights, if not on the Hub; of rollouts, their run"
+    )
     parser.add_argument(
         "--calibration",
         metavar="FILE",
@@ -83,10 +86,12 @@ def main(args: Namespace) -> int:
     parts = survey(files, args.limit)
     if any(part.metadata.seed is None for part in parts):
         say("A file has lost its tracemill metadata, so seeds cannot be tied to their slots.")
-    folders = weights_by_label(RunFolder(files[0].absolute().parent.parent))
-    if args.model:
+    named = RunFolder(user_path(args.model)) if args.model else None
+    run = named if named and named.exists() else RunFolder(files[0].absolute().parent.parent)
+    folders = weights_by_label(run)
+    if named and named is not run:
         folders = {None: args.model}
-    options = AuditOptions(args.engine, args.gpus, args.calibration, folders)
+    options = AuditOptions(args.engine, args.gpus, args.calibration, folders, run)
     counts = Counter(passed=0, failed=0, unproven=0)
     with show_messages(), json_lines(args.out, files) as write:
         for outcome in _outcomes(parts, options):

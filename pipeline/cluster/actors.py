@@ -23,7 +23,8 @@ from tracemill.pipeline.cluster.weights import Delivery, Outcome
 from tracemill.pipeline.cluster.worker_logs import WorkerLog
 from tracemill.pipeline.engines.base import Engine
 from tracemill.pipeline.models.checkpoint import holds
-from tracemill.pipeline.workers.protocol import AuditJob, Lease, Report
+from tracemill.pipeline.weights.working_copy import Piece
+from tracemill.pipeline.workers.protocol import AuditJob, Lease, Reload, Report
 from tracemill.pipeline.workers.worker import (
     EngineLoader,
     EngineWorker,
@@ -56,8 +57,11 @@ class WorkerActor:
     def locate_drafter(self, checkpoint: Outcome) -> None:
         self._drafter.put(checkpoint)
 
-    def deliver(self, jobs: list[Lease | AuditJob]) -> None:
+    def deliver(self, jobs: list[Lease | AuditJob | Reload]) -> None:
         self._worker.deliver(jobs)
+
+    def supply(self, piece: Piece) -> None:
+        self._worker.supply(piece)
 
     def report(self, wait: float) -> Report:
         report = self._worker.report(wait)

@@ -24,6 +24,7 @@ from tracemill.pipeline.workers.worker import EngineLoader, load_configured_engi
 
 if TYPE_CHECKING:
     from tracemill.pipeline.contributors.gateway.process import Gateway
+    from tracemill.pipeline.trainers.server import TrainerServer
 
 _TICK_SECONDS, _REVIEW_SECONDS, _POLL_SECONDS = 0.25, 1.0, 0.02
 _log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ def drive(
     on_tick: Callable[[], None],
     load: EngineLoader | None = None,
     gateway: "Gateway | None" = None,
+    trainer: "TrainerServer | None" = None,
 ) -> None:
     """Returns when every slot is filled or set aside, and every trace has its verdict.
 
@@ -63,7 +65,9 @@ def drive(
             with waiting_for("the tools and environments to start"):
                 turns.prepare(seconds)
         with judging_endpoint(config, coordinator) as judge:
-            _serve(coordinator, workers, endpoints, graders, turns, on_tick, judge, gateway)
+            _serve(
+                coordinator, workers, endpoints, graders, turns, on_tick, judge, gateway, trainer
+            )
     for key, model in coordinator.models.items():
         if coordinator.work.unfinished(key) and coordinator.work.unstaffed(key):
             causes = coordinator.removals.get(key), (workers.errors | endpoints.errors).get(key)
@@ -85,6 +89,7 @@ def _serve(
     on_tick: Callable[[], None],
     judge: Callable[[], None],
     gateway: "Gateway | None",
+    trainer: "TrainerServer | None",
 ) -> None:
     ticked = reviewed = 0.0
     while (
@@ -115,6 +120,10 @@ def _serve(
             turns.dispatch(coordinator)
         judge()
         reported, wait = [], _TICK_SECONDS
+        if trainer:
+            wait = _POLL_SECONDS
+            if trainer.serve():
+                workers.dispatch()
         if gateway:
             gateway.serve()
             wait = 0 if gateway.waiting else _POLL_SECONDS

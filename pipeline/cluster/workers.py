@@ -97,6 +97,8 @@ class WorkerPool:
             self._have_started.add(name)
             self._models_that_ran.add(self._workers[name].placement.spec.model)
             _log.info("%s is ready: %s on %s.", name, report.trial.engine, report.trial.accelerator)
+        if report.fetch:
+            self._workers[name].actor.supply.remote(self._coordinator.versions.piece(report.fetch))
         if report.submissions:
             del self._restarts[name]
         if report.error:

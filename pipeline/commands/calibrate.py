@@ -34,6 +34,7 @@ def calibrate(config: Config) -> dict[Path, Calibration]:
             "models": [at_pinned_revision(each, folder.manifest()) for each in proven],
             "goal": None,
             "gateway": None,
+            "rollouts": None,
             "store": config.store.model_copy(update={"mirror": None}),
             "stop": StopSettings(),
         }

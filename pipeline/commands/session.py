@@ -25,6 +25,7 @@ from tracemill.pipeline.workers.worker import EngineLoader
 
 if TYPE_CHECKING:
     from tracemill.pipeline.contributors.gateway.process import Gateway
+    from tracemill.pipeline.trainers.server import TrainerServer
 
 
 class RunSession:
@@ -65,6 +66,7 @@ class RunSession:
         load: EngineLoader | None = None,
         gateway: "Gateway | None" = None,
         connect: Callable[[], None] = lambda: None,
+        trainer: "TrainerServer | None" = None,
     ) -> None:
         """Runs the coordinator on Ray, and stores all that it finishes.
 
@@ -81,7 +83,7 @@ class RunSession:
                     connect()
                 from tracemill.pipeline.cluster.loop import drive
 
-                drive(self.config, coordinator, endpoints, on_tick, load, gateway)
+                drive(self.config, coordinator, endpoints, on_tick, load, gateway, trainer)
         finally:
             self.ledger.rollback()  # an interrupt may have cut a change in half
             coordinator.usage.save()

@@ -12,6 +12,7 @@ from tracemill.pipeline.config.models import ModelSettings
 from tracemill.pipeline.config.plan import PlanSettings
 from tracemill.pipeline.config.questions import QuestionSettings
 from tracemill.pipeline.config.release import ReleaseSettings
+from tracemill.pipeline.config.rollouts import RolloutSettings, conflict
 from tracemill.pipeline.config.sampling import ADDED_SAMPLING, Sampling
 from tracemill.pipeline.config.store import StoreSettings
 from tracemill.pipeline.config.tasks import TaskSettings
@@ -122,6 +123,8 @@ class Config(Section):
     """When traces are written."""
     gateway: GatewaySettings | None = None
     """With this section, others can contribute their machines."""
+    rollouts: RolloutSettings | None = None
+    """With this section, the run serves an RL trainer."""
     release: ReleaseSettings | None = None
     """With this section, the run releases itself when it ends."""
     plan: PlanSettings | None = None
@@ -224,6 +227,12 @@ class Config(Section):
             raise ValueError(f"tasks.stop_early skips samples that {need} needs. Remove one")
         return self
 
+    @model_validator(mode="after")
+    def _check_rollouts(self) -> Self:
+        if self.rollouts and (found := conflict(self)):
+            raise ValueError(found)
+        return self
+
     @property
     def judge_model(self) -> ModelSettings | None:
         """The entry of `models` that the judge names: with its label, or else the first."""
@@ -252,7 +261,7 @@ class Config(Section):
     @property
     def fixed_samples(self) -> int:
         """Traces that each model writes for each task, whatever their verdicts."""
-        return self.samples or (0 if self.goal else 1)
+        return self.samples or (0 if self.goal or self.rollouts else 1)
 
     def has_turns(self, task: Task) -> bool:
         return bool(task.tools) or task.task_type in self.verify.environments

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from tracemill.pipeline.config.gateway import MOST_LEASES
 from tracemill.pipeline.config.models import MOST_DRIFT_CEILING, CachePrecision
+from tracemill.pipeline.weights.snapshot import VERSION as WEIGHTS
 
 VERSION = "/v1"
 MOST_TRACES = 64
@@ -27,6 +28,7 @@ GroupId = LeaseId
 ModelId = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
 Name = Annotated[str, Field(max_length=32, pattern=NAME_PATTERN)]
 Label = Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z0-9][A-Za-z0-9 ()+,._/-]*$")]
+Weights = Annotated[str, Field(pattern=WEIGHTS)]
 Outcome = Literal["stored", "no_lease", "too_long"]
 Precision = Literal["bfloat16", "float16", "float32"]
 RunState = Literal["running", "model_done", "finished"]
@@ -52,6 +54,7 @@ class Declaring(Message):
     kv_cache_dtypes: list[Annotated[str, Field(max_length=64)]] = Field(
         default=[], max_length=64, description="Likewise, the quantised caches that it can run."
     )
+    reloads: bool = Field(default=False, description="Likewise, it can load a trainer's weights.")
 
 
 class Joining(Declaring):
@@ -98,6 +101,7 @@ class Asking(Declaring):
         description="The tokens so far of each lease that has begun. Without it, a step counts as "
         "a token of every lease.",
     )
+    version: Weights | None = Field(default=None, description="The trainer's weights that it has.")
 
 
 class LeaseOut(Message):
@@ -115,6 +119,7 @@ class LeaseOut(Message):
     ends_loops: bool = Field(
         default=False, description="It may end where it is stuck in a loop, and need not."
     )
+    version: Weights | None = Field(default=None, description="The trainer's weights to use.")
 
 
 class Account(Message):
@@ -128,6 +133,7 @@ class Granted(Message):
     leases: list[LeaseOut] = Field(max_length=MOST_LEASES)
     wait_seconds: float = Field(ge=0, le=600, description="Until the next heartbeat.")
     account: Account
+    reload: Weights | None = Field(default=None, description="To load, before it gets leases.")
 
 
 class Holding(Message):
@@ -197,8 +203,23 @@ class Leaving(Message):
     pass
 
 
-Request = Joining | Asking | Volunteering | Submitting | Leaving
-Answer = Offer | Granted | Seating | Receipt | Account
+class Fetching(Message):
+    """Asks for the next file on the way between two versions of a trainer's weights."""
+
+    have: Weights | None
+    want: Weights
+    offset: Count
+
+
+class Fetched(Message):
+    version: Weights
+    is_snapshot: bool = Field(description="Or else it is the patch that made that version.")
+    size: Count
+    data: Annotated[str, Field(description="A piece, in base64."), AfterValidator(_decodable)]
+
+
+Request = Joining | Asking | Volunteering | Submitting | Leaving | Fetching
+Answer = Offer | Granted | Seating | Receipt | Account | Fetched
 
 
 class Refused(Exception):

@@ -17,6 +17,7 @@ from tracemill.pipeline.engines.chat import Chat, Reply
 from tracemill.pipeline.generate.budget import DISK, Budget, UnderWay, Usage
 from tracemill.pipeline.generate.goal import GoalTracker
 from tracemill.pipeline.generate.leases import Leases
+from tracemill.pipeline.generate.rollouts import RolloutLeases
 from tracemill.pipeline.grade.judge.role import Judging
 from tracemill.pipeline.grade.queue import GradingQueue
 from tracemill.pipeline.models.model import Model
@@ -26,6 +27,7 @@ from tracemill.pipeline.store.ledger.ledger import Ledger
 from tracemill.pipeline.store.parts.continuation import PartialTraces
 from tracemill.pipeline.store.registry import Registry
 from tracemill.pipeline.store.removals import note_removal
+from tracemill.pipeline.store.versions import VersionStore
 from tracemill.pipeline.trace.group_names import parties_to
 from tracemill.pipeline.trace.outcomes import (
     Accepted,
@@ -94,7 +96,7 @@ class Coordinator:
         self.audits: dict[str, Audits] = {}
         partial_traces = PartialTraces(records.folder, ledger)
         for key, model in self.models.items():
-            self.leases[key] = Leases(
+            self.leases[key] = (RolloutLeases if config.rollouts else Leases)(
                 model, config, ledger, self.goal, partial_traces, self._job_ids, clock
             )
             calibrator = Calibrator(
@@ -103,6 +105,11 @@ class Coordinator:
             self.audits[key] = Audits(
                 model, config, records.folder, ledger, self.workers.of(key), calibrator
             )
+        self.versions = VersionStore(records.folder)
+        only = self.leases[models[0].key] if config.rollouts else None
+        self.rollouts = only if isinstance(only, RolloutLeases) else None
+        if self.rollouts:
+            self.rollouts.newest = self.versions.newest
         self.judging = Judging(config.verify.judge, config, models) if config.verify.judge else None
         self.turns: TurnQueue | None = None
         if ledger.tasks.allow_tools():
@@ -167,6 +174,8 @@ class Coordinator:
     def route(self, outcomes: Iterable[Outcome]) -> None:
         """Sends each trace to its next stage, in the transaction that gave its outcome."""
         for outcome in outcomes:
+            if self.rollouts:
+                self.rollouts.note(outcome)
             match outcome:
                 case Accepted(trace) if self.turns and self.turns.takes(trace):
                     self.turns.add(trace.slot, trace.number)
@@ -209,10 +218,13 @@ class Coordinator:
         audits, leases = self.audits[worker.model], self.leases[worker.model]
         if not worker.trial or not worker.has_room or audits.halted or self.is_removed(name):
             return []
+        version = self.rollouts.newest if self.rollouts else None
+        if self.rollouts and not version:  # the trainer has yet to publish its weights
+            return []
         if not worker.held:
             worker.start_clock(self._clock())
         self.review_fleet_if_changed()
-        jobs = audits.calibrator.jobs_for(worker)
+        jobs = audits.calibrator.jobs_for(worker, version)
         if audits.calibrator.occupies(worker) or self._mode is Mode.CALIBRATE:
             return jobs
         accused = audits.trust[name].accused
@@ -224,6 +236,7 @@ class Coordinator:
                 self.receive_verdicts()  # a prompt that does not fit is refused at once
         if worker.has_room and not accused and self._may_lease() and (active := audits.staffed()):
             jobs += self._grant(worker, active)
+            jobs += self.rollouts.reload_for(worker) if self.rollouts else []
         if worker.leases:
             self.usage.start_timing(worker.model)
         return jobs
@@ -310,6 +323,9 @@ class Coordinator:
         worker.note_steps(report.steps, self._clock())
         worker.reported_places = report.places
         worker.written = report.written
+        worker.version = report.version or worker.version
+        if report.reloaded:
+            worker.reloading = None
         if report.trial:
             worker.trial = report.trial
             worker.start_clock(self._clock())

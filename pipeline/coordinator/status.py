@@ -49,6 +49,7 @@ def progress_of(coordinator: Coordinator) -> float:
     goal, slots = coordinator.goal, sum(coordinator.ledger.counts.values(), Counter[str]())
     ended = slots["filled"] + slots["aside"]
     done = goal.router.ended / goal.tasks if goal.router else ended / max(1, ended + slots["open"])
+    done = coordinator.rollouts.progress if coordinator.rollouts else done
     return min(1, max([done, *coordinator.budget.shares().values()]))
 
 

@@ -39,6 +39,8 @@ class WorkLeft:
                 return True
             workers = self._run.workers.of(model).values()
             return any(not each.beaten for worker in workers for each in worker.leases.values())
+        if self._run.rollouts and self._run.rollouts.expects_more:
+            return True
         return bool(self._run.ledger.counts[model]["open"] or self._run.goal.waiting(model))
 
     def unfinished(self, model: str) -> bool:

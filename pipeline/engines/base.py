@@ -8,6 +8,8 @@ from typing import Any
 from tracemill.pipeline.models.checkpoint import File
 from tracemill.pipeline.models.drafter import Drafter
 from tracemill.pipeline.proofs.requests import Finished, Request
+from tracemill.pipeline.weights.snapshot import Snapshot
+from tracemill.tasks.errors import InputError
 
 MOST_HEADROOM = 512
 """The most tokens of cache that are kept free for each running trace, as others are admitted."""
@@ -75,6 +77,10 @@ class Engine(ABC):
     def written(self) -> dict[str, int] | None:
         """Returns the tokens so far of each request that has begun. None if unknown."""
         return None
+
+    def reload(self, weights: Snapshot) -> None:
+        """Replaces the weights in place. The engine must be idle."""
+        raise InputError(f"{self.name} cannot load a trainer's weights. Use another engine")
 
     def complete(self, requests: Sequence[Request]) -> list[Finished]:
         """Runs requests on an idle engine, and gives their results in the same order."""

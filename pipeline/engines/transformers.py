@@ -13,7 +13,9 @@ from tracemill.pipeline.engines.attention import KeyValues, SequenceSpan, packed
 from tracemill.pipeline.engines.base import Engine, EngineSpec
 from tracemill.pipeline.engines.batching import Batcher
 from tracemill.pipeline.engines.device import accelerator_name, compute_dtype, weights_folder
+from tracemill.pipeline.engines.reload import load_into
 from tracemill.pipeline.proofs.requests import Finished, Request, Span
+from tracemill.pipeline.weights.snapshot import Snapshot
 from tracemill.tasks.errors import InputError
 
 _PREFILL_TOKENS_PER_STEP = 512
@@ -68,6 +70,9 @@ class TransformersEngine(Engine):
 
     def add(self, requests: Sequence[Request]) -> None:
         self._batcher.add(requests)
+
+    def reload(self, weights: Snapshot) -> None:
+        load_into(self.model, weights.tensors())
 
     def places(self) -> int:
         return self._batcher.places()

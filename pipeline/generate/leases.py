@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from tracemill.pipeline.config.run import Config
@@ -198,7 +198,12 @@ class Leases:
             return slot
         if (slot := self._slots.take_begun(worker.name, names)) or not may_begin:
             return slot
-        return self._slots.take(worker.name, names) or self._goal.open_slot(worker.model)
+        slot = self._slots.take(worker.name, names, partial(self._suits, worker))
+        return slot or self._goal.open_slot(worker.model)
+
+    def _suits(self, worker: WorkerState, slot: Slot) -> bool:
+        """Any worker can fill any slot, unless a trainer changes the weights."""
+        return True
 
     def _assign(self, slot: Slot, worker: WorkerState) -> Assignment | None:
         model = self._model

@@ -1,13 +1,14 @@
 """One model's open slots, in the order they are leased."""
 
 from collections import deque
-from collections.abc import Set
+from collections.abc import Callable, Iterable, Set
 
 from tracemill.pipeline.store.ledger.ledger import Ledger
 from tracemill.pipeline.trace.slot import Slot
 from tracemill.pipeline.trace.worker_names import is_contributor
 
 _PAGE, _TRIES_BY_CONTRIBUTORS = 512, 3
+_Suits = Callable[[Slot], bool]
 
 
 class SlotQueue:
@@ -26,11 +27,17 @@ class SlotQueue:
         """The slots that wait for their next tool turn."""
         return len(self._begun)
 
+    @property
+    def returned(self) -> Iterable[Slot]:
+        """The slots that were put back, in that order."""
+        return self._returned.values()
+
     def take_begun(self, worker: str, workers: Set[str]) -> Slot | None:
         return self._take_again(self._begun, worker, workers)
 
-    def take(self, worker: str, workers: Set[str]) -> Slot | None:
-        if slot := self._take_again(self._returned, worker, workers):
+    def take(self, worker: str, workers: Set[str], suits: _Suits = lambda _: True) -> Slot | None:
+        """`suits` chooses among the slots that were put back."""
+        if slot := self._take_again(self._returned, worker, workers, suits):
             return slot
         while not self._fresh and self._after < self._until:
             page = self._ledger.slots.next_open(self._model, self._after, self._until, _PAGE)
@@ -41,7 +48,11 @@ class SlotQueue:
         return self._fresh.popleft() if self._fresh else None
 
     def _take_again(
-        self, slots: dict[tuple[str, str, int], Slot], worker: str, workers: Set[str]
+        self,
+        slots: dict[tuple[str, str, int], Slot],
+        worker: str,
+        workers: Set[str],
+        suits: _Suits = lambda _: True,
     ) -> Slot | None:
         """A slot that has failed goes to another worker, while one of the owner's has not tried it.
 
@@ -52,7 +63,7 @@ class SlotQueue:
             failed_by = self._failed_by.get(place, [])
             if contributor and (worker in failed_by or len(failed_by) >= _TRIES_BY_CONTRIBUTORS):
                 continue
-            if worker not in failed_by or workers <= set(failed_by):
+            if (worker not in failed_by or workers <= set(failed_by)) and suits(slots[place]):
                 return slots.pop(place)
         return None
 

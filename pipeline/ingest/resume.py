@@ -23,6 +23,7 @@ Pins = dict[str, Any]
 
 _BODY, _JUDGE = "endpoint.extra_body of ", "verify.judge.model"
 _WRITES, _TEMPLATE = "having a questions section", "the template"
+_ROLLOUTS = "having a rollouts section"
 
 
 def settings_pins(config: Config, task_types: Iterable[str], tools: bool) -> Pins:
@@ -31,6 +32,7 @@ def settings_pins(config: Config, task_types: Iterable[str], tools: bool) -> Pin
         "prompt.system": config.prompt.system or None,
         "audit.proofs": config.audit.proofs,
         _WRITES: config.questions is not None,
+        _ROLLOUTS: config.rollouts is not None,
         _TEMPLATE: config.tasks.template,
     }
     if tools:  # an audit runs the calls again, with what they could import
@@ -67,7 +69,7 @@ def stored_pins(manifest: Mapping[str, Any]) -> Pins:
     """Returns the manifest's pins. A newer setting that it lacks counts as unset."""
     labels = manifest.get("models", {})
     unset = {f"sampling.{key} of {label}": None for label in labels for key in ADDED_SAMPLING}
-    older: Pins = {_WRITES: False, _TEMPLATE: None} if labels else {}
+    older: Pins = {_WRITES: False, _ROLLOUTS: False, _TEMPLATE: None} if labels else {}
     return unset | older | dict(manifest.get("pinned", {}))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tracemill.pipeline.proofs.measure import Draws, Measures
+from tracemill.pipeline.proofs.sampler import Floats
 from tracemill.pipeline.proofs.thresholds import Thresholds
 
 # A trace offers a few places to end plausibly, however long it is.
@@ -35,6 +36,7 @@ class Finding:
     """No rounding could have caused this failure."""
     draws: Draws = field(default_factory=Draws, compare=False, repr=False)
     """It is weighed with the worker's other traces, and is not stored."""
+    logprobs: Floats | None = field(default=None, compare=False, repr=False)
 
 
 def defect(
@@ -93,4 +95,4 @@ def judge(measures: Measures | str, thresholds: Thresholds, stopped: bool) -> Fi
         drift.trace_mantissa > _GROSS_MANTISSA * mantissa_limit
         or drift.trace_gap > _GROSS_GAP * gap_limit
     )
-    return Finding(not exceeded, reason, drift, gross, measures.draws)
+    return Finding(not exceeded, reason, drift, gross, measures.draws, measures.logprobs)

@@ -99,6 +99,8 @@ class Measures:
     gaps: Floats
     """For each token, how far it is from the replayed draw."""
     draws: Draws = field(default_factory=Draws)
+    logprobs: Floats | None = None
+    """For each token of a rollout: at its temperature, and before top-k and top-p."""
 
     @property
     def trace_mantissa(self) -> float:
@@ -120,7 +122,8 @@ def measure(request: Prefill, proof: bytes, recomputed: Finished) -> Measures | 
     draws = weigh_draws(gaps, rival_gaps(*drawn), shortlist.logits[:, 0], sampling)
     # A short last chunk has smaller peaks, which honestly drift more.
     allowance = (CHUNK_TOKENS / _rows(len(gaps))) ** 0.25
-    return Measures(mismatches / allowance, mantissas / allowance, gaps, draws)
+    logprobs = shortlist.logprobs(sampling.temperature) if request.version else None
+    return Measures(mismatches / allowance, mantissas / allowance, gaps, draws, logprobs)
 
 
 def _rows(tokens: int) -> Floats:

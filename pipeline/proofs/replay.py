@@ -41,6 +41,11 @@ class Shortlist:
     likelier: Floats
     """The weight of those that are likelier than the claimed one."""
 
+    def logprobs(self, temperature: float) -> Floats:
+        """Returns those of the claimed tokens."""
+        logprobs: Floats = (self.claimed - self.logits[:, 0]) / temperature - np.log(self.total)
+        return logprobs
+
     def rows(self, rows: slice | NDArray[np.intp]) -> "Shortlist":
         return Shortlist(*(column[rows] for column in vars(self).values()))
 

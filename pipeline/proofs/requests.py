@@ -18,6 +18,8 @@ class Generate:
     seed: int
     ends_loops: bool = False
     """End it as soon as it is stuck, by the rule of `loops.py`."""
+    version: str | None = None
+    """The weights that it needs, if a trainer changes them."""
 
     @property
     def first_position(self) -> int:
@@ -25,7 +27,7 @@ class Generate:
 
     def prefill(self, name: str, output_ids: list[int]) -> "Prefill":
         """Builds the request that audits an answer to this one."""
-        return Prefill(name, self.input_ids, output_ids, self.sampling, self.seed)
+        return Prefill(name, self.input_ids, output_ids, self.sampling, self.seed, self.version)
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Prefill:
     output_ids: list[int]
     sampling: Sampling
     seed: int
+    version: str | None = None
 
     @property
     def first_position(self) -> int:

@@ -30,16 +30,18 @@ def audit_forgeries(selection: Selection, engine: EngineName) -> list[dict[str, 
             f"{len(scan.numbers):,} traces are too many to forge. "
             f"Take at most {MOST_TRACES}, as with sample(20)."
         )
-    batches = scan.batches([*_COLUMNS, "model", "model_revision"], scan.numbers)
+    batches = scan.batches([*_COLUMNS, "model"], scan.numbers)
     rows = [row for batch in batches for row in batch.table.to_pylist() if row["proof"]]
-    names = {(row["model"], row["model_revision"]) for row in rows}
-    if len(names) != 1:
-        raise InputError("Choose traces that have proofs, of one model, as with filter(model=...).")
     parts = scan.snapshot.parts
     holders = split_rows(scan.numbers, [len(part.outline) for part in parts])
-    paths = [parts[index].path for index, _, _ in holders]
-    options = AuditOptions(engine, None, None, weights_by_label(selection.catalog.folder))
-    forger = _Forger(names.pop(), survey(paths, None), options)
+    files = survey([parts[index].path for index, _, _ in holders], None) if rows else []
+    names = {file.metadata.model_of(row) for file in files for row in rows}
+    if len(names) != 1:
+        raise InputError("Choose traces that have proofs, of one model, as with filter(model=...).")
+    run = selection.catalog.folder
+    forger = _Forger(
+        names.pop(), files, AuditOptions(engine, None, None, weights_by_label(run), run)
+    )
     return [finding for row in rows for finding in forger.findings(Claims.model_validate(row))]
 
 
@@ -60,7 +62,8 @@ class _Forger(Auditor):
         told = replace(honest, id="told", input_ids=hint + row.input_ids)
         reseeded = replace(honest, id="reseeded", seed=row.seed ^ 1)
         edited = replace(honest, id="edited", output_ids=self._with_a_changed_token(ids))
-        done = {each.id: each for each in self._loaded().complete([honest, told, reseeded, edited])}
+        engine = self._engine_for(row)
+        done = {each.id: each for each in engine.complete([honest, told, reseeded, edited])}
         fresh = {name: build_proof(each.peaks) for name, each in done.items() if each.peaks}
         thresholds = self._calibration.thresholds()
         for forgery, claim, its_proof in (

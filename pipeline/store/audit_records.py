@@ -43,6 +43,7 @@ class AuditRecords:
                     "template": model.template,
                     "template_args": model.settings.template_args,
                     **_own_settings(model),
+                    **({"trained": True} if config.rollouts else {}),
                     "tool_format": config.tools.format,
                     "sampling": model.sampling.as_sent(model.settings.endpoint),
                     "calibration": self.calibration(model).model_dump(),

@@ -51,6 +51,8 @@ class RunFolder:
         self.pass_rates = path / "pass_rates.parquet"
         self.corrections = path / "corrections.jsonl"
         self.regraded = path / "regraded.jsonl"
+        self.weights = path / "weights"
+        self.trainer_address = path / "trainer" / "address.json"
         self.questions = path / "question_yield.json"
 
     @property

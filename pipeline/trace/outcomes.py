@@ -4,17 +4,23 @@ Each `trace` is the entry as it was before the outcome.
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracemill.pipeline.trace.slot import Slot
 from tracemill.pipeline.trace.trace import TraceEntry
 from tracemill.verifiers.verdict import Verdict
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 class Accepted(NamedTuple):
     """It passed its audit, or needs none."""
 
     trace: TraceEntry
+    logprobs: "NDArray[np.floating] | None" = None
+    """Of a rollout's tokens, as its auditor computed them."""
 
 
 class Rejected(NamedTuple):

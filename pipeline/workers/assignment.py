@@ -66,6 +66,7 @@ class Assignment:
         """Joins what a worker sent to what its lease already held."""
         before, trial, task = self.partial_trace, self.holder.trial, self.stored.task
         assert trial is not None
+        version = self.lease.version if isinstance(self.lease, Lease) else None
         trace = Trace(
             trace_id=self.slot.trace_id,
             problem_id=task.problem_id,
@@ -78,7 +79,7 @@ class Assignment:
             episode=before.episode,
             reasoning_open=self.prompt.reasoning_open,
             model=self.model.label,
-            model_revision=self.model.revision,
+            model_revision=version or self.model.revision,
             sample=self.slot.sample,
             planned=self.planned,
             seed=self.lease.seed,

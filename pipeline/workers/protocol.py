@@ -16,6 +16,7 @@ from tracemill.pipeline.proofs.requests import Generate, Prefill
 from tracemill.pipeline.proofs.thresholds import Setup
 from tracemill.pipeline.proofs.toploc import proof_defect
 from tracemill.pipeline.trace.packed_ids import pack, unpack
+from tracemill.pipeline.weights.working_copy import Fetch
 from tracemill.tasks.task import Task
 from tracemill.verifiers.judge.request import JudgeRequest
 from tracemill.verifiers.verdict import Verdict
@@ -33,8 +34,19 @@ class AuditJob:
     def id(self) -> str:
         return self.prefill.id
 
+    @property
+    def version(self) -> str | None:
+        return self.prefill.version
 
-Job = Lease | Chat | AuditJob | ReplayJob
+
+@dataclass(frozen=True)
+class Reload:
+    """Has a worker load a version of a trainer's weights, so that it can be leased its slots."""
+
+    version: str
+
+
+Job = Lease | Chat | AuditJob | ReplayJob | Reload
 
 
 @dataclass(frozen=True)
@@ -110,6 +122,12 @@ class Report:
     """How many leases it should hold now, if its engine says."""
     written: dict[str, int] | None = None
     """The tokens so far of each lease that has begun, if its engine says."""
+    version: str | None = None
+    """The trainer's weights that its engine holds."""
+    reloaded: bool = False
+    """It has carried out a Reload."""
+    fetch: Fetch | None = None
+    """Its engine waits for this piece of a trainer's weights."""
     replays: list[ReplayResult] = field(default_factory=list)
 
 

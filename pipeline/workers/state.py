@@ -39,6 +39,10 @@ class WorkerState:
     reported_places: int | None = None
     written: dict[str, int] | None = None
     """The tokens so far of each lease that has begun, if it reports them."""
+    version: str | None = None
+    """The trainer's weights that it last said it holds."""
+    reloading: str | None = None
+    """Those that it has been told to load."""
     _busy_seconds: float = 0
     _recent_seconds: float = 0
     _recent_steps: float = 0
@@ -50,7 +54,7 @@ class WorkerState:
     @property
     def held(self) -> int:
         others = len(self.calibrating) + len(self.judging) + len(self.replaying)
-        return len(self.leases) + len(self.auditing) + others
+        return len(self.leases) + len(self.auditing) + others + bool(self.reloading)
 
     @property
     def has_room(self) -> bool:

@@ -20,15 +20,18 @@ from tracemill.pipeline.proofs.blame import ReplayJob
 from tracemill.pipeline.proofs.measure import measure
 from tracemill.pipeline.proofs.requests import Finished, Generate
 from tracemill.pipeline.proofs.toploc import build_proof
+from tracemill.pipeline.weights.working_copy import Fetch, Piece, WorkingCopy, most_bytes
 from tracemill.pipeline.workers.protocol import (
     AuditJob,
     AuditResult,
     Lease,
+    Reload,
     ReplayResult,
     Report,
     Submission,
     Trial,
 )
+from tracemill.pipeline.workers.reloader import Reloader
 from tracemill.pipeline.workers.replays import run_replay
 from tracemill.pipeline.workers.trial import run_trial
 from tracemill.tasks.errors import InputError
@@ -93,7 +96,12 @@ class _MorePlaces:
     """Ends the wait for a report, so that the places are soon filled."""
 
 
-_Event = _Done | _MorePlaces | Ended | Overhead | ReplayResult | Trial | BaseException
+class _Reloaded:
+    """Answers a Reload."""
+
+
+_Notice = _MorePlaces | _Reloaded | Fetch | Trial
+_Event = _Done | _Notice | Ended | Overhead | ReplayResult | BaseException
 
 
 class _Stopped(Exception):
@@ -149,6 +157,10 @@ class Worker(ABC, Generic[_Job]):
                 continue
             if isinstance(event, Trial):
                 report = replace(report, trial=event)
+            elif isinstance(event, _Reloaded):
+                report = replace(report, reloaded=True)
+            elif isinstance(event, Fetch):
+                report = replace(report, fetch=event)
             elif isinstance(event, InputError | RunFailed):
                 report = replace(report, error=str(event), final=True)
             elif isinstance(event, BaseException):
@@ -225,12 +237,33 @@ class EndpointWorker(ChatWorker):
         return EndpointEngine(spec.settings, spec.served_as, spec.key, spec.reasoning, note)
 
 
-class EngineWorker(Worker[Lease | AuditJob]):
+class EngineWorker(Worker[Lease | AuditJob | Reload]):
     def __init__(self, spec: WorkerSpec, load: EngineLoader) -> None:
         super().__init__()
         self._spec, self._load = spec, load
+        self._pieces: SimpleQueue[Piece | None] = SimpleQueue()
+        copy = WorkingCopy(self._fetch, most_bytes(spec.engine.file_bytes))
+        self._reloader = Reloader(copy, lambda: self._outbox.put(_Reloaded()))
 
-    def deliver(self, jobs: Sequence[Lease | AuditJob | ReplayJob]) -> None:
+    def supply(self, piece: Piece) -> None:
+        """Answers the `fetch` of a report."""
+        self._pieces.put(piece)
+
+    def stop(self) -> None:
+        super().stop()
+        self._pieces.put(None)
+
+    def report(self, wait: float) -> Report:
+        return replace(super().report(wait), version=self._reloader.version)
+
+    def _fetch(self, fetch: Fetch) -> Piece:
+        self._outbox.put(fetch)
+        if (piece := self._pieces.get()) is None:
+            raise _Stopped
+        self._steps += 1  # so that a long transfer is not taken for a hang
+        return piece
+
+    def deliver(self, jobs: Sequence[Lease | AuditJob | ReplayJob | Reload]) -> None:
         for job in jobs:
             if isinstance(job, ReplayJob):
                 threading.Thread(target=self._replay, args=(job,), daemon=True).start()
@@ -255,9 +288,12 @@ class EngineWorker(Worker[Lease | AuditJob]):
         self._outbox.put(trial)
         held: dict[str, tuple[Lease | AuditJob, float]] = {}
         while True:
-            if jobs := self._new_jobs(idle=not held):
+            new = self._new_jobs(idle=not (held or self._reloader.waiting))
+            if jobs := self._reloader.startable(engine, new, idle=not held):
                 held |= {job.id: (job, time.monotonic()) for job in jobs}
                 engine.add([job.prefill if isinstance(job, AuditJob) else job for job in jobs])
+            if not held:
+                continue
             results = engine.step()
             if self._note_places(engine) and not results:
                 self._outbox.put(_MorePlaces())

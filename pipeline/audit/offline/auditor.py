@@ -13,6 +13,7 @@ from tracemill.pipeline.audit.offline.claims import Claims, contradiction
 from tracemill.pipeline.audit.offline.reruns import reruns_with
 from tracemill.pipeline.audit.offline.source import AuditedFile, ModelName
 from tracemill.pipeline.audit.offline.turns import Conversation, in_conversation
+from tracemill.pipeline.audit.offline.versions import TrainedWeights
 from tracemill.pipeline.audit.offline.workers import WorkerRecords
 from tracemill.pipeline.config.models import EngineName, is_template, quantisation_in
 from tracemill.pipeline.config.run import Config
@@ -34,6 +35,7 @@ from tracemill.pipeline.proofs.thresholds import (
     read_calibration,
     shipped_calibration,
 )
+from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.trace.trace import Segment
 from tracemill.tasks.errors import InputError, first_line
 from tracemill.tasks.paths import user_path
@@ -50,6 +52,8 @@ class AuditOptions:
     calibration: str | None
     folders: Mapping[str | None, str]
     """Where local weights are, by label. The entry under None serves any other label."""
+    run: RunFolder | None = None
+    """The run that has the versions of a trainer's weights."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,8 @@ class Auditor:
         self._name, self._options = name, options
         self._parts = [part for part in parts if name in part.longest]
         self._longest = max(part.longest[name] for part in self._parts)
+        is_trained = self._parts[0].facts(name[0]).trained
+        self._trained = TrainedWeights(name[0], options.run) if is_trained else None
         self._model = self._resolve()
         self._calibration = self._choose_calibration()
         self._engine: Engine | None = None
@@ -114,8 +120,7 @@ class Auditor:
         """Each row's own outcome, and the workers that wrote it."""
         count, shown = 0, time.monotonic()
         thresholds = self._calibration.thresholds()
-        for part in self._parts:
-            rows = part.rows_of(self._name)
+        for part, rows in self._rows():
             while batch := [self._read(row, part) for row in islice(rows, _BATCH)]:
                 for row, outcome in zip(batch, self._audit(batch, thresholds), strict=True):
                     spans = row.spans() if isinstance(row, Claims) else ()
@@ -124,6 +129,13 @@ class Auditor:
                 if time.monotonic() - shown >= _LINE_SECONDS:
                     shown = time.monotonic()
                     _log.info("%s: %d traces checked.", self._name[0], count)
+
+    def _rows(self) -> Iterator[tuple[AuditedFile, Iterator[dict[str, Any]]]]:
+        """Yields each part's rows, in groups that the same weights wrote."""
+        for part in self._parts:
+            rows = part.rows_of(self._name)
+            for alike in self._trained.by_version(rows) if self._trained else [rows]:
+                yield part, alike
 
     def _resolve(self) -> Model:
         (label, revision), folders = self._name, self._options.folders
@@ -181,6 +193,8 @@ class Auditor:
             claims = Claims.model_validate(row)
         except ValidationError as error:
             return _malformed(name, error)
+        if self._trained and not self._trained.has(row):
+            return RowAudit(name, "failed", "its model_revision is no version of its run")
         facts = part.facts(self._name[0])
         if found := contradiction(claims, self._model, facts, part.metadata.seed):
             return RowAudit(name, "failed", found)
@@ -218,7 +232,9 @@ class Auditor:
             if isinstance(row, Claims)
             for span in row.spans()
         ]
-        results = zip(prefills, self._loaded().complete(prefills) if prefills else (), strict=True)
+        first = next((row for row in batch if isinstance(row, Claims)), None)
+        recomputed = self._engine_for(first).complete(prefills) if first else []
+        results = zip(prefills, recomputed, strict=True)
         for row in batch:
             if isinstance(row, RowAudit):
                 yield row
@@ -242,6 +258,12 @@ class Auditor:
         assert self._workers is not None
         self._workers.weigh(span.worker, row.prompt, span.tokens, finding)
         return finding
+
+    def _engine_for(self, row: Claims) -> Engine:
+        engine = self._loaded()
+        if self._trained:
+            self._trained.load(engine, row.model_revision)
+        return engine
 
     def _loaded(self) -> Engine:
         if self._engine is None:

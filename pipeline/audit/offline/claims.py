@@ -33,6 +33,7 @@ class Claims(Conversation):
     problem_id: str
     source: str | None
     prompt: str
+    model_revision: str
     sample: int
     seed: Annotated[int, Field(ge=0, lt=2**63)]
     sampling: Sampling

@@ -1,6 +1,6 @@
 """Finds the Parquet files to check, and what they say about the models behind their rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -36,6 +36,9 @@ ModelName = tuple[str, str]
 
 class ModelFacts(BaseModel):
     key: str | None = None
+    revision: str | None = None
+    trained: bool = False
+    """Its rows name versions of a trainer's weights, which replace those of `revision`."""
     label: str | None = None
     template: str | None = None
     own_template: bool = False
@@ -64,6 +67,12 @@ class Metadata(BaseModel):
     packages: list[str] | None = None
     models: dict[str, ModelFacts] = {}
 
+    def model_of(self, row: Mapping[str, Any]) -> ModelName:
+        """Names the model to load for a row."""
+        facts = self.models.get(label := str(row["model"] or ""))
+        revision = facts.revision if facts and facts.trained else row["model_revision"]
+        return label, str(revision or "")
+
 
 @dataclass(frozen=True)
 class AuditedFile:
@@ -86,7 +95,7 @@ class AuditedFile:
                 b for table in part.batches(_NEEDED + _OPTIONAL) for b in table.to_batches(64)
             )
             rows = islice(chain.from_iterable(batch.to_pylist() for batch in batches), self.rows)
-            yield from (row for row in rows if _name(row) == model)
+            yield from (row for row in rows if self.metadata.model_of(row) == model)
 
 
 def find_files(source: str) -> list[Path]:
@@ -124,7 +133,7 @@ def asked_alike(name: ModelName, parts: Sequence[AuditedFile]) -> list[list[Audi
     groups: dict[str, list[AuditedFile]] = {}
     for part in (part for part in parts if name in part.longest):
         facts = part.facts(name[0])
-        loaded = facts.model_dump(exclude={"key", "sampling", "calibration", "context"})
+        loaded = facts.model_dump(exclude={"key", "revision", "sampling", "calibration", "context"})
         groups.setdefault(digest(loaded), []).append(part)
     return list(groups.values())
 
@@ -140,20 +149,18 @@ def _survey(part: Part, limit: int | None) -> AuditedFile:
     if metadata.format > FORMAT:
         raise InputError(f"{path} has format {metadata.format}. Upgrade tracemill.")
     longest: dict[ModelName, int] = {}
-    rows = list(islice(_lengths(part), limit))
+    rows = list(islice(_lengths(part, metadata), limit))
     for name, length in rows:
         longest[name] = max(length, longest.get(name, 0))
     return AuditedFile(path, metadata, len(rows), longest)
 
 
-def _lengths(part: Part) -> Iterator[tuple[ModelName, int]]:
+def _lengths(part: Part, metadata: Metadata) -> Iterator[tuple[ModelName, int]]:
     names, ids = ["model", "model_revision"], ["input_ids", "output_ids"]
     for batch in part.batches(names + ids):
         lengths = pc.add(*(pc.list_value_length(batch[name]).fill_null(0) for name in ids))
         yield from zip(
-            map(_name, batch.select(names).to_pylist()), lengths.to_pylist(), strict=True
+            map(metadata.model_of, batch.select(names).to_pylist()),
+            lengths.to_pylist(),
+            strict=True,
         )
-
-
-def _name(row: dict[str, Any]) -> ModelName:
-    return str(row["model"] or ""), str(row["model_revision"] or "")

@@ -21,7 +21,7 @@ _REFUSALS = {
     401: "The signature is missing, wrong or stale.",
     403: "The key is banned, or has no valid invitation.",
     408: "The body came too slowly.",
-    409: "The model or the precision is not on offer.",
+    409: "The model, the precision or the weights are not on offer.",
     413: "The body is too large.",
     422: "The body has the wrong form.",
     428: "The key has not joined.",
@@ -66,6 +66,11 @@ def gateway_app(ask: Ask, settings: GatewaySettings, most_bytes: int, keys: list
     @app.post(f"{VERSION}/traces", response_model=messages.Receipt)
     async def traces(request: Request, body: messages.Submitting) -> Response:
         """Hands in traces. A stored one is durable, and waits for its audit."""
+        return await answer(request, body)
+
+    @app.post(f"{VERSION}/weights", response_model=messages.Fetched)
+    async def weights(request: Request, body: messages.Fetching) -> Response:
+        """Gives a piece of a trainer's weights, if the run's owner shares them."""
         return await answer(request, body)
 
     @app.post(f"{VERSION}/leave", response_model=messages.Account)

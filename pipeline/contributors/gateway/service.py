@@ -27,6 +27,7 @@ from tracemill.pipeline.models.model import Model
 from tracemill.pipeline.store.registry import BY_THE_OWNER, Entry
 from tracemill.pipeline.trace.group_names import parties_to
 from tracemill.pipeline.trace.worker_names import fingerprint
+from tracemill.pipeline.weights.working_copy import Fetch
 from tracemill.pipeline.workers.protocol import Lease, Report, Submission, Trial
 from tracemill.pipeline.workers.state import WorkerState
 from tracemill.tasks.errors import InputError
@@ -48,6 +49,7 @@ class GatewayService:
         self.registry = registry = coordinator.registry
         self._coordinator, self._clock = coordinator, clock
         self._lease_seconds = config.cluster.lease_seconds
+        self._shares_weights = bool(config.rollouts and config.rollouts.share_weights)
         self._models = {m.key: m for m in offerable(config, coordinator.models.values())}
         longest = max(model.sampling.max_tokens for model in self._models.values())
         self.most_bytes = max(_LEAST_BODY, _BYTES_PER_TOKEN * longest)  # one trace, with its proof
@@ -89,6 +91,8 @@ class GatewayService:
             return self._seat(entry, request)
         if isinstance(request, messages.Submitting):
             return messages.Receipt(outcomes=self._take(entry, request.traces))
+        if isinstance(request, messages.Fetching):
+            return self._piece(request)
         self.untold.discard(entry.worker)
         self.groups.withdraw(entry)
         entry.dropped += self._contributors.dismiss(entry.worker)
@@ -111,6 +115,8 @@ class GatewayService:
             for key, model in self._models.items()
             if coordinator.work.unfinished(key) and (auditors := coordinator.audits[key].ready())
         }
+        for offered in self._offers.values() if coordinator.rollouts else ():
+            offered.shared = False  # a stage cannot load a trainer's weights
         self._compare_offers()
         self.groups.tick(self._offers, recently=self._clock() - 3 * self._wait)
         self._progress = progress_of(coordinator)
@@ -162,6 +168,7 @@ class GatewayService:
         return [key for key, model in self._models.items() if not _unsupported(model, request)]
 
     def _offer(self, entry: Entry, request: messages.Joining) -> messages.Offer:
+        self._require_reloads(request)
         runnable, coordinator = self._runnable(request), self._coordinator
         if not runnable:
             needed = sorted({k for m in self._models.values() for k in _unsupported(m, request)})
@@ -187,6 +194,8 @@ class GatewayService:
         return "running"
 
     def _seat(self, entry: Entry, offer: messages.Volunteering) -> messages.Seating:
+        if self._coordinator.rollouts:
+            raise Refused(409, "This run's model cannot be shared. Join where all of it fits.")
         runnable, account = self._runnable(offer), self._account(entry)
         offer.models = [key for key in offer.models if key in runnable]
         entry.dropped += self._contributors.dismiss(entry.worker)
@@ -195,6 +204,7 @@ class GatewayService:
         return messages.Seating(state=state, seat=seat, wait_seconds=self._wait, account=account)
 
     def _grant(self, entry: Entry, asking: messages.Asking) -> messages.Granted:
+        self._require_reloads(asking)
         if asking.model not in (runnable := self._runnable(asking)):
             raise Refused(409, "That model is not on offer. Join again to see those that are.")
         state, account = self._state(entry, {asking.model}, runnable), self._account(entry)
@@ -210,11 +220,25 @@ class GatewayService:
         worker = self._contributors.enrol(name, asking.model, trial)
         worker.note_steps(worker.steps + asking.steps, self._clock())
         worker.written = asking.written
+        worker.version = asking.version
         delivered = (entry.delivered + 1) / (entry.delivered + entry.dropped + 1)
         if offered:
             self._contributors.fill(worker, asking.capacity, 1 if asking.group else delivered)
         granted.leases = _unheld(worker, asking)
+        granted.reload, worker.reloading = worker.reloading, None  # each answer says it anew
         return granted
+
+    def _require_reloads(self, request: messages.Declaring) -> None:
+        if self._coordinator.rollouts and not request.reloads:
+            raise Refused(409, "This run's weights change as they are trained. Upgrade tracemill.")
+
+    def _piece(self, request: messages.Fetching) -> messages.Fetched:
+        versions = self._coordinator.versions
+        if not self._shares_weights or request.want not in versions:
+            raise Refused(409, "This run shares no such weights. Join again.")
+        piece = versions.piece(Fetch(request.have, request.want, request.offset))
+        data = base64.b64encode(piece.data).decode()
+        return messages.Fetched.model_validate(vars(piece) | {"data": data})
 
     def _speaks_for(self, entry: Entry, asking: messages.Asking) -> str | None:
         """Returns the worker that a contributor asks for. None if its group has ended."""
@@ -274,6 +298,7 @@ def _unheld(worker: WorkerState, asking: messages.Asking) -> list[messages.Lease
             input_ids=each.input_ids,
             seed=each.seed,
             ends_loops=each.ends_loops,
+            version=each.version,
             **dict(each.sampling),
         )
         for each in leases[: max(0, asking.capacity - len(held))]

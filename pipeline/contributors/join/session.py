@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar, cast
 
 from pydantic import ValidationError
@@ -27,7 +28,8 @@ from tracemill.pipeline.contributors.protocol import MOST_TRACES, Refused
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.http_client import backoff
 from tracemill.pipeline.terminal import pacer
-from tracemill.pipeline.workers.protocol import Lease, Trial
+from tracemill.pipeline.weights.working_copy import Fetch, Piece
+from tracemill.pipeline.workers.protocol import Lease, Reload, Trial
 from tracemill.pipeline.workers.worker import EngineLoader, EngineWorker
 
 _log = logging.getLogger(__name__)
@@ -54,13 +56,16 @@ class Session:
         self._client, self._home = client, home
         self.url, self.key = client.url, home.key
         declared = {"sampling_keys": list(ADDED_SAMPLING), "kv_cache_dtypes": ["fp8"]}
-        self.joining = joining.model_copy(update=declared)
+        self.joining = joining.model_copy(update={**declared, "reloads": True})
         self._worker: EngineWorker | None = None
         self._group: str | None = None
         self._running: set[str] = set()
         self._steps = self._steps_told = self._body_bytes = 0
         self._places: int | None = None
         self._written: dict[str, int] | None = None
+        self._version: str | None = None
+        self._is_reloading = False
+        self._fetch: Fetch | None = None
         self._line_due = pacer()
         self.tally = SessionCounts()
 
@@ -123,6 +128,7 @@ class Session:
             if granted.state != "running":
                 return granted.state
             self._start(granted.leases, choice)
+            self._persist(partial(self._follow_weights, granted.reload))
             self._collect(granted.wait_seconds)
             time.sleep(max(0, asked_at + _LEAST_PAUSE - time.monotonic()))
         self._worker = None
@@ -135,6 +141,19 @@ class Session:
         seating = self._persist(lambda: self._client.post("groups", offer, messages.Seating))
         self._note(seating.account)
         return seating
+
+    def _follow_weights(self, wanted: str | None) -> None:
+        """Has the engine load a trainer's weights, and brings it the piece that it waits for."""
+        assert self._worker is not None
+        if wanted and not self._is_reloading:
+            self._is_reloading = True
+            self._worker.deliver([Reload(wanted)])
+        if self._fetch:
+            asked = messages.Fetching(**vars(self._fetch))
+            got = self._client.post("weights", asked, messages.Fetched)
+            self._fetch = None
+            data = base64.b64decode(got.data)
+            self._worker.supply(Piece(got.version, got.is_snapshot, got.size, data))
 
     def leave(self) -> None:
         """Sends finished traces and returns leases. On failure, traces stay on disk."""
@@ -170,6 +189,8 @@ class Session:
             steps=min(10**6, self._steps - self._steps_told),
             held=list(self._running),
             written=self._written,
+            version=self._version,
+            reloads=True,
             sampling_keys=self.joining.sampling_keys,
             kv_cache_dtypes=self.joining.kv_cache_dtypes,
         )
@@ -211,6 +232,9 @@ class Session:
         self._steps = report.steps
         self._places = report.places
         self._written = report.written
+        self._version = report.version
+        self._is_reloading &= not report.reloaded
+        self._fetch = report.fetch or self._fetch
         for done in report.submissions:
             proof = base64.b64encode(done.proof or b"").decode()
             self._home.keep(
@@ -281,7 +305,9 @@ def _checked(lease: messages.LeaseOut, choice: ModelChoice) -> Lease:
         sampling = Sampling(**lease.model_dump(include=set(Sampling.model_fields)))
         fits = len(lease.input_ids) + sampling.max_tokens <= model.context
         if fits and max(lease.input_ids) < model.vocabulary:
-            return Lease(lease.id, lease.input_ids, sampling, lease.seed, lease.ends_loops)
+            return Lease(
+                lease.id, lease.input_ids, sampling, lease.seed, lease.ends_loops, lease.version
+            )
     raise RunFailed(f"The gateway sent a lease that {model.label} cannot run. Join again.")
 
 

@@ -14,6 +14,7 @@ from tracemill.pipeline.engines.vllm.speculation import require_context, with_dr
 from tracemill.pipeline.engines.vllm.start import start_engine
 from tracemill.pipeline.engines.vllm.stream import Streams
 from tracemill.pipeline.proofs.requests import Finished, Generate, Prefill, Request
+from tracemill.pipeline.weights.snapshot import Snapshot
 from tracemill.tasks.errors import InputError, suggest
 
 _HOOK = "tracemill.pipeline.engines.vllm.hook.Hook"
@@ -124,6 +125,13 @@ class VllmEngine(Engine):
 
     def add(self, requests: Sequence[Request]) -> None:
         self._admission.add(requests)
+
+    def reload(self, weights: Snapshot) -> None:
+        if self._spec.nodes > 1:
+            raise InputError("a worker across nodes cannot load a trainer's weights. Use one node")
+        self._call_hook("reload", weights.path)
+        if not self.llm.reset_prefix_cache():
+            raise RuntimeError("vLLM has kept the cache of its old weights")
 
     def places(self) -> int:
         return self._admission.places(self._cache_use())

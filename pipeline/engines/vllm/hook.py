@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from safetensors import safe_open
 
 from tracemill.pipeline.engines.load import VLLM_VERSIONS
 from tracemill.pipeline.engines.vllm.seeded_drafts import (
@@ -91,6 +92,7 @@ class Hook:
     """vLLM mixes this class into its worker, hence the prefixed names."""
 
     model_runner: Any
+    reload_weights: Callable[..., None]
 
     def init_worker_extension(self) -> None:
         """From 0.35 vLLM calls this, before it captures the drafter's CUDA graphs."""
@@ -121,6 +123,11 @@ class Hook:
         records: list[Record] = [each.record for each in (recorder, shortlister) if each]
         adapt_old_runner(runner, records, self._tracemill_draws)
         return "old"
+
+    def tracemill_reload(self, path: str) -> None:
+        with safe_open(path, "pt") as file:
+            names = file.keys()
+            self.reload_weights(weights_iterator=((name, file.get_tensor(name)) for name in names))
 
     def tracemill_watch(self, requests: dict[str, Request]) -> None:
         for name, request in requests.items():

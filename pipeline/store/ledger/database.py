@@ -38,7 +38,8 @@ CREATE TABLE IF NOT EXISTS withdrawn (task TEXT PRIMARY KEY, reason TEXT NOT NUL
 -- When a task's gold answer or tests last changed.
 CREATE TABLE IF NOT EXISTS corrected (task TEXT PRIMARY KEY, at TEXT NOT NULL);
 
--- state: open, filled, withdrawn, aside (until the next resume), or spare (held back from a vote)
+-- state: open, filled, withdrawn, aside (until the next resume), spare (held back from a vote), or
+-- dropped (its trainer no longer wants it)
 -- reason: why it was set aside. It stays until the slot is filled.
 CREATE TABLE IF NOT EXISTS slots (
     task TEXT NOT NULL, model TEXT NOT NULL, sample INTEGER NOT NULL,

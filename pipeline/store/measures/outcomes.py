@@ -56,12 +56,12 @@ def read_outcomes(parts: Sequence[Path], excluded: Collection[str] = ()) -> Outc
         traces = traces.filter(~as_mask(pc.is_in(traces["task"], pa.array(list(excluded)))))
     traces = traces.unify_dictionaries()
     keys, task = _encoded(traces["task"])
-    authors, author = _encoded(traces["author"])
+    authors, author = _authors(traces["author"])
     _, first, pair = np.unique(task * len(authors) + author, return_index=True, return_inverse=True)
     sources, source = _encoded(traces["source"])
     correct = as_mask(traces["correct"])
     present = np.unique(author)
-    named = [tuple(name.split("\0")) for name in authors.take(present).to_pylist()]
+    named = [authors[at] for at in present]
     voters = ranks_in_groups(pair, np.asarray(traces["sample"])) < MOST_VOTERS
     return Outcomes(
         model_names=model_names(named),
@@ -72,6 +72,16 @@ def read_outcomes(parts: Sequence[Path], excluded: Collection[str] = ()) -> Outc
         correct=np.bincount(pair[correct], minlength=len(first)),
         ballots=_ballots(parts, traces.filter(voters), pair[voters], keys.take(task[first])),
     )
+
+
+def _authors(column: pa.ChunkedArray) -> tuple[list[tuple[str, str, str]], Rows]:
+    """Returns each model's label, revision and key. The versions of a trainer's are one model."""
+    names, codes = _encoded(column)
+    split = [name.split("\0") for name in names.to_pylist()]
+    revisions = {(label, key): revision for label, revision, key in split}
+    numbers = {model: number for number, model in enumerate(revisions)}
+    merged = np.array([numbers[label, key] for label, _, key in split], np.intp)
+    return [(label, each, key) for (label, key), each in revisions.items()], merged[codes]
 
 
 def _batches(parts: Sequence[Path], columns: Sequence[str]) -> Iterator[pa.Table]:

@@ -27,7 +27,7 @@ from tracemill.tasks.paths import user_path
 FAULTS = (OSError, pa.ArrowException)
 MARKER, _RECORD = "mirror.json", ".mirrored.json"
 # In the order of copying: a task is there before its traces, a rejected trace before its successor.
-_PLACES = ("", "calibrations/", "rejected/", "traces/")
+_PLACES = ("", "calibrations/", "weights/", "rejected/", "traces/")
 # The ledger holds a secret, and is made again from the rest.
 _COPIED = re.compile(rf"({'|'.join(_PLACES)})(?!\.|ledger|{MARKER}$)[^/]+")
 _DRAFTS = ".drafts"

@@ -1,0 +1,1 @@
+"""Serves rollouts to an RL trainer: the run's side, the trainer's side, and TRL."""

@@ -1,0 +1,1 @@
+"""Weights that change: snapshots, the patches between them, and a worker's copy."""
