@@ -61,6 +61,8 @@ class Tally(BaseModel):
 
 class ModelTally(Tally):
     revision: str
+    versions: int = Field(default=1, exclude_if=lambda versions: versions == 1)
+    """How many versions of a trainer's weights wrote its traces. `revision` is one of them."""
     sampling: list[dict[str, Any]]
     budgets: dict[int, int] = {}
     """For each `max_tokens`, how many traces were written under it."""

@@ -36,8 +36,15 @@ def model_tallies(runs: Sequence[RunSnapshot], facts: Facts) -> list[ModelTally]
         tally = _tally(author.name, facts, author.traces)
         used = np.unique(facts.budget[author.traces & (facts.budget > 0)], return_counts=True)
         budgets = dict(zip(*(each.tolist() for each in used), strict=True))
+        versions = len(np.unique(facts.model_revision.codes[author.traces]))
         tallies.append(
-            ModelTally(**dict(tally), revision=author.revision, sampling=sampling, budgets=budgets)
+            ModelTally(
+                **dict(tally),
+                revision=author.revision,
+                versions=versions,
+                sampling=sampling,
+                budgets=budgets,
+            )
         )
     return tallies
 

@@ -227,11 +227,17 @@ def _origins(report: ReleaseReport) -> Iterator[str]:
     yield "## Models"
     yield table(
         ["Model", "Revision", "Sampling"],
-        [[code(model.name), code(model.revision), _sampling(model)] for model in report.models],
+        [[code(model.name), _revision(model), _sampling(model)] for model in report.models],
     )
     names = (model.name.partition("@")[0] for model in report.models)
     if any(quantisation_in(name)["kv_cache_dtype"] for name in names):
         yield f"A `{FP8_CACHE}` model kept its keys and values in FP8, which changes its tokens."
+
+
+def _revision(model: ModelTally) -> str:
+    if model.versions == 1:
+        return code(model.revision)
+    return f"{model.versions:,} versions from training, each named in `model_revision`"
 
 
 def _sampling(model: ModelTally) -> str:
@@ -366,7 +372,11 @@ def _commands(report: ReleaseReport) -> Iterator[str]:
     fetch = f"hf download {report.repository} --repo-type dataset --local-dir release && cd release"
     if _has_proofs(report):
         yield "## Audit it again"
-        yield _fenced("bash", [*([fetch] if report.repository else []), "tracemill audit ."])
+        audit = "tracemill audit ."
+        if any(model.versions > 1 for model in report.models):
+            yield "This takes the trained weights, which only the run's folder has."
+            audit += " --model RUN"
+        yield _fenced("bash", [*([fetch] if report.repository else []), audit])
     yield "## Reproduce it"
     yield (
         "The configs give task files and local models by their bare names, and leave out "
