@@ -6,11 +6,12 @@ It needs Linux, the `dev` extra and `python -m tests.support.models`. It exits w
 what went wrong, and the run and its logs stay in DIR. The seed fixes the answers and the dice of
 the kills, but whom a kill meets also depends on timing. Only its own descendants are signalled.
 
-The run has every family, tools, environments, two honest contributors and a cheat. Sandboxes,
-actors, contributors, the gateway, nodes and the coordinator are killed at random. It checks that
-no acknowledged trace is lost or doubled, that verdicts are as scripted, that only the cheat is
-banned, and that memory is level. A soak of 3 minutes can fail the memory check, since the
-coordinator has not yet warmed up. It runs offline.
+The run has every family, tools, environments, two honest contributors, a group and a cheat.
+Sandboxes, actors, contributors, stages, the gateway, the relay, nodes and the coordinator are
+killed at random. Between resumes, tasks are added, removed and put back, and gold answers change.
+It checks that no acknowledged trace is lost or doubled, that verdicts are as scripted, that only
+the cheat is banned, and that memory is level. A soak of 3 minutes can fail the memory check, since
+the coordinator has not yet warmed up. It runs offline.
 """
 
 import argparse

@@ -9,6 +9,7 @@ import psutil
 
 from benchmarks.soak import processes
 from benchmarks.soak.checks import CHEAT
+from benchmarks.soak.fleet import STAGES
 
 MEAN_SECONDS = {
     "sandbox process": 8,
@@ -16,6 +17,8 @@ MEAN_SECONDS = {
     "verifier actor": 45,
     "tools actor": 60,
     "gateway": 80,
+    "stage of a group": 90,
+    "relay": 150,
     "contributor": 120,
     "node": 170,
     "coordinator (SIGKILL)": 170,
@@ -23,7 +26,8 @@ MEAN_SECONDS = {
 }
 EARLY = "one of these, during a resume"
 KILLS = *MEAN_SECONDS, EARLY
-_EARLY_KINDS = [kind for kind in MEAN_SECONDS if kind not in ("sandbox process", "contributor")]
+_NOT_THERE_EARLY = "sandbox process", "contributor", "stage of a group", "relay"
+_EARLY_KINDS = [kind for kind in MEAN_SECONDS if kind not in _NOT_THERE_EARLY]
 _EARLY_SECONDS = 1, 8
 WATCHED = "coordinator", "gateway", "verifier", "tools", "worker"
 CALM_FROM, CALM_SHARE = 0.1, 0.4
@@ -96,12 +100,12 @@ class Chaos:
         fleet, spared = self._fleet, set(self.spared.values())
         if kind == "sandbox process":
             return self._kill_one(self._sandboxed([*found["verifier"], *found["tools"]]))
-        if kind in ("gateway", "worker actor", "verifier actor", "tools actor"):
+        if kind in ("gateway", "relay", "worker actor", "verifier actor", "tools actor"):
             return self._kill_one(set(found[kind.removesuffix(" actor")]) - spared)
         if kind == "contributor":
-            honest = self._rng.choice([name for name in fleet.contributors if name != CHEAT])
-            fleet.contributors[honest].kill()
-            return honest
+            return self._kill_contributor(sorted(fleet.contributors.keys() - {CHEAT, *STAGES}))
+        if kind == "stage of a group":
+            return self._kill_contributor(fleet.stages_in_groups())
         if kind == "node":
             free = [node for node in fleet.nodes if spared.isdisjoint(processes.below(node.pid))]
             if not free:
@@ -112,6 +116,12 @@ class Chaos:
             return None
         fleet.coordinator.kill(signal.SIGKILL if "SIGKILL" in kind else signal.SIGTERM)
         return fleet.coordinator.child.pid
+
+    def _kill_contributor(self, names):
+        if not names:
+            return None
+        self._fleet.contributors[name := self._rng.choice(names)].kill()
+        return name
 
     def _sandboxed(self, verifiers):
         """Most of them idle, so it waits a moment for one that runs a program or a compiler."""

@@ -18,9 +18,12 @@ from tests.support.cluster import ray_cluster, ray_node
 from tests.support.models import LARGE, SMALL
 from tests.support.runs import ROOT
 from tracemill.pipeline.store.status import read_status
+from tracemill.pipeline.trace.group_names import members_of
 from tracemill.tasks.errors import InputError
 
 _NODES = 2
+STAGES = "cy", "dee", "fay"
+"""Two of them make a group, and the third waits for a place."""
 # Enough for it to be trusted, so that some of its cheating goes unaudited at first.
 _HONEST_TRACES = 14
 _STOPPED = "Stopped. The same command resumes the run."
@@ -73,6 +76,8 @@ class Fleet:
         self.coordinator = Command(place, "coordinator", "driver", loader, words, self._reach)
         self._join("ada", SMALL, loader)
         self._join("bo", LARGE, loader)
+        for name in STAGES:
+            self._join(name, SMALL, loader, "--memory-gb", "0.4")
         self.is_up = False
         """Whether this start of the coordinator has had all of its workers ready."""
 
@@ -89,15 +94,22 @@ class Fleet:
         for stack in self.nodes.values():
             stack.close()
 
-    def _join(self, name, model, loader):
+    def _join(self, name, model, loader, *more):
         words = [self._url, "--name", name, "--home", self._place.folder / "homes" / name]
-        words += ["--model", model, "--batch-size", "4"]
+        words += ["--model", model, "--batch-size", "4", *more]
         self.contributors[name] = Command(
             self._place, name, "contributor", loader, words, os.environ
         )
 
     def let_cheat_in(self):
         self._join(CHEAT, LARGE, StandIn(self._place.gates, _HONEST_TRACES))
+
+    def stages_in_groups(self):
+        with suppress(InputError):
+            workers = read_status(self._place.run).workers
+            names = (m.contributor for each in workers for m in members_of(each.name))
+            return [name.partition("@")[0] for name in names]
+        return []
 
     def own_pids(self):
         commands = self.coordinator, *self.contributors.values()
@@ -125,6 +137,8 @@ class Fleet:
             polite = coordinator.killed_by and _STOPPED in coordinator.last_words()
             if not polite and coordinator.killed_by != -coordinator.child.returncode:
                 self.faults.append(f"The {coordinator.ending()}")
+            if self.is_up:  # or it may not have read the last edit
+                self._place.edits.edit()
             coordinator.start()
             self.is_up = False
         self.is_up = self.is_up or self._all_ready()

@@ -12,9 +12,9 @@ import yaml
 
 from benchmarks.soak import script
 from benchmarks.soak.checks import Ending
+from benchmarks.soak.edits import TaskEdits
 from benchmarks.soak.record import Record
 from tests.support.models import LARGE, SMALL
-from tests.support.runs import write_rows
 from tracemill.tasks.errors import InputError
 from tracemill.verifiers.code.languages import LANGUAGES, find_tool
 
@@ -22,7 +22,7 @@ TRACES_A_SECOND = 5
 _MODELS, _SAMPLES = [SMALL, LARGE], 2
 _COLUMNS = [
     *("trace_id", "problem_id", "model", "sample", "seed", "response", "finish_reason"),
-    *("messages", "worker", "segments", "audit", "audit_reason", "status", "reason"),
+    *("messages", "worker", "segments", "audit", "audit_reason", "status", "reason", "stages"),
 ]
 
 
@@ -60,7 +60,8 @@ class Place:
         kinds = [kind for kind in script.KINDS if kind not in missing]
         count = max(len(kinds), math.ceil(seconds * TRACES_A_SECOND / len(_MODELS) / _SAMPLES))
         problems = [f"{kinds[n % len(kinds)]}-{n + 1}" for n in range(count)]
-        source = write_rows(self.folder / "tasks.jsonl", map(script.task_row, problems))
+        source = self.folder / "tasks.jsonl"
+        self.edits = TaskEdits(source, problems, seed, seconds)
         (self.folder / "checks.py").write_text(script.USERS_CODE)
         config = {
             "out": str(self.run),

@@ -15,6 +15,7 @@ _SIGNS = {
     "ray::Grader": "verifier",
     "ray::TurnActor": "tools",
     "tracemill.pipeline.contributors.gateway.server": "gateway",
+    "tracemill.pipeline.contributors.relay.server": "relay",
     "inside.supervisor": "sandbox",
     "benchmarks.soak.witness": "command",
 }

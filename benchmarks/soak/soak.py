@@ -23,6 +23,9 @@ from tests.support.endpoint import scripted_endpoint
 from tests.support.judged import judging
 from tests.support.runs import ROOT, tracemill
 from tracemill.pipeline.cli.output import print_table
+from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.store.kept_frames import frames_folder
+from tracemill.pipeline.store.registry import Registry
 
 _TURN_SECONDS, _LOOK_SECONDS, _SHOW_SECONDS = 0.5, 2, 60
 _STALL_SECONDS, _LEAVING_SECONDS, _MOST_FAULTS = 600, 60, 5
@@ -78,7 +81,8 @@ class Soak:
 
     def _has_lasted(self):
         cheated = any(mark.startswith(CHEATED) for mark in self.recorder.record.acknowledged)
-        return self.elapsed >= self._seconds and self.chaos.has_done_all and cheated
+        has_done_all = self.chaos.has_done_all and self._place.edits.done and cheated
+        return self.elapsed >= self._seconds and has_done_all
 
     def _pace(self, closing):
         """A model that is ahead of the clock waits. If time is up too soon, it crawls."""
@@ -128,7 +132,9 @@ def soak(folder, seconds, seed):
     summary = json.loads(fleet.coordinator.output.read_text().splitlines()[-1])
     status = json.loads(tracemill("status", place.run, "--json", cwd=ROOT).stdout)
     ending = place.read_ending({"the summary": summary, "the status": status | status["counts"]})
-    faults += faults_of(record, ending) + _release_faults(place, ending)
+    faults += (
+        faults_of(record, ending) + _group_faults(place, ending) + _release_faults(place, ending)
+    )
     if left := place.left_over():
         faults.append(f"Scratch files are left: {', '.join(map(str, left[:5]))}.")
     _print_figures(going, record, ending)
@@ -164,6 +170,16 @@ def _end_the_rest(faults):
     processes.reap_orphans(own=())
 
 
+def _group_faults(place, ending):
+    entries = Registry(RunFolder(place.run)).entries.values()
+    faults = [f"The honest stage {each.name} has a strike." for each in entries if each.strikes]
+    if not any(row["stages"] for row in ending.traces):
+        faults.append("No group wrote a trace.")
+    if any(frames_folder(place.run).glob("*")):
+        faults.append("Frames are left, though every trace is settled.")
+    return faults
+
+
 def _release_faults(place, ending):
     built = tracemill("release", place.run, "--out", place.release, "--json", cwd=ROOT)
     if built.returncode:
@@ -183,6 +199,7 @@ def _print_figures(going, record, ending):
     counts = {
         "accepted": len(ending.traces),
         "  from contributors": sum("@" in row["worker"] for row in ending.traces),
+        "  from groups": sum(bool(row["stages"]) for row in ending.traces),
         "  with tool turns": sum(len(row["segments"]) > 1 for row in ending.traces),
         "  audited": sum(row["audit"] == "passed" for row in ending.traces),
         **{f"  {status}": statuses[status] for status in sorted({*statuses, "error"})},

@@ -6,6 +6,7 @@ A trace is noted by its mark, since a lost one would be generated again under th
 """
 
 import json
+import pickle
 import runpy
 import sys
 from pathlib import Path
@@ -54,5 +55,9 @@ def _watch_contributor(notes):
 
 if __name__ == "__main__":
     notes, role = Path(sys.argv.pop(1)), sys.argv.pop(1)
+    if "--memory-gb" in sys.argv:
+        from benchmarks.soak.stages import stand_in
+
+        stand_in(pickle.loads(Path(sys.argv[1]).read_bytes()))
     {"driver": _watch_coordinator, "contributor": _watch_contributor}[role](notes)
     runpy.run_module(f"tests.support.{role}", run_name="__main__")
