@@ -88,7 +88,7 @@ def blame(replayed: Replayed, thresholds: Thresholds) -> Blame:
             return Blame(None, f"a few rows of stage {place + 1} depart from their replay")
     if replayed.head and (reason := _fault_of_leader(replayed.head, thresholds, factor)):
         return Blame(len(replayed.boundaries), reason)
-    return Blame(None, "every stage agrees with its replay")
+    return Blame(None, "no stage departs far enough from its replay")
 
 
 def _chunk_medians(errors: Floats) -> Floats:

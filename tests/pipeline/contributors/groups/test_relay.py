@@ -10,7 +10,7 @@ from tests.support.relays import open_group
 from tracemill.pipeline.config.gateway import GatewaySettings
 from tracemill.pipeline.contributors.join.link import GroupEnded, Link
 from tracemill.pipeline.contributors.relay.process import Relay
-from tracemill.pipeline.contributors.relay.ring import Opening, Ring
+from tracemill.pipeline.contributors.relay.ring import Ending, Opening, Ring
 from tracemill.pipeline.contributors.signing import public_key
 from tracemill.pipeline.proofs.frames import BadFrame, Frame, FrameKind, FrameLimits, SignedFrame
 from tracemill.pipeline.proofs.requests import Span
@@ -152,3 +152,16 @@ def test_a_bad_frame_or_a_leaver_ends_its_group_and_no_other(tmp_path):
         relay._running.process.kill()
         assert first.ended.wait(100)
         wait_until(relay.endings)
+
+
+@pytest.mark.slow
+def test_a_stage_whose_link_lives_and_whose_engine_hangs_ends_its_group(tmp_path):
+    with closing(Relay(GatewaySettings(stage_seconds=2), tmp_path / "certificate.pem")) as relay:
+        seats = open_group(relay, KEYS, LIMITS, tmp_path)
+        first = Link("//127.0.0.1", seats[0], LIMITS, FIRST, leads=False)
+        leader = Link("//127.0.0.1", seats[1], LIMITS, LEADER, leads=True)
+        for number in range(2):
+            leader.send(step(number, (A, number, 1), group=seats[0].group))
+        first.send(answer(first.receive()))
+        assert leader.ended.wait(100) and first.ended.wait(100)
+        assert relay.endings() == [Ending(seats[0].group, "stage 1 hangs", absent=0)]
