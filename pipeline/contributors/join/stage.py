@@ -116,7 +116,8 @@ class GroupEngine(Engine):
 
     def step(self) -> list[Finished]:
         if self._link_seconds is None:
-            self._link_seconds = self._time_links()
+            # The first empty step may also wait for a stage that has not heard that all are ready.
+            self._link_seconds = min(self._time_links(), self._time_links())
         self._fill()
         frame, began = self._receive(), time.monotonic()
         if (hidden := self._stage.compute(frame)) is None:
