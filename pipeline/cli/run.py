@@ -102,8 +102,9 @@ def _print_next_steps(summary: Summary, words: list[str], config: Config) -> Non
     steps = {
         "Next, read the traces": [python, "-c", read],
         "Or browse them": [*command, "view", folder],
-        "Or extend the run": [*command, *words, "--set", change],
     }
+    if not config.rollouts:
+        steps["Or extend the run"] = [*command, *words, "--set", change]
     if summary.correct and not config.release:
         steps["Or make a data set"] = [*command, "release", folder, "--out", f"{folder}-release"]
     if summary.filled:

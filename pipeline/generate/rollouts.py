@@ -163,6 +163,9 @@ class RolloutLeases(Leases):
         if (version := self._version_of(slot)) is None:
             self._ledger.slots.move(slot, "open", "dropped")
             return None
+        if slot.task in self._withdrawn:  # by a resume, while its trainer was running
+            self.set_aside(slot, "it was withdrawn from the run.")
+            return None
         if assignment := super()._assign(slot, worker):
             assert isinstance(assignment.lease, Lease)
             assignment.lease = replace(assignment.lease, version=version, ends_loops=False)

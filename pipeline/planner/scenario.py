@@ -66,6 +66,8 @@ class Scenario:
 
 
 def scenario_of(config: Config) -> Scenario:
+    if config.rollouts:
+        raise InputError("a plan cannot know what a trainer will ask for. Remove rollouts.")
     if (plan := config.plan) is None:
         hint = f"Add one with your own figures, such as: {_example(config)}"
         raise InputError(f'the config has no "plan". {hint}')

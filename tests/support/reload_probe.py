@@ -4,11 +4,9 @@ Usage: python -m tests.support.reload_probe FOLDER ENGINE DTYPE
 """
 
 import json
-import shutil
 import sys
 import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 from transformers import AutoModelForCausalLM
@@ -23,7 +21,7 @@ from tracemill.pipeline.weights.patch import Patch
 from tracemill.pipeline.weights.snapshot import Snapshot
 
 # Longer than a block of vLLM's cache, so that a stale prefix would show.
-_REQUEST = Generate("a", list(range(3, 300)), Sampling(max_tokens=8), 0)
+_REQUEST = Generate("a", list(range(3, 143)), Sampling(max_tokens=8), 0)
 
 
 def spec_of(folder, engine, dtype):
@@ -39,15 +37,18 @@ def _trace(engine):
 def _weights(engine):
     if hasattr(engine, "model"):
         return engine.model.state_dict()
-    return engine.llm.collective_rpc(lambda worker: dict(worker.get_model().named_parameters()))[0]
+    return engine.llm.collective_rpc(_in_vllms_kernels)[0]
 
 
-def _keep_vllms_weights():
-    """Its CPU build packs a layer's weights for its kernels and drops them, which hides them."""
-    from vllm.model_executor.layers import utils
-
-    pack = utils.dispatch_cpu_unquantized_gemm
-    utils.dispatch_cpu_unquantized_gemm = lambda layer, remove_weight: pack(layer, False)
+def _in_vllms_kernels(worker):
+    """Its CPU build packs a layer's weights away, so they are read as a product with identity."""
+    model = worker.get_model()
+    weights = {name: each for name, each in model.named_parameters() if each.numel()}
+    for name, layer in model.named_modules():
+        if hasattr(layer, "cpu_linear"):
+            width = getattr(layer, "input_size", None) or layer.embedding_dim
+            weights[name] = layer.cpu_linear(torch.eye(width), layer.weight, None)
+    return weights
 
 
 def probe(folder, engine_name, dtype):
@@ -60,13 +61,7 @@ def probe(folder, engine_name, dtype):
     patch = Patch.between(old, new, old.version(), new.version())
     with tempfile.TemporaryDirectory() as saved:
         model.bfloat16().save_pretrained(saved)
-        shutil.copy(Path(folder) / "tokenizer.json", saved)
         spec = spec_of(folder, engine_name, dtype)
-        if engine_name == "vllm":
-            from tracemill.pipeline.engines.vllm.engine import runs_on_cpu
-
-            assert runs_on_cpu()
-            _keep_vllms_weights()
         engine, fresh = load_engine(spec), load_engine(replace(spec, name=saved))
         engine.reload(copy)
         before = _trace(engine)
@@ -75,7 +70,7 @@ def probe(folder, engine_name, dtype):
         ours, theirs, after = _weights(engine), _weights(fresh), _trace(engine)
         found = {
             "changed": after != before,
-            "same_weights": all(ours[n].numel() and ours[n].equal(theirs[n]) for n in theirs),
+            "same_weights": all(ours[n].equal(theirs[n]) for n in theirs),
             "same_trace": after == _trace(fresh),
         }
     patch.apply(copy, backwards=True)

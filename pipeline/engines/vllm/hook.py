@@ -125,9 +125,17 @@ class Hook:
         return "old"
 
     def tracemill_reload(self, path: str) -> None:
+        from vllm.model_executor.layers.vocab_parallel_embedding import UnquantizedEmbeddingMethod
+
         with safe_open(path, "pt") as file:
             names = file.keys()
             self.reload_weights(weights_iterator=((name, file.get_tensor(name)) for name in names))
+        # A CPU build computes logits from a packed copy of the head. A tied head has no weights of
+        # its own to load, so vLLM would leave that copy as it was.
+        for layer in self.model_runner.get_model().modules():
+            method: Any = getattr(layer, "quant_method", None)
+            if isinstance(method, UnquantizedEmbeddingMethod):
+                method.process_weights_after_loading(layer)
 
     def tracemill_watch(self, requests: dict[str, Request]) -> None:
         for name, request in requests.items():

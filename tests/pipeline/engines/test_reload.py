@@ -6,6 +6,7 @@ import sys
 from importlib.util import find_spec
 
 import pytest
+from safetensors.torch import load_file, save_file
 
 from tests.support.reload_probe import probe, spec_of
 from tests.support.runs import ROOT
@@ -14,6 +15,14 @@ from tracemill.pipeline.engines.load import load_engine
 from tracemill.pipeline.weights.snapshot import BadWeights, Snapshot
 
 AS_THE_TRAINERS = {"changed": True, "same_weights": True, "same_trace": True, "same_again": True}
+
+
+def with_tied_head(folder):
+    config, weights = folder / "config.json", load_file(folder / "model.safetensors")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"tie_word_embeddings": True}))
+    del weights["lm_head.weight"]
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
 
 
 @pytest.mark.parametrize(
@@ -27,9 +36,11 @@ def test_transformers_holds_the_trainers_weights(tmp_path, architecture, dtype):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not find_spec("vllm"), reason="needs vLLM")
-def test_vllm_holds_the_trainers_weights(tmp_path):
-    command = [sys.executable, "-m", "tests.support.reload_probe", write_model(tmp_path / "m")]
-    done = subprocess.run([*command, "vllm", "float32"], cwd=ROOT, capture_output=True, text=True)
+@pytest.mark.parametrize("tied", [False, True])
+def test_vllm_holds_the_trainers_weights(tmp_path, tied):
+    folder = with_tied_head(write_model(tmp_path)) if tied else write_model(tmp_path)
+    command = [sys.executable, "-m", "tests.support.reload_probe", folder, "vllm", "float32"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout.splitlines()[-1]) == AS_THE_TRAINERS
 

@@ -211,8 +211,11 @@ def test_a_group_that_cannot_be_generated_says_why(run):
     run.coordinator.leases[run.key].bisector.convicted[run.keys[0]] = "it crashes engines."
     run.want("failed", 0)
     run.want("replaced", 0, 1)
+    run.coordinator.leases[run.key]._withdrawn[run.keys[2]] = "edited"
+    run.want("withdrawn", 2)
     run.settle()
     failed, replaced = run.take("failed", "replaced")
+    assert "withdrawn" in run.take("withdrawn")[0].failure
     assert (failed.failure, failed.rollouts) == ("it crashes engines.", [])
     assert (replaced.task, len(replaced.rollouts)) == (run.keys[1], 4)
 
