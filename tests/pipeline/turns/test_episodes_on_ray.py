@@ -181,9 +181,9 @@ def test_a_model_trained_for_tools_calls_a_users_function_and_is_trained_on_it(t
     (tmp_path / "shop.csv").write_text("question,answer\nWhat is the price of jam?,23\n")
     model = {"name": name, "engine": "transformers", "template_args": {"enable_thinking": False}}
     settings = write_example(tmp_path, "shop.py") | {
-        "models": [model | {"workers": {"dtype": "bfloat16"}}],
+        "models": [model],
         "sampling": {"max_tokens": 128, "temperature": 0.3},
-        "audit": {"calibration_traces": 4, "calibration_tokens": 24},
+        "audit": {"calibration_traces": 4, "calibration_tokens": 8},
     }
     (tmp_path / "my.yaml").write_text(yaml.safe_dump(settings))
     for command in (
@@ -201,7 +201,7 @@ def test_a_model_trained_for_tools_calls_a_users_function_and_is_trained_on_it(t
 
     tokenizer = AutoTokenizer.from_pretrained(name)
     tokenizer.chat_template = (out / "about/chat_template.jinja").read_text()
-    student = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
+    student = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     student.requires_grad_(False)  # the gradients and optimiser of all layers would not fit
     before = student.model.layers[-1].requires_grad_(True).mlp.down_proj.weight.clone()
     sft = load_dataset(str(out), "sft", split="train", cache_dir=tmp_path / "cache")
