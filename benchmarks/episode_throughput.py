@@ -75,9 +75,9 @@ class CallingEngine(PacedEngine):
         self.audits += [each for each in requests if not isinstance(each, Generate)]
         super().add([each for each in requests if isinstance(each, Generate)])
 
-    def written(self, request):
+    def tokens_for(self, request):
         if request.sampling.max_tokens < 2 * self.pace.turn_tokens:  # a trial or a calibration
-            return super().written(request)
+            return super().tokens_for(request)
         # The system prompt and the question end with one each, and so do a turn and its result.
         turn = request.input_ids.count(self.spec.stop_ids[0]) // 2
         self.begun += turn == 1

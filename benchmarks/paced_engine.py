@@ -44,12 +44,12 @@ class PacedEngine(Engine):
 
     def add(self, requests):
         for request in requests:
-            ids = self.written(request) if isinstance(request, Generate) else request.output_ids
+            ids = self.tokens_for(request) if isinstance(request, Generate) else request.output_ids
             self.waiting.append((request.id, request.first_position, ids))
             if self.spec.proofs:
                 self.recorder.watch(request.id, request.first_position, prefill=False)
 
-    def written(self, request):
+    def tokens_for(self, request):
         budget = request.sampling.max_tokens
         length = random.Random(request.seed).randint(budget // 5, budget)
         return [*self.text[1 - length :], self.spec.stop_ids[0]]
