@@ -25,6 +25,7 @@ _TASKS_REMEMBERED, _DRIFTS_FOR_A_TASK = 64, 2
 _PEER_AUDITS, _WITNESSES, _TASKS_TO_HALT = 256, 3, 12
 _PEER_FAILURES, UNWITNESSED = 0.05, 2
 _UPSETS_TO_WATCH, _UPSETS_AFTER_ACQUITTAL = 0.25, 0.75
+_DRIFT_TO_WATCH = 0.25
 _CONTRIBUTOR_FORGIVEN, _AUDITS_FOR_A_FALSE_ALARM, _PROBATION_GROWTH = 0.01, 2000, 8
 
 
@@ -57,6 +58,7 @@ class Standing:
     drifted_on: deque[str] = field(default_factory=lambda: deque(maxlen=_TASKS_REMEMBERED))
     upset_since: int | None = None
     """The first trace since its tokens last left no doubt."""
+    was_good: bool = False
     accused: bool = False
     removed: bool = False
 
@@ -64,6 +66,15 @@ class Standing:
     def good(self) -> bool:
         doubted = self.steady.excess or self.upsets.reached(_UPSETS_TO_WATCH) or self.accused
         return self.streak >= _PASSES_FOR_GOOD_STANDING and not doubted
+
+    @property
+    def fit_for_training(self) -> bool:
+        """Whether a trainer may have a contributor's rollouts that passed their audits.
+
+        Once its standing has been good, a little drift is allowed. Honest workers often show some.
+        """
+        doubted = self.steady.reached(_DRIFT_TO_WATCH) or self.upsets.reached(_UPSETS_TO_WATCH)
+        return self.was_good and self.streak >= _PASSES_FOR_GOOD_STANDING and not doubted
 
     def chance(self, floor: float) -> float:
         """Returns the audit rate. A contributor's falls slowly, and more slowly after a failure."""
@@ -143,6 +154,7 @@ class Trust:
             self._peer_draws += finding.draws.whole
         charge = None if standing.accused else self._charge(author, finding, drifts, upsets)
         standing.accused |= charge is not None
+        standing.was_good |= standing.good
         return charge
 
     def _note_outcome(self, standing: Standing, evidence: Evidence) -> None:

@@ -108,8 +108,6 @@ class Coordinator:
         self.versions = VersionStore(records.folder)
         only = self.leases[models[0].key] if config.rollouts else None
         self.rollouts = only if isinstance(only, RolloutLeases) else None
-        if self.rollouts:
-            self.rollouts.newest = self.versions.newest
         self.judging = Judging(config.verify.judge, config, models) if config.verify.judge else None
         self.turns: TurnQueue | None = None
         if ledger.tasks.allow_tools():
@@ -219,8 +217,8 @@ class Coordinator:
         if not worker.trial or not worker.has_room or audits.halted or self.is_removed(name):
             return []
         version = self.rollouts.newest if self.rollouts else None
-        if self.rollouts and not version:  # the trainer has yet to publish its weights
-            return []
+        if self.rollouts and self.rollouts.expects_more and not version:
+            return []  # the trainer has yet to name its weights
         if not worker.held:
             worker.start_clock(self._clock())
         self.review_fleet_if_changed()
@@ -236,7 +234,7 @@ class Coordinator:
                 self.receive_verdicts()  # a prompt that does not fit is refused at once
         if worker.has_room and not accused and self._may_lease() and (active := audits.staffed()):
             jobs += self._grant(worker, active)
-            jobs += self.rollouts.reload_for(worker) if self.rollouts else []
+            jobs += self.rollouts.reload_for(worker, active) if self.rollouts else []
         if worker.leases:
             self.usage.start_timing(worker.model)
         return jobs

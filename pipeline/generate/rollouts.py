@@ -5,7 +5,7 @@ more is dropped. A worker is leased only the version that it has loaded, so a sl
 no group.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from tracemill.pipeline.generate.leases import Leases
 from tracemill.pipeline.proofs.sampler import Floats
 from tracemill.pipeline.trace.outcomes import Accepted, Graded, Outcome, Rejected
 from tracemill.pipeline.trace.slot import Slot
-from tracemill.pipeline.trace.trace import Trace
+from tracemill.pipeline.trace.trace import Trace, TraceState
 from tracemill.pipeline.workers.assignment import Assignment
 from tracemill.pipeline.workers.protocol import Lease, Reload
 from tracemill.pipeline.workers.state import WorkerState
@@ -35,6 +35,8 @@ class RolloutGroup:
     """Of the rollouts that have passed their audit, as the auditor computed them."""
     traces: dict[Place, Trace] = field(default_factory=dict)
     """Those that also have their verdict."""
+    for_the_owner: set[Place] = field(default_factory=set)
+    """The places that no contributor may fill."""
     failure: str | None = None
 
     @property
@@ -59,12 +61,17 @@ class RolloutLeases(Leases):
         self._group_at: dict[Place, RolloutGroup] = {}
         self._returned: set[str] = set()
         self._leasing: str | None = None
-        self.newest: str | None = None
-        """The trainer's current version. No worker gets a job before there is one."""
+        self.newest = self._version_left_to_audit()
+        """The trainer's current version. Workers wait for one."""
         self.expects_more = True
         self.progress = 0.0
         self.revoked_late = 0
         """Rollouts that were revoked after the trainer had got them."""
+
+    def _version_left_to_audit(self) -> str | None:
+        """Weights that have written a trace are known to load. The last published may not."""
+        entry = next(iter(self._ledger.waiting(TraceState.AUDIT)), None)
+        return self._ledger.load(entry.number).model_revision if entry else None
 
     # Groups
 
@@ -74,6 +81,12 @@ class RolloutLeases(Leases):
 
     def close(self, name: str) -> None:
         self._release(self.groups.pop(name))
+
+    def write_again(self, group: RolloutGroup, place: Place) -> None:
+        """Has one of the owner's workers replace a rollout. The old trace stays in the run."""
+        group.places.remove(place)
+        del self._group_at[place], group.logprobs[place], group.traces[place]
+        group.for_the_owner.add(self._add_slot(group))
 
     def note_returned(self, group: RolloutGroup) -> None:
         self._returned.update(trace.trace_id for trace in group.traces.values())
@@ -112,10 +125,14 @@ class RolloutLeases(Leases):
         group.task = group.spares.pop(0)
         group.tries += 1
         for _ in range(group.size):
-            slot = self._ledger.slots.add(group.task, self._model.key)
-            group.places.append(slot.place)
-            self._group_at[slot.place] = group
-            self._slots.put_back(slot)
+            self._add_slot(group)
+
+    def _add_slot(self, group: RolloutGroup) -> Place:
+        slot = self._ledger.slots.add(group.task, self._model.key)
+        group.places.append(slot.place)
+        self._group_at[slot.place] = group
+        self._slots.put_back(slot)
+        return slot.place
 
     def _release(self, group: RolloutGroup) -> None:
         for place in group.places:
@@ -129,35 +146,48 @@ class RolloutLeases(Leases):
     def grant(
         self, worker: WorkerState, active: Sequence[WorkerState], limit: float
     ) -> list[Lease | Chat]:
-        self._leasing = self._version_for(worker)
+        self._leasing = self._version_for(worker, active)
         return super().grant(worker, active, limit)
 
-    def reload_for(self, worker: WorkerState) -> list[Reload]:
+    def reload_for(self, worker: WorkerState, active: Sequence[WorkerState]) -> list[Reload]:
         """Has a worker without leases load the version that it should generate with next."""
-        if worker.leases or worker.reloading or not (version := self._version_for(worker)):
+        if worker.leases or worker.reloading or not (version := self._version_for(worker, active)):
             return []
         if version == worker.version:
             return []
         # While its audits move an auditor between versions, it is called back only for leases.
-        if worker.auditing and version not in map(self._version_of, self._slots.returned):
+        if worker.auditing and version not in self._versions_open_to(worker, active):
             return []
         worker.reloading = version
         return [Reload(version)]
 
-    def _version_for(self, worker: WorkerState) -> str | None:
+    def _version_for(self, worker: WorkerState, active: Sequence[WorkerState]) -> str | None:
         """An auditor stays with the oldest version in use, whose audits its leases would delay."""
         if worker.audits:
             wanted = (group.version for group in self.groups.values() if group.needs_its_version)
             return next(wanted, self.newest)
-        return next(filter(None, map(self._version_of, self._slots.returned)), self.newest)
+        return next(self._versions_open_to(worker, active), self.newest)
+
+    def _versions_open_to(
+        self, worker: WorkerState, active: Sequence[WorkerState]
+    ) -> Iterator[str]:
+        """Yields the version of each slot that this worker may take."""
+        names = {other.name for other in active if not other.contributor}
+        for slot in self._slots.returned_for(worker.name, names):
+            if (version := self._version_of(slot)) and not self._is_kept_from(worker, slot):
+                yield version
+
+    def _is_kept_from(self, worker: WorkerState, slot: Slot) -> bool:
+        return worker.contributor and slot.place in self._group_at[slot.place].for_the_owner
 
     def _version_of(self, slot: Slot) -> str | None:
         group = self._group_at.get(slot.place)
         return group.version if group else None
 
     def _suits(self, worker: WorkerState, slot: Slot) -> bool:
-        version = self._version_of(slot)
-        return version is None or version == worker.version == self._leasing
+        if (version := self._version_of(slot)) is None:
+            return True
+        return version == worker.version == self._leasing and not self._is_kept_from(worker, slot)
 
     def _assign(self, slot: Slot, worker: WorkerState) -> Assignment | None:
         if (version := self._version_of(slot)) is None:

@@ -1,7 +1,7 @@
 """One model's open slots, in the order they are leased."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterator, Set
 
 from tracemill.pipeline.store.ledger.ledger import Ledger
 from tracemill.pipeline.trace.slot import Slot
@@ -27,10 +27,9 @@ class SlotQueue:
         """The slots that wait for their next tool turn."""
         return len(self._begun)
 
-    @property
-    def returned(self) -> Iterable[Slot]:
-        """The slots that were put back, in that order."""
-        return self._returned.values()
+    def returned_for(self, worker: str, workers: Set[str]) -> Iterator[Slot]:
+        """Yields the slots that were put back and that this worker may take, in that order."""
+        return (slot for slot in self._returned.values() if self._may_take(worker, workers, slot))
 
     def take_begun(self, worker: str, workers: Set[str]) -> Slot | None:
         return self._take_again(self._begun, worker, workers)
@@ -54,18 +53,21 @@ class SlotQueue:
         workers: Set[str],
         suits: _Suits = lambda _: True,
     ) -> Slot | None:
+        for slot in slots.values():
+            if self._may_take(worker, workers, slot) and suits(slot):
+                return slots.pop(slot.place)
+        return None
+
+    def _may_take(self, worker: str, workers: Set[str], slot: Slot) -> bool:
         """A slot that has failed goes to another worker, while one of the owner's has not tried it.
 
         Contributors get only its first few tries.
         """
-        contributor = is_contributor(worker)
-        for place in slots:
-            failed_by = self._failed_by.get(place, [])
-            if contributor and (worker in failed_by or len(failed_by) >= _TRIES_BY_CONTRIBUTORS):
-                continue
-            if (worker not in failed_by or workers <= set(failed_by)) and suits(slots[place]):
-                return slots.pop(place)
-        return None
+        if not (failed_by := self._failed_by.get(slot.place)):
+            return True
+        if is_contributor(worker):
+            return worker not in failed_by and len(failed_by) < _TRIES_BY_CONTRIBUTORS
+        return worker not in failed_by or workers <= set(failed_by)
 
     def has_turns(self, slot: Slot) -> bool:
         return self._tools and self._ledger.turns.holds(slot)

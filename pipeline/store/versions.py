@@ -1,7 +1,7 @@
 """The versions of the weights that a trainer has published, in the run's `weights/`.
 
 The first is a snapshot, and each later one a patch on its base. A trainer that resumes from an
-older checkpoint forks them into a tree. A file is checked before it appears, and never changes.
+older checkpoint forks them into a tree. A file is checked before it appears.
 """
 
 import math
@@ -30,13 +30,17 @@ class VersionStore:
         self._bases: dict[str, str] = {}
         self._sizes: dict[Path, int] = {}
         self._copy = WorkingCopy(self.piece, math.inf)
-        self.newest: str | None = None
-        files = (path for end in (_SNAPSHOT, _PATCH) for path in folder.weights.glob(f"*{end}"))
-        for path in sorted(files, key=lambda path: path.stat().st_mtime_ns):
-            self._note(path)
+        for end in (_SNAPSHOT, _PATCH):
+            for path in folder.weights.glob(f"*{end}"):
+                self._note(path)
+
+    def __bool__(self) -> bool:
+        return bool(self._snapshots)
 
     def __contains__(self, version: str) -> bool:
-        return version in self._snapshots or version in self._bases
+        """Whether a snapshot leads to it. A restored run may have a patch without its base."""
+        with self._lock:
+            return any(route(self._bases, each, version) is not None for each in self._snapshots)
 
     def close(self) -> None:
         self._copy.close()
@@ -116,7 +120,7 @@ class VersionStore:
             self._note(path)
 
     def _note(self, path: Path) -> None:
-        self.newest = version = _version_of(path)
+        version = _version_of(path)
         self._sizes[path] = path.stat().st_size
         if path.name.endswith(_SNAPSHOT):
             self._snapshots[version] = path

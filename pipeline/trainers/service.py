@@ -30,6 +30,7 @@ class TrainerService:
         self.settings, self.versions = config.rollouts, coordinator.versions
         self._coordinator, self._rollouts = coordinator, coordinator.rollouts
         (self._model,) = coordinator.models.values()
+        self._trust = coordinator.audits[self._model.key].trust
         self.most_bytes = most_bytes(self._model.footprint.file_bytes)
         self._trainer: str | None = None
         self._replaced: set[str | None] = set()
@@ -84,7 +85,8 @@ class TrainerService:
         self._require_current(wanted)
         orders = {order.id: order for order in wanted.groups}
         groups = [self._rollouts.groups.get(name) for name in wanted.take]
-        if not all(map(self._may_be_returned, filter(None, groups))):
+        present = list(filter(None, groups))
+        if not all(map(self._is_settled, present)) or self._replace_doubted(present):
             return GroupsAnswer(groups=None)
         ended = [self._ended(orders[name], g) for name, g in zip(wanted.take, groups, strict=True)]
         revoked, self._rollouts.revoked_late = self._rollouts.revoked_late, 0
@@ -114,11 +116,26 @@ class TrainerService:
         batch = self._batches.get(order.version)
         return batch is None or not 0 <= self._batch - batch <= self.settings.lag
 
-    def _may_be_returned(self, group: RolloutGroup) -> bool:
+    def _is_settled(self, group: RolloutGroup) -> bool:
         """A rollout waits while its worker is accused, since a ban would revoke it."""
-        trust = self._coordinator.audits[self._model.key].trust
-        authors = (trust[trace.worker] for trace in group.traces.values())
+        authors = (self._trust[trace.worker] for trace in group.traces.values())
         return group.has_ended and not any(each.accused and not each.removed for each in authors)
+
+    def _replace_doubted(self, groups: list[RolloutGroup]) -> bool:
+        """Has doubted contributors' rollouts written again, and returns whether there were any.
+
+        A cheat near the thresholds passes some audits, long before there is enough for a charge.
+        """
+        doubted = [
+            (group, place)
+            for group in groups
+            for place, trace in group.traces.items()
+            if (author := self._trust[trace.worker]).contributor and not author.fit_for_training
+        ]
+        with self._coordinator.ledger.transaction():
+            for group, place in doubted:
+                self._rollouts.write_again(group, place)
+        return bool(doubted)
 
     def _ended(self, order: GroupOrder, group: RolloutGroup | None) -> EndedGroup:
         ended = EndedGroup(id=order.id, version=order.version, too_old=group is None)

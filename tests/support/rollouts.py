@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import torch
 
-from tests.support.doubles import certain_shortlist, scripted_output, scripted_peaks
+from tests.support.doubles import certain_shortlist, drifted, scripted_output, scripted_peaks
 from tests.support.harness import Harness
 from tests.support.runs import small_config
 from tracemill.pipeline.proofs.measure import measure
@@ -97,9 +97,17 @@ class RolloutRun(Harness):
                 report.audits.append(AuditResult(job.id, measures, 1))
             elif not isinstance(job, Reload):
                 ids = self.script(job) if self.script else scripted_output(job)
-                proof = build_proof(scripted_peaks(job.input_ids, ids, weights))
+                peaks = scripted_peaks(job.input_ids, ids, weights)
+                proof = build_proof(drifted(peaks, self.drifts[name]))
                 report.submissions.append(Submission.of(job.id, ids, proof, 0.1))
         self.coordinator.receive(name, replace(report, version=self.loaded.get(name)))
+
+    def finished(self, *names):
+        """Takes these groups, after any of their rollouts have been written again."""
+        self.settle()
+        self.take(*names)
+        self.settle()
+        return self.take(*names)
 
     def settle(self):
         """Works until nothing is left that the workers can do."""

@@ -15,7 +15,7 @@ _SORTED_AT_ONCE = 4096
 
 class TrainedWeights:
     def __init__(self, label: str, run: RunFolder | None) -> None:
-        if run is None or (store := VersionStore(run)).newest is None:
+        if run is None or not (store := VersionStore(run)):
             raise InputError(
                 f"The traces of {label} were written by a trainer's weights, which are in their "
                 "run's weights/. Give --model that run's folder."

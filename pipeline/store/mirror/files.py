@@ -9,7 +9,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -42,8 +42,14 @@ def is_part(name: str) -> bool:
     return name.startswith(("traces/", "rejected/"))
 
 
-def in_order(names: Iterable[str]) -> list[str]:
-    return sorted(names, key=lambda name: (_PLACES.index(name[: name.find("/") + 1]), name))
+def in_order(files: Mapping[str, Stamp]) -> list[str]:
+    """Sorts files for copying. Weights go oldest first, since a patch needs its base."""
+
+    def turn(name: str) -> tuple[int, int, str]:
+        place = name[: name.find("/") + 1]
+        return _PLACES.index(place), files[name][1] if place == "weights/" else 0, name
+
+    return sorted(files, key=turn)
 
 
 def local_files(folder: RunFolder) -> dict[str, Stamp]:

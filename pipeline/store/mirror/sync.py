@@ -125,7 +125,7 @@ class _Mirror:
     def _copy(self) -> str | None:
         """Copies what has changed, and says what stopped it. The mirror stays resumable."""
         record, local = self._record, local_files(self._folder)
-        changed = in_order(name for name in local if record.copied.get(name) != local[name])
+        changed = [name for name in in_order(local) if record.copied.get(name) != local[name]]
         deleted = self._there - local.keys()
         if not changed and not deleted:
             return None

@@ -1,3 +1,4 @@
+import os
 import random
 from dataclasses import replace
 
@@ -6,7 +7,7 @@ import pytest
 from tests.support.rollouts import patch_at, publish, version_at
 from tracemill.pipeline.store import versions
 from tracemill.pipeline.store.folder import open_folder
-from tracemill.pipeline.store.mirror.files import local_files
+from tracemill.pipeline.store.mirror.files import in_order, local_files
 from tracemill.pipeline.store.versions import VersionStore
 from tracemill.pipeline.weights.patch import Patch
 from tracemill.pipeline.weights.snapshot import BadWeights
@@ -103,3 +104,31 @@ def test_a_worker_refuses_a_file_over_its_limit_or_with_another_hash(folder):
     assert copy.version is None
     with pytest.raises(BadWeights, match="weights is damaged"):
         VersionStore(folder).weights(version_at(1))
+
+
+def patch_file(folder, *steps):
+    return folder.weights / f"{version_at(*steps).removeprefix('sha256:')}.patch.safetensors"
+
+
+def test_a_mirror_gets_each_patch_after_its_base(folder):
+    lines = [(1,), (1, 2), (1, 2, 3), (1, 2, 3, 4)]
+    store_with(folder, *lines)
+    paths = [*folder.weights.glob("*.snapshot.*"), *(patch_file(folder, *each) for each in lines)]
+    for second, path in enumerate(paths):
+        os.utime(path, (second, second))
+    copied = [name for name in in_order(local_files(folder)) if name.startswith("weights/")]
+    assert copied == [f"weights/{path.name}" for path in paths]
+
+
+@pytest.mark.parametrize("sent", ["patch", "snapshot"])
+def test_a_version_whose_base_is_lost_is_unknown_until_it_is_published_again(folder, sent):
+    lost = store_with(folder, (1,), (1, 2), (1, 2, 3)).weights(version_at(1, 2))
+    patch_file(folder, 1).unlink()
+    store = VersionStore(folder)
+    assert [version_at(*range(1, end)) in store for end in range(1, 5)] == [True] + [False] * 3
+    if sent == "patch":
+        publish(store, 1)
+    else:
+        store.add_snapshot(version_at(1, 2), map(bytes, lost.chunks()))
+    assert version_at(1, 2, 3) in store
+    assert watched(store)[0].move_to(version_at(1, 2, 3)).version() == version_at(1, 2, 3)

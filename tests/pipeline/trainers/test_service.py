@@ -20,6 +20,8 @@ from tracemill.pipeline.workers.protocol import Lease, Reload, VerifyResult
 from tracemill.verifiers.verdict import Verdict
 
 GUEST = "guest@0123456789abcdef"
+ABOVE_USUAL, MARGINAL = 2.2, 3.0
+"""Drifts of a trace of 32 tokens, which passes and just fails its audit."""
 
 
 @pytest.fixture
@@ -142,8 +144,7 @@ def test_no_rollout_of_a_cheat_is_returned_and_an_honest_contributor_is_never_ch
         for step in range(1, 9):
             run.want(str(step), step % 6, size=12)
             if step > 1:
-                run.settle()
-                returned += run.take(str(step - 1))[0].rollouts
+                returned += run.finished(str(step - 1))[0].rollouts
                 del run.orders[str(step - 1)]
             run.step(*range(1, step + 1))
         rows, trust = rows_of(run), run.coordinator.audits[run.key].trust
@@ -157,7 +158,7 @@ def test_a_ban_redoes_what_was_not_yet_returned_and_counts_what_was(run):
     run.leave("owner")
     run.join("owner", capacity=1)
     run.names.sort(key=lambda name: name == "owner")
-    run.want("a", 0)
+    run.want("a", 0, size=12)
     run.want("b", 1)
     run.settle()
     (returned,), before = run.take("a"), rows_of(run)
@@ -170,6 +171,89 @@ def test_a_ban_redoes_what_was_not_yet_returned_and_counts_what_was(run):
     assert [rows[each.trace_id]["worker"] for each in group.rollouts] == ["owner"] * 4
     assert run.last.revoked == sum(before[e.trace_id]["worker"] == GUEST for e in returned.rollouts)
     assert run.last.revoked and not run.ledger.total("open")
+
+
+def authors_of(run, groups):
+    rows = rows_of(run)
+    return [rows[each.trace_id]["worker"] for group in groups for each in group.rollouts]
+
+
+def write(run, name, drifts):
+    """Has a worker write a rollout with each of these drifts."""
+    run.script = lambda _: [DIGITS[1]] * 31 + [2]
+    while not (leases := [job for job in run.coordinator.jobs_for(name) if isinstance(job, Lease)]):
+        run.answer(name, [Reload(run.coordinator.workers.by_name[name].reloading)])
+    for lease, run.drifts[name] in zip(leases, drifts, strict=True):
+        run.answer(name, [lease])
+    run.drifts[name] = 0
+
+
+@pytest.mark.parametrize(
+    ("drifts", "returned"),
+    [
+        pytest.param([0] * 12, 12, id="honest"),
+        pytest.param([0] * 11 + [ABOVE_USUAL], 12, id="honest with an outlier"),
+        pytest.param([0] * 8, 0, id="new"),
+        pytest.param([0, MARGINAL, MARGINAL, MARGINAL] * 3, 0, id="failing"),
+        pytest.param([0] * 11 + [MARGINAL], 0, id="failing at last"),
+        pytest.param([1.7] * 12, 0, id="drifting a little"),
+        pytest.param([0] * 12 + [ABOVE_USUAL] * 8, 0, id="drifting at last"),
+    ],
+)
+def test_the_owner_writes_again_what_a_doubted_contributor_wrote(run, drifts, returned):
+    run.join(GUEST, capacity=999, audits=False)
+    for task in range(len(drifts) // 4):
+        run.want(str(task), task)
+    write(run, GUEST, drifts)
+    run.names.remove(GUEST)
+    run.settle()
+    standing = run.coordinator.audits[run.key].trust[GUEST]
+    assert standing.failures == drifts.count(MARGINAL) and not standing.removed
+    run.names.insert(0, GUEST)
+    authors = authors_of(run, run.finished(*run.orders))
+    assert (len(authors), authors.count(GUEST)) == (len(drifts), returned)
+    assert standing.audited == len(drifts) and not run.ledger.total("open")
+
+
+def test_two_workers_that_each_failed_a_slot_of_another_version_swap_them(run):
+    run.want("old", 0)
+    run.work("owner")
+    first, *others = run.coordinator.jobs_for("owner")
+    run.join("other", capacity=99, audits=False)
+    run.step(1)
+    run.want("new", 1)
+    write(run, "other", [MARGINAL, 0, 0, 0])
+    run.work("owner")
+    run.drifts["owner"] = MARGINAL
+    run.answer("owner", [first])
+    run.drifts["owner"] = 0
+    run.answer("owner", others)
+    authors = authors_of(run, run.finished("old", "new"))
+    assert authors == ["other", *["owner"] * 4, *["other"] * 3]
+
+
+def test_a_restarted_run_loads_no_weights_before_its_trainer_names_them(tmp_path):
+    with RolloutRun(config := rollout_config(tmp_path)) as run:
+        run.want("never written", 0)
+    with RolloutRun(config) as run:
+        run.join("owner")
+        assert run.work("owner") == []
+        run.version = None
+        run.take(ends_run=True)
+        assert run.work("owner") == [] and run.coordinator.done
+
+
+def test_a_restarted_run_audits_what_was_left_without_a_trainer(tmp_path):
+    with RolloutRun(config := rollout_config(tmp_path)) as run:
+        run.join("owner")
+        run.want("a", 0)
+        write(run, "owner", [0] * 4)
+        run.step(1)
+    with RolloutRun(config) as run:
+        run.join("owner")
+        run.settle()
+        assert [row["audit"] for row in rows_of(run).values()] == ["passed"] * 4
+        assert run.loaded == {"owner": version_at()}
 
 
 def test_a_rollout_waits_while_its_worker_is_accused(run):
@@ -223,6 +307,7 @@ def test_a_group_that_cannot_be_generated_says_why(run):
 @pytest.mark.parametrize("seed", range(3))
 def test_whatever_befalls_the_workers_each_group_is_whole_and_of_its_version(run, seed):
     rng, held, returned = random.Random(seed), {}, []
+    run.script = lambda _: [DIGITS[1]] * 31 + [2]
     for step in range(1, 7):
         run.want(str(step), *rng.choices(range(6), k=2))
         for turn in range(999):
@@ -234,6 +319,7 @@ def test_whatever_befalls_the_workers_each_group_is_whole_and_of_its_version(run
             elif rng.random() < 0.1:
                 run.join(f"w{step}-{turn}", capacity=3, audits=rng.random() < 0.5)
             else:
+                run.drifts[name] = MARGINAL * (rng.random() < 0.1)
                 run.answer(name, held.pop(name, []))
                 held[name] = run.coordinator.jobs_for(name)
             run.grade()
@@ -244,7 +330,8 @@ def test_whatever_befalls_the_workers_each_group_is_whole_and_of_its_version(run
     for step, group in enumerate(returned):
         own = [rows[each.trace_id] for each in group.rollouts]
         assert [row["model_revision"] for row in own] == [version_at(*range(1, step + 1))] * 4
-    assert len(returned) == 5 and not rows_of(run, "rejected")
+    assert len(returned) == 5
+    assert all("mantissa" in row["audit_reason"] for row in rows_of(run, "rejected").values())
 
 
 def test_calibration_uses_the_trainers_weights(tmp_path):
@@ -285,6 +372,34 @@ def test_a_contributor_gets_leases_only_once_it_has_fetched_their_weights(tmp_pa
         run.service._shares_weights = False
         with pytest.raises(Refused, match="no such weights"):
             guest.send(messages.Fetching(have=None, want=run.version, offset=0))
+
+
+@pytest.mark.parametrize("leaves", [False, True])
+def test_a_contributor_that_never_delivers_holds_up_few_batches_and_not_for_long(tmp_path, leaves):
+    gateway = {"entry": "open", "port": unused_port()}
+    config = rollout_config(tmp_path, gateway=gateway, rollouts={"share_weights": True})
+    with RolloutRun(config) as run:
+        run.join("owner")
+        run.service = GatewayService(config, run.coordinator, lambda: run.now)
+        guest, waits = Guest(run, "idle"), []
+        owner = run.coordinator.workers.by_name["owner"]
+        owner._recent_seconds, owner._recent_steps = 10, 100
+        for batch in map(str, range(12)):
+            run.want(batch, 0, size=8)
+            began, held = run.now, [each.id for each in guest.lease(version=run.version)]
+            while not run.finished(batch):
+                run.now += 10
+                guest.lease(version=run.version, held=held, steps=100)
+                if leaves:
+                    guest.send(messages.Leaving())
+                run.coordinator.tick()
+                run.service.tick()
+            waits.append(run.now - began)
+            del run.orders[batch]
+            run.now += 50
+    # The owner would take 4 s for 40 tokens. The pauses last 1, 4 and 16 minutes.
+    assert [at for at, wait in enumerate(waits) if wait] == [0, 2, 7]
+    assert max(waits) == (10 if leaves else 50)
 
 
 @pytest.mark.parametrize(
