@@ -58,9 +58,8 @@ class Pool(ExitStack):
         (loader := self.shared / "loader").write_bytes(pickle.dumps(AuditsOnly(self.gate)))
         self.gate.touch()
         self.start("owner", "tests.support.driver", loader, "run", self.shared / "config.yaml")
-        invitations = self.run / "gateway" / "invitations.txt"
-        self.wait_for(lambda: invitations.exists() and invitations.read_text())
-        self.invitation = invitations.read_text().strip()
+        self.wait_for(lambda: "is ready" in self.log("owner"))
+        self.invitation = (self.run / "gateway" / "invitations.txt").read_text().strip()
 
     def join(self, name, gb, command=("tracemill", "join")):
         words = ["--name", name, "--invitation", self.invitation, "--engine", self.engine]
@@ -90,7 +89,7 @@ def test_groups_of_three_and_two_pass_the_audit_and_outlast_a_cheat_and_a_kill(t
         pytest.skip("vLLM is not installed")
     with Pool(tmp_path, engine) as pool:
         pool.start_run()
-        pool.join("ada", 0.3)
+        pool.join("ada", 0.29)  # the smallest is in the middle, so a pair makes it load anew
         pool.join("bo", 0.3)
         if engine == "transformers":
             pool.join("eve", 0.3, ["tests.support.cheating_stages"])
@@ -100,10 +99,11 @@ def test_groups_of_three_and_two_pass_the_audit_and_outlast_a_cheat_and_a_kill(t
         pool.join("cy", 0.3)
         pool.wait_for(lambda: pool.traces_of_group_with("cy") >= 2)
         dissolved = pool.log("owner").count("is dissolved")
-        pool.processes.pop("cy")
-        pool.hosts["cy"].kill()
+        for name in ("cy", "bo"):
+            pool.processes.pop(name)
+            pool.hosts[name].kill()
         pool.wait_for(lambda: pool.log("owner").count("is dissolved") > dissolved)
-        pool.join("dee", 0.5)
+        pool.join("dee", 0.4)
         pool.wait_for(lambda: pool.traces_of_group_with("dee") >= 2)
         pool.gate.unlink()
         for name, process in pool.processes.items():
