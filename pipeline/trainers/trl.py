@@ -100,10 +100,11 @@ class TrlRollouts:
             self._attach(trainer)
         self.publish()
         is_training, accelerator = trainer.model.training, trainer.accelerator
+        order = self._task_order() if is_training else None
         asked = gather_object(prompts)
         shared: list[Any] = [None]
         if accelerator.is_main_process:
-            groups = self._next_batch() if is_training else self._evaluate(asked)
+            groups = self._next_batch(order) if order else self._evaluate(asked)
             shared = [(groups, self._figures(groups))]
         groups, figures = broadcast_object_list(shared)[0]
         for name, value in figures.items():
@@ -112,7 +113,6 @@ class TrlRollouts:
         own = [(group, each) for group in groups for each in group.rollouts][start:][: len(prompts)]
         self._rows = None
         if is_training:
-            self._index_rows()
             self._rows = [trainer.train_dataset[self._row_of[group.task]] for group, _ in own]
         return {
             "prompt_ids": [group.input_ids for group, _ in own],
@@ -143,7 +143,8 @@ class TrlRollouts:
 
         trainer.compute_loss, trainer._calculate_rewards = with_audited_logprobs, with_used_rows
 
-    def _index_rows(self) -> TaskOrder:
+    def _task_order(self) -> TaskOrder:
+        """Reads the trainer's data set, once for each training."""
         if self._order is None:
             trainer, args = self._trainer, self._trainer.args
             keys = list(trainer.train_dataset["task"])
@@ -152,11 +153,11 @@ class TrlRollouts:
             self._order = TaskOrder(keys, groups, trainer.shuffle_dataset, args.seed)
         return self._order
 
-    def _next_batch(self) -> list[EndedGroup]:
+    def _next_batch(self, order: TaskOrder) -> list[EndedGroup]:
         if not self._has_begun:
             raise InputError("The fleet's callback is missing. Pass callbacks=[fleet.callback].")
         client, args, state = self._client, self._trainer.args, self._trainer.state
-        order, size = self._index_rows(), args.num_generations
+        size = args.num_generations
         uses = args.steps_per_generation * args.num_iterations
         accumulated = args.gradient_accumulation_steps
         first = state.global_step * accumulated // uses

@@ -25,15 +25,18 @@ def write_policy(folder):
     (write_model(folder / "model") / "generation_config.json").write_text(json.dumps(ends))
 
 
-def fleet_in(folder, **overrides):
-    config = {
+def config_in(folder):
+    return {
         "tasks": {"source": [{"prompt": f"Say {word}."} for word in "abcdefgh"]},
         "models": [{"name": str(folder / "model"), "engine": "transformers"}],
         "sampling": {"temperature": TEMPERATURE, "top_p": 1, "max_tokens": TOKENS},
         "verify": {"custom": is_even},
         "audit": {"calibration_traces": 4},
     }
-    return tracemill.rollouts(config, out=folder / "rollouts", overrides=overrides)
+
+
+def fleet_in(folder, **overrides):
+    return tracemill.rollouts(config_in(folder), out=folder / "rollouts", overrides=overrides)
 
 
 def trainer_for(fleet, folder, steps, rewards=(), **changes):

@@ -5,8 +5,10 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from contextlib import contextmanager
 from types import SimpleNamespace
 
+import httpx2
 import pytest
 import torch
 
@@ -15,11 +17,13 @@ from tests.support import runs
 from tests.support.cluster import wait_until
 from tests.support.endpoint import unused_port
 from tests.support.runs import ROOT, stored_rows
-from tests.support.trained import TEMPERATURE, fleet_in, trainer_for, write_policy
+from tests.support.trained import TEMPERATURE, config_in, fleet_in, trainer_for, write_policy
 from tracemill import InputError
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.versions import VersionStore
+from tracemill.pipeline.trainers.protocol import TrainerAddress
 from tracemill.pipeline.trainers.tensors import checkpoint_tensors
+from tracemill.pipeline.trainers.trl import TaskOrder
 from tracemill.pipeline.weights.snapshot import Snapshot
 
 pytestmark = pytest.mark.slow
@@ -29,6 +33,16 @@ transformers = pytest.importorskip("transformers")
 def version_of(folder):
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
     return Snapshot.of(checkpoint_tensors(model, model.state_dict())).version()
+
+
+@contextmanager
+def viewing(run):
+    command = [sys.executable, "-m", "tracemill", "view", run, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.kill()
 
 
 class Spy(transformers.TrainerCallback):
@@ -108,6 +122,26 @@ def test_other_rewards_get_the_rows_that_were_used(trained):
     assert 0 <= trained.evaluated["eval_reward"] <= 1
 
 
+def test_a_rollout_without_a_score_gets_no_reward_at_all(trained):
+    trainer = trained.forked
+    rows = [{"problem_id": "", "trace_id": "", "tracemill_score": s} for s in [None] + [0, 1] * 3]
+    rows.append(rows[-1])
+    seen = len(trained.seen)
+    rewards = trainer._calculate_rewards(rows, [""] * 8, [""] * 8, [[1]] * 8)
+    del trained.seen[seen:]
+    assert rewards[0].isnan().all() and rewards[1:3].tolist() == [[0, 0], [1, 0]]
+
+
+def test_tasks_come_in_trls_own_order_also_after_a_resume():
+    from trl.trainer.utils import RepeatSampler
+
+    sampler, keys = RepeatSampler(range(7), 1, batch_size=3, seed=5), list("abcdefg")
+    theirs = [keys[row] for _ in range(3) for row in sampler]
+    order = TaskOrder(keys, 3, True, 5)
+    assert [key for batch in range(6) for key in order.tasks(batch)] == theirs
+    assert TaskOrder(keys, 3, True, 5).tasks(5) == theirs[-3:]
+
+
 def test_a_resume_from_an_older_checkpoint_forks_without_a_second_snapshot(trained):
     first, second = trained.first.versions, trained.second.versions
     assert first[2] == second[2] and first[3] != second[3]
@@ -122,6 +156,11 @@ def test_the_run_is_read_audited_and_released_like_any_other(trained):
     opened = tracemill.open_run(run)
     assert opened.status.state == "finished" and not stored_rows(run, "rejected")
     assert set(opened.measures()["model"]) == {"model"}
+    with httpx2.Client(trust_env=False, timeout=100) as http, viewing(run) as address:
+        row = list(trained.rows.values())[-1]
+        assert http.get(address).status_code == 200
+        page = http.get(f"{address.partition('/?')[0]}/traces/{row['trace_id']}")
+        assert page.status_code == 200 and row["prompt"] in page.text
     tracemill.release(run, out=release)
     assert "versions from training" in (release / "README.md").read_text()
     assert not list(release.rglob("*.safetensors"))
@@ -148,6 +187,26 @@ def test_an_audit_fails_a_trace_that_names_another_version(trained, tmp_path):
     _, other, unknown = (found[name] for name in table["trace_id"].to_pylist())
     assert other["audit"] == "failed" and "mantissa" in other["audit_reason"]
     assert unknown["audit"] == "failed" and "no version" in unknown["audit_reason"]
+
+
+def test_a_run_of_the_command_line_stays_up_from_one_trainer_to_the_next(tmp_path):
+    write_policy(tmp_path)
+    config = config_in(tmp_path) | {"rollouts": {"lag": 2}}
+    config["tasks"] = {"source": str(runs.write_tasks(tmp_path / "tasks.jsonl", 6))}
+    del config["verify"]
+    (tmp_path / "my.yaml").write_text(json.dumps(config))
+    folder = RunFolder(tmp_path / "run")
+    command = [sys.executable, "-m", "tracemill", "run", tmp_path / "my.yaml", "--out", folder.path]
+    with subprocess.Popen(command, cwd=ROOT) as run:
+        try:
+            wait_until(lambda: run.poll() is not None or TrainerAddress.of(folder))
+            for given in (dict(TrainerAddress.of(folder)), {"config": folder.path}):
+                with tracemill.rollouts(**given) as fleet:
+                    trainer_for(fleet, tmp_path, 3).train()
+                assert run.poll() is None
+        finally:
+            run.terminate()
+    assert [row["audit"] for row in stored_rows(folder.path)] == ["passed"] * 2 * 3 * 8
 
 
 def test_a_killed_trainer_ends_its_run_and_two_processes_resume_both(tmp_path):
