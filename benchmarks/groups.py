@@ -108,7 +108,8 @@ def measure(stages, traces, width, seconds, paced):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         settings = GatewaySettings() if paced else GatewaySettings(relay_mbit=1e6)
         relay = stack.enter_context(closing(Relay(settings, folder / "certificate.pem")))
-        seats = open_group(relay, keys, limits, folder / "frames")
+        leases = [f"{n:032x}" for n in range(traces)]
+        seats = open_group(relay, keys, limits, folder / "frames", leases)
         if paced:
             listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
             stack.enter_context(in_a_process(_proxy, listener, seats[0].relay_port))
@@ -120,7 +121,7 @@ def measure(stages, traces, width, seconds, paced):
         stack.callback(stage.link.close)
         engine = GroupEngine(stage, EngineSpec("", "", "", (), CONTEXT, traces), limits)
         sampling = Sampling(max_tokens=CONTEXT - 8)
-        engine.add([Generate(f"{n:032x}", [1, 2], sampling, n) for n in range(traces)])
+        engine.add([Generate(name, [1, 2], sampling, n) for n, name in enumerate(leases)])
 
         def counters():
             kept = sum(file.stat().st_size for file in folder.rglob("*.frames"))

@@ -11,7 +11,7 @@ from tracemill.pipeline.contributors.join import volunteer
 from tracemill.pipeline.contributors.join.stage import GroupEngine
 from tracemill.pipeline.engines.ranges.base import LayerRange
 
-_RING_TOKENS, _STEP_SECONDS = 3, 0.02
+_STEP_SECONDS = 0.02
 
 
 class StandInLayers(LayerRange):
@@ -35,23 +35,25 @@ def stand_in(loader):
     """Has `tracemill join` serve as a stage with these."""
 
     class StandInGroup(GroupEngine):
-        """Sends each prompt and a few tokens round the group, and then writes as scripted."""
+        """Writes each trace as scripted, and then sends its tokens round the group."""
 
         def __init__(self, stage, spec, limits):
             super().__init__(stage, spec, limits)
-            self._writer, self._on_their_way = StandInEngine(loader, spec), {}
+            self._writer, self._requests, self._on_their_way = StandInEngine(loader, spec), {}, {}
 
         def add(self, requests):
-            self._on_their_way |= {request.id: request for request in requests}
-            short = {"max_tokens": _RING_TOKENS}
-            super().add(
-                [replace(r, sampling=r.sampling.model_copy(update=short)) for r in requests]
-            )
+            self._requests |= {request.id: request for request in requests}
+            self._writer.add(requests)
 
         def step(self):
-            if not self._on_their_way:
-                return self._writer.step()
-            self._writer.add([self._on_their_way.pop(each.id) for each in super().step()])
+            if self._on_their_way:
+                return [self._on_their_way.pop(each.id) for each in super().step()]
+            for finished in self._writer.step():
+                request = self._requests.pop(finished.id)
+                tokens = [*request.input_ids, *finished.output_ids[:-1]]
+                sampling = request.sampling.model_copy(update={"max_tokens": 1})
+                super().add([replace(request, input_ids=tokens, sampling=sampling)])
+                self._on_their_way[finished.id] = finished
             return []
 
     volunteer.load_layers, volunteer.GroupEngine = StandInLayers, StandInGroup

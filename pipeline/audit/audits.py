@@ -25,8 +25,14 @@ from tracemill.pipeline.proofs.requests import Prefill
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.ledger.ledger import Ledger
 from tracemill.pipeline.store.parts.stored_traces import StoredTraces
-from tracemill.pipeline.trace.group_names import members_of
-from tracemill.pipeline.trace.outcomes import Accepted, Outcome, Rejected, WorkerRemoved
+from tracemill.pipeline.trace.group_names import members_of, parties_to
+from tracemill.pipeline.trace.outcomes import (
+    Accepted,
+    GroupPassed,
+    Outcome,
+    Rejected,
+    WorkerRemoved,
+)
 from tracemill.pipeline.trace.slot import Slot
 from tracemill.pipeline.trace.trace import TraceState
 from tracemill.pipeline.trace.worker_names import is_contributor
@@ -130,8 +136,9 @@ class Audits:
         self.inquiries.note(number, author, sent.lease)
         if defect := sent.defect(assignment.lease, self._model, self._settings.proofs, looped):
             finding = Finding(False, defect)
-            self.inquiries.open(number, None, defect, self.calibrator.thresholds)
-            charge = self._weigh(unaudited, None, finding)
+            # Of a group, only the leader has a hand in a trace's shape.
+            self.know(author := parties_to(author)[-1])
+            charge = self._weigh(replace(unaudited, author=author), None, finding)
             outcomes = self._settle(unaudited, finding)
             # No engine took part, so there is nothing for a second one to confirm.
             return outcomes + (self.remove(author, f"{charge} ({defect})") if charge else [])
@@ -250,6 +257,8 @@ class Audits:
             outcomes = self._settle(unaudited, finding, auditor=name, audit_seconds=seconds)
         if is_doubted:
             self.inquiries.open(unaudited.trace, name, result.measures, self.calibrator.thresholds)
+        elif members_of(author):
+            outcomes.append(GroupPassed(author))
         if finding.passed and name != author:
             self._disputes[author] = max(0, self._disputes[author] - FORGIVEN_BY_A_PASS)
         return outcomes
@@ -350,6 +359,7 @@ class Audits:
         if self.trust[name].removed:
             return []
         self.trust[name].removed = True
+        self.inquiries.note_charge(name)
         if worker := self._workers.get(name):
             self.release(worker)
         revoked = self._revoke(name, f"its worker was removed for {reason}")

@@ -1,6 +1,5 @@
 """One model's inquiries: after a group's trace is doubted, which of its stages is to blame."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -24,6 +23,7 @@ from tracemill.pipeline.trace.outcomes import Outcome, StageCharged, Undecided
 from tracemill.pipeline.trace.packed_ids import unpack
 from tracemill.pipeline.workers.protocol import ReplayResult
 from tracemill.pipeline.workers.state import WorkerState
+from tracemill.tasks.errors import InputError, first_line
 
 _TRACES_OF_A_GROUP, _MOST_CRASHES = 3, 2
 _TOKENS_PAST_THE_FAULT = 8 * CHUNK_TOKENS
@@ -37,10 +37,16 @@ class _Inquiry:
     trace: GroupTrace
     rows: SignedRows | None = None
     crashes: int = 0
+    is_whole: bool = True
+    """Whether its replay covers all the tokens that are in doubt."""
 
 
 class Inquiries:
-    """The ledger lists the open ones, so they outlast a restart and their groups."""
+    """The ledger lists the open ones, so they outlast a restart and their groups.
+
+    Honest traces fail by chance too. So if no stage is named, a group is parted only once its
+    audits amount to a confirmed charge, which would ban a contributor that works alone.
+    """
 
     def __init__(
         self, model: Model, folder: RunFolder, ledger: Ledger, stored: StoredTraces
@@ -49,37 +55,40 @@ class Inquiries:
         self._ledger, self._stored = ledger, stored
         self._waiting = [_Inquiry(each) for each in ledger.group_traces.doubted(model.key)]
         self._running: dict[str, _Inquiry] = {}
-        self._opened = Counter(each.trace.group for each in self._waiting)
-        self._closed: set[str] = set()
-        """The groups that have had their outcome."""
         self._found: list[tuple[GroupTrace, Blame]] = []
+        self._findings: dict[str, Blame] = {}
+        """The weightiest so far of each group."""
+        self.charged: set[str] = set()
+        """The groups with a confirmed charge that wait for their outcome."""
 
     def __bool__(self) -> bool:
-        return bool(self._waiting or self._running or self._found)
-
-    def groups(self) -> set[str]:
-        """Returns the groups that are under inquiry."""
-        inquiries = *self._waiting, *self._running.values()
-        return {each.trace.group for each in inquiries} | {trace.group for trace, _ in self._found}
+        return bool(self._waiting or self._running or self._found or self.charged)
 
     def forget(self, group: str) -> None:
         """Lets a group that is formed again be judged afresh."""
-        self._closed.discard(group)
-        del self._opened[group]
+        self._findings.pop(group, None)
+
+    def note_charge(self, worker: str) -> None:
+        if members_of(worker):
+            self.charged.add(worker)
+
+    def _open_for(self, group: str) -> int:
+        inquiries = *self._waiting, *self._running.values()
+        traces = [each.trace for each in inquiries] + [trace for trace, _ in self._found]
+        return sum(trace.group == group for trace in traces)
 
     def note(self, number: int, worker: str, lease: str) -> None:
         """Has a new trace's frames kept until it is settled, if a group wrote it."""
         if members_of(worker):
             self._ledger.group_traces.put(GroupTrace(number, self._model.key, worker, lease))
 
-    def open(
-        self, number: int, accuser: str | None, measures: Measures | str, limits: Thresholds
-    ) -> None:
+    def open(self, number: int, accuser: str, measures: Measures | str, limits: Thresholds) -> None:
         """Has a trace replayed, if a group wrote it."""
         trace = self._ledger.group_traces.find(number)
-        if trace is None or trace.doubted_tokens or self._opened[trace.group] >= _TRACES_OF_A_GROUP:
+        if trace is None or trace.doubted_tokens or self._is_solved(trace.group):
             return
-        self._opened[trace.group] += 1
+        if self._open_for(trace.group) >= _TRACES_OF_A_GROUP:
+            return
         tokens = _first_fault(measures, limits) + _TOKENS_PAST_THE_FAULT
         self._ledger.group_traces.put(
             trace := trace._replace(doubted_tokens=tokens, accuser=accuser)
@@ -110,9 +119,12 @@ class Inquiries:
         if result.job not in worker.replaying:
             return
         worker.replaying.remove(result.job)
-        trace, replayed = self._running.pop(result.job).trace, result.replayed
-        found = blame(replayed, thresholds) if replayed else Blame(None, "the replay did not run")
-        self._found.append((trace, found))
+        inquiry = self._running.pop(result.job)
+        if result.replayed:
+            found = blame(result.replayed, thresholds)._replace(strikes=inquiry.is_whole)
+        else:
+            found = _no_evidence("the replay did not run")
+        self._found.append((inquiry.trace, found))
 
     def release(self, worker: WorkerState, crash: str | None) -> None:
         """Queues again the replay that a worker held."""
@@ -121,7 +133,7 @@ class Inquiries:
             if inquiry.crashes < _MOST_CRASHES:
                 self._waiting.append(inquiry)
             else:
-                self._found.append((inquiry.trace, Blame(None, "the replay crashes its auditors")))
+                self._found.append((inquiry.trace, _no_evidence("its replay crashes auditors")))
         worker.replaying.clear()
 
     def conclude(self) -> list[Outcome]:
@@ -129,30 +141,40 @@ class Inquiries:
         outcomes: list[Outcome] = []
         while self._found:
             outcomes += self._conclude(*self._found.pop())
+        for group in [each for each in self.charged if not self._open_for(each)]:
+            self.charged.remove(group)
+            found = self._findings.get(group, _no_evidence("none of its traces was replayed"))
+            if found.place is None:
+                outcomes.append(Undecided(group, found.reason, found.strikes))
         return outcomes
 
     def _prepare(self, inquiry: _Inquiry, name: str) -> ReplayJob | Blame | None:
         """Returns the job, or the finding if it takes no replay. None while frames are read."""
         doubted, sizes = inquiry.trace, self._model.layer_sizes
         if sizes is None or (entry := self._ledger.find(doubted.number)) is None:
-            return Blame(None, "its trace has gone")
-        trace, members = self._stored.load(entry), members_of(doubted.group)
+            return _no_evidence("its trace has gone")
+        if sizes.is_fp8:
+            # Honest stages round their activations to FP8, which the replay does not.
+            return Blame(None, "a replay cannot judge the stages of an FP8 model")
+        try:
+            trace = self._stored.load(entry)
+        except (InputError, OSError) as error:
+            return _no_evidence(f"its trace cannot be read ({first_line(error)})")
+        members = members_of(doubted.group)
         segment = trace.segments[-1]
         given, written = segment.split(*trace.ids())
         written = written[: doubted.doubted_tokens]
         tokens = given + written[:-1]
         if inquiry.rows is None:
             frames = read_frames(frames_folder(self._folder.path, doubted.group), doubted.lease)
-            most = _MOST_ROW_BYTES // (len(members) * sizes.width * max(VALUE_BYTES.values()))
-            inquiry.rows = SignedRows(frames, members, doubted.lease, min(most, len(tokens)))
+            inquiry.rows = SignedRows(frames, members, doubted.lease, len(tokens), _MOST_ROW_BYTES)
         if not inquiry.rows.read_more():
             return None
         (signed_tokens, *boundaries), count = inquiry.rows.links, inquiry.rows.count
-        if not count:
-            return Blame(None, "no frames of its trace were kept")
-        if unpack(bytes(signed_tokens)).tolist() != tokens[:count]:
-            return Blame(len(members) - 1, "the tokens that it signed are not those of its trace")
-        if count < len(tokens):  # a proof covers whole chunks
+        if not count or unpack(bytes(signed_tokens)).tolist() != tokens[:count]:
+            return _no_evidence("no frames of its trace were kept")
+        inquiry.is_whole = count == len(tokens)
+        if not inquiry.is_whole:  # a proof covers whole chunks
             written = written[: max(0, count + 1 - len(given)) // CHUNK_TOKENS * CHUNK_TOKENS]
         prefill = Prefill(name, given, written, self._model.sampling, trace.seed)
         dtypes = {size: dtype for dtype, size in VALUE_BYTES.items()}
@@ -168,22 +190,29 @@ class Inquiries:
         )
 
     def _conclude(self, trace: GroupTrace, found: Blame) -> list[Outcome]:
-        """A charge ends a group's inquiries. Without one, the last of them parts the group."""
+        """A charge of a stage ends its group's inquiries."""
         group = trace.group
         self._ledger.group_traces.settle(trace.number)
-        if found.place is not None:
-            for inquiry in [each for each in self._waiting if each.trace.group == group]:
-                self._ledger.group_traces.settle(inquiry.trace.number)
-                self._waiting.remove(inquiry)
-            self._opened[group] = _TRACES_OF_A_GROUP
-            self._closed.add(group)
-            member = members_of(group)[found.place]
-            reason = f"a failed replay (layers {member.span}: {found.reason})"
-            return [StageCharged(member.contributor, reason)]
-        if group in self._closed | self.groups():
+        self._findings[group] = max(found, self._findings.get(group, found), key=_weight)
+        if found.place is None:
             return []
-        self._closed.add(group)
-        return [Undecided(group, found.reason)]
+        for inquiry in [each for each in self._waiting if each.trace.group == group]:
+            self._ledger.group_traces.settle(inquiry.trace.number)
+            self._waiting.remove(inquiry)
+        member = members_of(group)[found.place]
+        reason = f"a failed replay (layers {member.span}: {found.reason})"
+        return [StageCharged(member.contributor, reason)]
+
+    def _is_solved(self, group: str) -> bool:
+        return group in self._findings and self._findings[group].place is not None
+
+
+def _no_evidence(reason: str) -> Blame:
+    return Blame(None, reason, strikes=False)
+
+
+def _weight(found: Blame) -> tuple[bool, bool]:
+    return found.place is not None, found.strikes
 
 
 def _first_fault(measures: Measures | str, limits: Thresholds) -> int:

@@ -22,9 +22,15 @@ class SignedRows:
     """A step counts once every link of it is signed by both ends. Reading stops at any gap."""
 
     def __init__(
-        self, frames: Iterator[bytes], members: Sequence[Member], lease: str, wanted: int
+        self,
+        frames: Iterator[bytes],
+        members: Sequence[Member],
+        lease: str,
+        wanted: int,
+        most_bytes: int,
     ) -> None:
         self._frames, self._lease, self._wanted = frames, lease, wanted
+        self._most_bytes = most_bytes
         self._keys = [key_of(member.contributor) for member in members]
         self._steps: dict[tuple[str, int], list[SignedFrame]] = {}
         self.links = [bytearray() for _ in members]
@@ -41,7 +47,7 @@ class SignedRows:
                     self._take(signed)
             except BadFrame:
                 break
-            if self.count >= self._wanted:
+            if self.count >= self._wanted or sum(map(len, self.links)) >= self._most_bytes:
                 break
             if (size := size + len(data)) >= _BYTES_AT_ONCE:
                 return False

@@ -1,5 +1,6 @@
 """Starts the gateway's and the relay's servers, each in a process of its own."""
 
+import ipaddress
 import os
 import socket
 import subprocess
@@ -14,6 +15,15 @@ from tracemill import version
 def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     return socket.create_server((host, port), family=family, backlog=4096)
+
+
+def network_of(host: str) -> str:
+    """Returns a caller's address, or for IPv6 its /64, which one customer holds."""
+    try:
+        address = ipaddress.IPv6Address(host)
+    except ValueError:
+        return host
+    return str(address.ipv4_mapped or ipaddress.ip_network((int(address), 64), strict=False))
 
 
 def start_server(

@@ -33,6 +33,7 @@ from tracemill.pipeline.trace.outcomes import (
     Accepted,
     Ended,
     Graded,
+    GroupPassed,
     NextTurn,
     Outcome,
     Rejected,
@@ -202,9 +203,11 @@ class Coordinator:
                     self._remove(outcome)
                 case StageCharged(contributor, reason):
                     self._remove_everywhere(contributor, reason)
-                case Undecided(group, reason):
-                    self.registry.part(parties_to(group), suspects=parties_to(group))
+                case Undecided(group, reason, strikes):
+                    self.registry.part(parties_to(group), parties_to(group), strikes)
                     _log.warning("The group %s is parted, and nobody banned: %s.", group, reason)
+                case GroupPassed(group):
+                    self.registry.note_pass(parties_to(group))
 
     def note_regrade(self) -> None:
         """Counts the solved tasks again, after verdicts were changed in the ledger."""

@@ -27,6 +27,7 @@ class LayerSizes:
     """The head takes as many."""
     dense_layers: int = 0
     """Those that open a mixture of experts. vLLM runs no range that has only these."""
+    is_fp8: bool = False
 
     def bytes_of(self, layers: range) -> int:
         ends = layers.start == 0, layers.stop == self.layers
@@ -36,7 +37,7 @@ class LayerSizes:
 def layer_sizes(config: Mapping[str, Any], weight_bytes: int) -> LayerSizes | None:
     """Reads them from config.json. None if the model cannot be divided among contributors."""
     layers, width = size_in(config, "num_hidden_layers"), size_in(config, "hidden_size")
-    # Only block-wise FP8 is replayed on a CPU, and scales each token apart from its batch.
+    # Only block-wise FP8 scales each token apart from its batch.
     quantised = config.get("quantization_config")
     in_blocks = isinstance(quantised, dict) and quantised.get("weight_block_size")
     is_known = config.get("model_type") in DIVISIBLE and "text_config" not in config
@@ -46,7 +47,8 @@ def layer_sizes(config: Mapping[str, Any], weight_bytes: int) -> LayerSizes | No
     in_layers = weight_bytes - embedding * (1 if config.get("tie_word_embeddings") else 2)
     # The dense layers that open a mixture of experts are far smaller than the rest.
     dense = min(layers - 1, size_in(config, "first_k_dense_replace"))
-    return LayerSizes(layers, width, max(1, in_layers // (layers - dense)), embedding, dense)
+    layer_bytes = max(1, in_layers // (layers - dense))
+    return LayerSizes(layers, width, layer_bytes, embedding, dense, is_fp8=bool(quantised))
 
 
 def holds_weight(name: str, layers: range, config: Mapping[str, Any]) -> bool:

@@ -19,7 +19,7 @@ from tracemill.pipeline.proofs.thresholds import Thresholds
 from tracemill.pipeline.proofs.toploc import CHUNK_TOKENS
 
 _TIMES_ROUNDING = 3
-# The mantissa error of honest bfloat16. A model with more, as in FP8, is allowed more.
+# The mantissa error of honest bfloat16. A model with more is allowed more.
 _BF16_MANTISSA = 1.5
 # The relative error of rounding once to bfloat16.
 _LEAST_ROUNDING = 2**-9
@@ -71,6 +71,8 @@ class Blame(NamedTuple):
     place: int | None
     """The stage that is charged. None if the evidence does not settle it."""
     reason: str
+    strikes: bool = True
+    """False if the evidence fell short through no fault of the stages."""
 
 
 def blame(replayed: Replayed, thresholds: Thresholds) -> Blame:
@@ -83,6 +85,8 @@ def blame(replayed: Replayed, thresholds: Thresholds) -> Blame:
         usual = max(_LEAST_ROUNDING, float(np.median(rounded)))
         limits = factor * np.maximum(usual, _chunk_medians(rounded))
         if errors[worst := (errors / limits).argmax()] > limits[worst]:
+            if len(signed) < CHUNK_TOKENS:  # the limit holds only for a whole chunk's median
+                return Blame(None, f"stage {place + 1} departs, on too few rows to tell")
             return Blame(place, f"relative error {errors[worst]:.3g}, limit {limits[worst]:.3g}")
         if signed.max() > factor * max(usual, rounded.max()):
             return Blame(None, f"a few rows of stage {place + 1} depart from their replay")

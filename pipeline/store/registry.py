@@ -12,6 +12,7 @@ from tracemill.pipeline.trace.worker_names import fingerprint, key_of
 from tracemill.tasks.errors import InputError
 
 BY_THE_OWNER = "a decision of the run's owner"
+_PASSES_FOR_A_STRIKE = 20
 
 
 class Entry(BaseModel):
@@ -25,6 +26,8 @@ class Entry(BaseModel):
     banned: str | None = None
     strikes: int = 0
     """Its groups that ended in a fault which may have been its own."""
+    passes: int = 0
+    """Its groups' passed audits that count towards taking a strike off."""
     parted_from: set[str] = set()
     """The fingerprints of those with whom it shared such a group."""
 
@@ -75,15 +78,21 @@ class Registry:
             entry.banned = reason
             self.save()
 
-    def part(self, members: Sequence[str], suspects: Sequence[str]) -> None:
-        """Gives each suspect a strike, and keeps it out of the other members' groups."""
+    def part(self, members: Sequence[str], suspects: Sequence[str], strikes: bool = True) -> None:
+        """Keeps each suspect out of the other members' groups, and may give it a strike."""
         entries = {name: entry for name in members if (entry := self.of_worker(name))}
         for suspect in entries.keys() & suspects:
-            entries[suspect].strikes += 1
+            entries[suspect].strikes += strikes
             for other in entries.keys() - {suspect}:
                 entries[suspect].parted_from.add(key_of(other))
                 entries[other].parted_from.add(key_of(suspect))
         self.save()
+
+    def note_pass(self, members: Sequence[str]) -> None:
+        for entry in map(self.of_worker, members):
+            if entry and entry.strikes:
+                earned, entry.passes = divmod(entry.passes + 1, _PASSES_FOR_A_STRIKE)
+                entry.strikes -= earned
 
     def place(self, order: Order) -> Path:
         """Whoever holds the folder carries it out, and then deletes it."""

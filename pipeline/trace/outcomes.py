@@ -80,10 +80,18 @@ class StageCharged(NamedTuple):
 
 
 class Undecided(NamedTuple):
-    """A group's trace was in doubt, and the evidence points at none of its stages."""
+    """A group's audits have shown a fault, and the evidence points at none of its stages."""
 
     group: str
     reason: str
+    strikes: bool
+    """False if the evidence fell short through no fault of the stages."""
+
+
+class GroupPassed(NamedTuple):
+    """A trace of this group has passed its audit."""
+
+    group: str
 
 
 Outcome = (
@@ -97,4 +105,5 @@ Outcome = (
     | WorkerRemoved
     | StageCharged
     | Undecided
+    | GroupPassed
 )

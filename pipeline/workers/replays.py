@@ -10,7 +10,7 @@ from tracemill.pipeline.proofs.blame import Replayed, ReplayJob
 from tracemill.pipeline.subprocess_call import call_in_subprocess
 from tracemill.pipeline.workers.protocol import ReplayResult
 
-_MOST_SECONDS = 3600
+_LEAST_SECONDS, _SECONDS_PER_BYTE = 3600, 60 / 1e9
 
 
 def run_replay(spec: EngineSpec, job: ReplayJob, beat: Callable[[], None]) -> ReplayResult:
@@ -18,8 +18,9 @@ def run_replay(spec: EngineSpec, job: ReplayJob, beat: Callable[[], None]) -> Re
 
     It takes a process of its own, since loading a model changes torch's defaults on every thread.
     """
+    seconds = _LEAST_SECONDS + _SECONDS_PER_BYTE * spec.file_bytes
     with ThreadPoolExecutor(1) as thread:
-        call = thread.submit(call_in_subprocess, partial(_replay, spec, job), _MOST_SECONDS)
+        call = thread.submit(call_in_subprocess, partial(_replay, spec, job), seconds)
         while wait([call], 1).not_done:
             beat()
     return ReplayResult(job.id, call.result())

@@ -5,6 +5,7 @@
 
 import sys
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -25,6 +26,22 @@ class InBf16(Honest):
 
     def load(self, spec, layers):
         return load_layers(replace(spec, dtype="bfloat16"), layers)
+
+
+class InOtherBf16(InBf16):
+    """It is honest, and unlike the replay rounds each half of a sum, as tensor parallelism does."""
+
+    def load(self, spec, layers):
+        held = super().load(spec, layers)
+        for layer in held.model.model.layers.modules():
+            if isinstance(layer, torch.nn.Linear):
+                layer.forward = partial(_in_halves, layer.weight)
+        return held
+
+
+def _in_halves(weight, rows):
+    halves = zip(rows.float().chunk(2, -1), weight.float().chunk(2, -1), strict=True)
+    return sum((part @ weights.T).bfloat16() for part, weights in halves)
 
 
 class Alters(Honest):
@@ -111,6 +128,23 @@ class DrawsOtherTokens(Honest):
 
     def request(self, request):
         return replace(request, seed=request.seed + 1)
+
+
+class RenamesSequences(FourBits):
+    """A leader that hopes that no frames of its traces are found."""
+
+    def request(self, request):
+        return replace(request, id=request.id[::-1])
+
+
+class StopsEarly(Honest):
+    def request(self, request):
+        return replace(request, sampling=request.sampling.model_copy(update={"max_tokens": 5}))
+
+
+class SubmitsMoreTokens(StopsEarly):
+    def result(self, finished):
+        return replace(finished, output_ids=[*finished.output_ids, 7])
 
 
 class SubmitsOtherTokens(Honest):

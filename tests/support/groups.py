@@ -13,8 +13,9 @@ from tracemill.pipeline.config.sampling import Sampling
 from tracemill.pipeline.contributors import protocol as messages
 from tracemill.pipeline.contributors.join.link import GroupEnded
 from tracemill.pipeline.contributors.join.stage import GroupEngine, GroupStage
+from tracemill.pipeline.contributors.relay.messages import Ending
 from tracemill.pipeline.contributors.relay.process import RelayAddress
-from tracemill.pipeline.contributors.relay.ring import Ending, Ring
+from tracemill.pipeline.contributors.relay.ring import Ring
 from tracemill.pipeline.contributors.signing import public_key
 from tracemill.pipeline.engines.base import EngineSpec
 from tracemill.pipeline.engines.load import load_engine, load_layers
@@ -41,7 +42,8 @@ def cache_tiny_model(cache):
 
 class LocalRelay:
     def __init__(self):
-        self.openings, self.circuits, self._endings = {}, {}, []
+        self.openings, self.circuits, self._news = {}, {}, []
+        self.is_reached = True
 
     def open(self, opening):
         self.openings[opening.group] = opening
@@ -49,14 +51,17 @@ class LocalRelay:
         self.circuits[opening.group] = Ring(opening, 10, 0), writer, [deque() for _ in opening.keys]
         return RelayAddress(1, "sha256-" + "0" * 64)
 
+    def allow(self, leased):
+        self.circuits[leased.group][0].allow(leased.leases, 0)
+
     def end(self, group, ending=None):
         if circuit := self.circuits.pop(group, None):
             circuit[1].close()
-            self._endings += [ending] if ending else []
+            self._news += [ending] if ending else []
 
-    def endings(self):
-        endings, self._endings = self._endings, []
-        return endings
+    def news(self):
+        news, self._news = self._news, []
+        return news
 
     def close(self):
         for group in list(self.circuits):
@@ -67,11 +72,12 @@ class LocalRelay:
             raise GroupEnded
         ring, writer, inboxes = self.circuits[group]
         try:
-            frame, receiver = ring.accept(place, data, 0)
+            frame, receiver, computed = ring.accept(place, data, 0)
         except BadFrame as fault:
             self.end(group, Ending(group, str(fault), suspects=[place]))
             raise GroupEnded from None
         writer.keep(frame, data)
+        self._news += computed
         if receiver is not None:
             inboxes[receiver].append(SignedFrame.parse(data))
 
@@ -160,7 +166,8 @@ class GroupPool(Pool):
         self.spec = EngineSpec(
             "transformers", model.location, model.revision, model.stop_ids, model.context, 4
         )
-        self.replays, self._auditor = [], None
+        self.replays, self._auditor, self._engines = [], None, {}
+        self.measure, self.replay = measure, replay_stages
 
     def seat(self, *members, wait=0):
         """Lets them volunteer, and returns those that get a seat, in the order of their layers."""
@@ -177,15 +184,18 @@ class GroupPool(Pool):
         return members[-1].lease(capacity, group=members[-1].ask().group)
 
     def engine_of(self, members):
-        """Links the stages of a new group."""
+        """Links the stages of a group, once."""
         leader, stages = members[-1], []
+        if (group := leader.seat.group) in self._engines:
+            return self._engines[group]
         for place, member in enumerate(members):
             link = LocalLink(self.relay, member, place, list(stages) if member is leader else ())
             stages.append(GroupStage(member.layers, link, member.seat, self.models[0].vocabulary))
-        return GroupEngine(stages[-1], self.spec, self.relay.openings[leader.seat.group].limits)
+        self._engines[group] = GroupEngine(stages[-1], self.spec, self.relay.openings[group].limits)
+        return self._engines[group]
 
     def write(self, members, capacity=4):
-        """Has a new group fill its first leases. Returns the outcomes, or none if it ends first."""
+        """Has a group fill some leases. Returns the outcomes, or none if it ends first."""
         leases, leader = self.lease(members, capacity), members[-1]
         fields = set(Sampling.model_fields)
         requests = [
@@ -214,13 +224,13 @@ class GroupPool(Pool):
             self._auditor = self._auditor or load_engine(self.spec)
             again = self._auditor.complete([job.prefill for job in jobs])
             results = [
-                AuditResult(job.id, measure(job.prefill, job.proof, found), 1)
+                AuditResult(job.id, self.measure(job.prefill, job.proof, found), 1)
                 for job, found in zip(jobs, again, strict=True)
             ]
             coordinator.receive("owner", Report(audits=results))
         while replays and audits.inquiries:
             for job in audits.replays_for(owner, ids):
-                self.replays.append(replay_stages(self.spec, job))
+                self.replays.append(self.replay(self.spec, job))
                 coordinator.receive(
                     "owner", Report(replays=[ReplayResult(job.id, self.replays[-1])])
                 )

@@ -1,7 +1,6 @@
 """Checks signatures, rates and sizes before the routes, from the headers alone where it can."""
 
 import asyncio
-import ipaddress
 import json
 import secrets
 import time
@@ -15,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tracemill.pipeline.config.gateway import GatewaySettings
 from tracemill.pipeline.contributors.protocol import VERSION, Refused
+from tracemill.pipeline.contributors.servers import network_of
 from tracemill.pipeline.contributors.signing import EPOCH_HEADER, Signed, check, digest_of
 
 JOIN = f"{VERSION}/join"
@@ -124,10 +124,4 @@ class Guard:
 
 
 def _address(scope: Scope) -> str:
-    """Returns the caller's address, or for IPv6 its /64, which one customer holds."""
-    host: str = (scope.get("client") or [""])[0]
-    try:
-        address = ipaddress.IPv6Address(host)
-    except ValueError:
-        return host
-    return str(address.ipv4_mapped or ipaddress.ip_network((int(address), 64), strict=False))
+    return network_of((scope.get("client") or [""])[0])

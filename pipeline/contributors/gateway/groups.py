@@ -1,23 +1,24 @@
 """Forms groups of the contributors who cannot hold a model alone, and dissolves them."""
 
 import logging
+import random
 import secrets
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import combinations
 
 from tracemill.pipeline.config.run import Config
 from tracemill.pipeline.contributors import protocol as messages
-from tracemill.pipeline.contributors.gateway.layer_split import Machine, split_layers
+from tracemill.pipeline.contributors.gateway.live_group import LiveGroup, Patience
+from tracemill.pipeline.contributors.gateway.matching import Candidate, Lineup, Matcher
 from tracemill.pipeline.contributors.gateway.quotas import Contributors
-from tracemill.pipeline.contributors.protocol import MOST_STAGES, OfferedModel
+from tracemill.pipeline.contributors.gateway.rests import Rests
+from tracemill.pipeline.contributors.protocol import OfferedModel
+from tracemill.pipeline.contributors.relay.messages import Ending, Leased, Opening
 from tracemill.pipeline.contributors.relay.process import Relay, RelayAddress
-from tracemill.pipeline.contributors.relay.ring import MOST_PATIENCE, Ending, Opening
+from tracemill.pipeline.contributors.relay.ring import MOST_PATIENCE
 from tracemill.pipeline.coordinator.coordinator import Coordinator
 from tracemill.pipeline.errors import RunFailed
-from tracemill.pipeline.models.layer_sizes import LayerSizes
 from tracemill.pipeline.proofs.frames import VALUE_BYTES, FrameLimits
 from tracemill.pipeline.store.kept_frames import FrameSweeper, frames_folder
 from tracemill.pipeline.store.ledger.database import LedgerError
@@ -27,64 +28,7 @@ from tracemill.pipeline.workers.specs import GB
 from tracemill.tasks.errors import first_line
 
 _log = logging.getLogger(__name__)
-_MOST_GROUPS, _MOST_CONSIDERED = 128, 32
-_REUNION_SECONDS = 20
-_REST_GROWTH, _LONGEST_REST = 4, 3600
-
-
-@dataclass
-class _Volunteer:
-    entry: Entry
-    offer: messages.Volunteering
-    heard_at: float
-    since: float
-
-    def machine(self, model: str) -> Machine:
-        offer, holds = self.offer, self.offer.holds
-        room = offer.weight_bytes / (2 if offer.dtype == "float32" else 1)
-        return Machine(room, offer.speed, holds.layers if holds and holds.model == model else None)
-
-
-def _gather(
-    candidates: Sequence[_Volunteer], model: str, sizes: LayerSizes, keeps: bool
-) -> list[tuple[_Volunteer, range]] | None:
-    """Takes candidates in turn until they hold the model. With `keeps`, none changes its layers."""
-    chosen: list[_Volunteer] = []
-    machines: list[Machine] = []
-    for candidate in candidates:
-        machine = candidate.machine(model)
-        loaded = {layer for each in machines for layer in each.holds or ()}
-        overlaps = keeps and not loaded.isdisjoint(machine.holds or ())
-        is_parted = any(candidate.entry.is_parted_from(each.entry) for each in chosen)
-        if overlaps or is_parted or machine.room < sizes.layer_bytes or len(chosen) == MOST_STAGES:
-            continue
-        chosen.append(candidate)
-        machines.append(machine)
-        if not (split := split_layers(machines, sizes)):
-            continue
-        if not keeps or all(m.holds in (None, own) for m, own in zip(machines, split, strict=True)):
-            return sorted(zip(chosen, split, strict=True), key=lambda stage: stage[1].start)
-    return None
-
-
-@dataclass
-class _Group:
-    name: str
-    model: str
-    entries: list[Entry]
-    seats: list[messages.Seat]
-    formed_at: float
-    heard_at: list[float]
-    cache_tokens: dict[int, int] = field(default_factory=dict)
-    """By place, that of each stage that has loaded its layers."""
-
-    @property
-    def id(self) -> str:
-        return self.seats[0].group
-
-    @property
-    def loading(self) -> list[int]:
-        return [place for place in range(len(self.seats)) if place not in self.cache_tokens]
+_MOST_GROUPS, _UNREACHED_TO_WARN = 128, 2
 
 
 class Groups:
@@ -98,17 +42,18 @@ class Groups:
         clock: Callable[[], float],
     ) -> None:
         assert config.gateway is not None
-        self._settings, self._start_seconds = config.gateway, config.cluster.start_seconds
+        self._settings, self._cluster = config.gateway, config.cluster
         self._coordinator, self._contributors, self._clock = coordinator, contributors, clock
         self._registry = coordinator.registry
         self._sweeper = FrameSweeper(self._registry.folder.path, self._settings.frames_gb * GB)
-        self._volunteers: dict[str, _Volunteer] = {}
-        self._groups: dict[str, _Group] = {}
-        self._places: dict[str, tuple[_Group, int]] = {}
+        self._volunteers: dict[str, Candidate] = {}
+        self._groups: dict[str, LiveGroup] = {}
+        self._places: dict[str, tuple[LiveGroup, int]] = {}
         """By contributor, its group and its place in that."""
-        self._lapses = Counter[str]()
-        """How many groups each has left since one of them last wrote a trace."""
-        self._rests_until: dict[str, float] = {}
+        self._rests = Rests(clock)
+        self._rng = random.Random(0)
+        self._unreached = 0
+        """The groups that broke before any stage had connected to the relay."""
         self._warned = False
         self.relay = Relay(self._settings, self._registry.certificate)
 
@@ -128,13 +73,11 @@ class Groups:
             seat = group.seats[place]
             if offer.holds == seat.holds and offer.cache_tokens:
                 context = self._coordinator.models[group.model].context
-                group.cache_tokens[place] = max(context, offer.cache_tokens)
+                group.note_loaded(place, max(context, offer.cache_tokens), self._clock())
             least = None if group.loading else min(group.cache_tokens.values())
             return seat.model_copy(update={"cache_tokens": least})
         now, known = self._clock(), self._volunteers.get(entry.worker)
-        self._volunteers[entry.worker] = _Volunteer(
-            entry, offer, now, known.since if known else now
-        )
+        self._volunteers[entry.worker] = Candidate(entry, offer, now, known.since if known else now)
         return None
 
     def led_by(self, entry: Entry, wanted: tuple[str, str] | None = None) -> str | None:
@@ -142,12 +85,21 @@ class Groups:
         if not (found := self._place_of(entry)):
             return None
         own, place = found
-        leads = place == len(own.seats) - 1 and not own.loading
+        leads = place == own.leader and not own.loading
         return own.name if leads and wanted in (None, (own.id, own.model)) else None
 
-    def note_trace(self, group: str) -> None:
-        for name in parties_to(group):
-            del self._lapses[name]
+    def note_asking(self, leader: Entry, leases: Set[str]) -> None:
+        """Takes the leases that a group holds, once its leader has asked for some."""
+        group, _ = self._places[leader.worker]
+        if new := group.note_asking(leases, self._clock()):
+            self.relay.allow(Leased(group.id, new))
+
+    def take_trace(self, leader: Entry, lease: str, tokens: Sequence[int]) -> bool:
+        """Returns whether the leader's group computed these tokens, the prompt's included."""
+        group, _ = self._places[leader.worker]
+        if is_computed := group.take_trace(lease, tokens, self._clock()):
+            self._rests.note_trace(parties_to(group.name))
+        return is_computed
 
     def withdraw(self, entry: Entry) -> None:
         """Takes out a contributor that leaves, or that works alone from now on."""
@@ -159,8 +111,12 @@ class Groups:
         """Dissolves and forms groups, of those who were heard since `recently`."""
         self._hear_relay()
         for group in list(self._groups.values()):
-            if ending := self._unfit(group) or self._overdue(group):
+            patience, now = self._patience(group), self._clock()
+            if ending := self._unfit(group) or group.overdue(patience, now):
                 self._dissolve(ending)
+            elif group.is_fruitless(patience, now):
+                self._rests.note_lapse(parties_to(group.name), absent=None)
+                self._dissolve(Ending(group.id, "it is slower than gateway.min_speed"))
             elif offers and not self._coordinator.work.unfinished(group.model):
                 self._dissolve(Ending(group.id, "its model's work is done"))
         self._volunteers = {n: v for n, v in self._volunteers.items() if v.heard_at >= recently}
@@ -179,34 +135,28 @@ class Groups:
     # Forming
 
     def _form(self, offered: OfferedModel) -> bool:
-        """Forms one group of as few as can hold the model, and if it can, with no reloading."""
-        sizes, free = self._coordinator.models[offered.id].layer_sizes, self._free(offered)
+        sizes = self._coordinator.models[offered.id].layer_sizes
         assert sizes is not None
-        # After a restart, the others of its group are back within moments.
-        since = self._clock() - _REUNION_SECONDS
-        may_reload = [each for each in free if not each.offer.holds or each.since <= since]
-        for candidates, keeps in ((free, True), (may_reload, False)):
-            for start in range(len(candidates)):
-                if stages := _gather(candidates[start:], offered.id, sizes, keeps):
-                    return self._open(offered, stages, sizes.width)
-        return False
-
-    def _free(self, offered: OfferedModel) -> list[_Volunteer]:
-        inquiries = (audits.inquiries for audits in self._coordinator.audits.values())
-        doubted = {name for each in inquiries for g in each.groups() for name in parties_to(g)}
         free = [
             each
             for name, each in self._volunteers.items()
             if offered.id in each.offer.models and each.offer.dtype in (offered.dtype, "float32")
-            if not each.entry.banned and name not in doubted
-            if self._rests_until.get(name, 0) <= self._clock()
+            if not (each.entry.banned or self._rests.is_resting(name))
         ]
-        free.sort(key=lambda v: (v.entry.strikes, not v.offer.holds, -v.machine(offered.id).room))
-        return free[:_MOST_CONSIDERED]
+        matcher = Matcher(offered.id, sizes, self._are_apart, self._rng)
+        stages = matcher.match(free, self._clock())
+        return stages is not None and self._open(offered, stages, sizes.width)
 
-    def _open(
-        self, offered: OfferedModel, stages: Sequence[tuple[_Volunteer, range]], width: int
-    ) -> bool:
+    def _are_apart(self, one: Entry, other: Entry) -> bool:
+        """While their group's inquiry lasts, which may be hours, they can still meet others."""
+        names = one.worker, other.worker
+        charged = (
+            g for audits in self._coordinator.audits.values() for g in audits.inquiries.charged
+        )
+        is_doubted = any(set(names) <= set(parties_to(group)) for group in charged)
+        return is_doubted or one.is_parted_from(other) or self._rests.are_apart(*names)
+
+    def _open(self, offered: OfferedModel, stages: Lineup, width: int) -> bool:
         name = group_name(Member(each.entry.worker, layers) for each, layers in stages)
         entries = [each.entry for each, _ in stages]
         sequences = min(self._settings.max_leases, *(each.offer.batch_size for each, _ in stages))
@@ -234,8 +184,7 @@ class Groups:
             )
             for ticket, (_, layers) in zip(opening.tickets, stages, strict=True)
         ]
-        now = self._clock()
-        group = _Group(name, offered.id, entries, seats, now, [now] * len(seats))
+        group = LiveGroup(name, entries, seats, self._clock())
         self._groups[group.id] = group
         for place, entry in enumerate(entries):
             self._places[entry.worker] = group, place
@@ -261,7 +210,7 @@ class Groups:
 
     # Dissolving
 
-    def _place_of(self, entry: Entry) -> tuple[_Group, int] | None:
+    def _place_of(self, entry: Entry) -> tuple[LiveGroup, int] | None:
         """Hears a contributor. A group that should have ended does so before it is heard."""
         if entry.worker not in self._places:
             return None
@@ -276,10 +225,13 @@ class Groups:
         return found
 
     def _hear_relay(self) -> None:
-        for ending in self.relay.endings():
-            self._dissolve(ending)
+        for news in self.relay.news():
+            if isinstance(news, Ending):
+                self._dissolve(news)
+            elif group := self._groups.get(news.group):
+                group.note_computed(news, self._clock())
 
-    def _unfit(self, group: _Group) -> Ending | None:
+    def _unfit(self, group: LiveGroup) -> Ending | None:
         coordinator = self._coordinator
         trust = coordinator.audits[group.model].trust
         if any(entry.banned for entry in group.entries):
@@ -290,18 +242,13 @@ class Groups:
             return Ending(group.id, "its stages are parted")
         return None
 
-    def _overdue(self, group: _Group) -> Ending | None:
-        """The relay notices sooner, but cannot see a stage that has stopped asking or loading."""
-        now, patience = self._clock(), MOST_PATIENCE * self._settings.stage_seconds
-        late = [place for place, heard in enumerate(group.heard_at) if now - heard > patience]
-        if now - group.formed_at > self._start_seconds:
-            late += group.loading
-        worker = self._contributors.find(group.name)
-        if worker and worker.leases and now - worker.progressed_at > MOST_PATIENCE * patience:
-            late.append(len(group.seats) - 1)
-        if late:
-            return Ending(group.id, f"stage {late[0] + 1} is overdue", absent=late[0])
-        return None
+    def _patience(self, group: LiveGroup) -> Patience:
+        budget = self._coordinator.models[group.model].sampling.max_tokens
+        return Patience(
+            request=MOST_PATIENCE * self._settings.stage_seconds,
+            loading=self._cluster.start_seconds,
+            trace=self._cluster.lease_seconds + budget / self._settings.min_speed,
+        )
 
     def _dissolve(self, ending: Ending) -> None:
         """Its leases return, and its stages are free to be grouped again."""
@@ -312,16 +259,24 @@ class Groups:
         names = [entry.worker for entry in group.entries]
         if ending.suspects:
             self._registry.part(names, [names[place] for place in ending.suspects])
+        for entry in (struck := group.struck):
+            self._rests.rest(entry, is_shared=len(struck) > 1)
         if ending.absent is not None:
-            self._lapses[names[ending.absent]] += 1
-        for entry in group.entries:
-            del self._places[entry.worker]
-            # One who keeps breaking groups waits ever longer for the next.
-            faults = min(10, entry.strikes + self._lapses[entry.worker])
-            rest = min(_LONGEST_REST, _REST_GROWTH ** (faults - 1)) if faults else 0
-            self._rests_until[entry.worker] = self._clock() + rest
+            self._note_absence(names, group.entries[ending.absent])
+        for name in names:
+            del self._places[name]
         level = logging.WARNING if ending.suspects else logging.INFO
         _log.log(level, "The group %s is dissolved: %s.", group.name, ending.reason)
+
+    def _note_absence(self, names: Sequence[str], absent: Entry) -> None:
+        """Until some stage has reached the relay, the fault is likely the owner's."""
+        self._rests.note_lapse(names, absent if self.relay.is_reached else None)
+        self._unreached += not self.relay.is_reached
+        if self._unreached == _UNREACHED_TO_WARN and not self.relay.is_reached:
+            _log.warning(
+                "Groups break, and no stage has reached the relay. Set gateway.relay_port, and "
+                "open it in the firewall, or have the proxy forward it as plain TCP."
+            )
 
     def _sweep(self) -> None:
         ledger = self._coordinator.ledger

@@ -23,6 +23,7 @@ from tracemill.pipeline.contributors.gateway.sharing import can_be_shared, solve
 from tracemill.pipeline.contributors.protocol import OfferedModel, Precision, Refused
 from tracemill.pipeline.coordinator.coordinator import Coordinator
 from tracemill.pipeline.coordinator.status import progress_of
+from tracemill.pipeline.engines.chat import Chat
 from tracemill.pipeline.models.model import Model
 from tracemill.pipeline.store.registry import BY_THE_OWNER, Entry
 from tracemill.pipeline.trace.group_names import parties_to
@@ -224,6 +225,8 @@ class GatewayService:
         delivered = (entry.delivered + 1) / (entry.delivered + entry.dropped + 1)
         if offered:
             self._contributors.fill(worker, asking.capacity, 1 if asking.group else delivered)
+        if asking.group and asking.capacity:
+            self.groups.note_asking(entry, worker.leases.keys())
         granted.leases = _unheld(worker, asking)
         granted.reload, worker.reloading = worker.reloading, None  # each answer says it anew
         return granted
@@ -261,6 +264,9 @@ class GatewayService:
                 outcomes.append("no_lease")
             elif len(trace.output_ids) > assignment.lease.sampling.max_tokens:
                 outcomes.append("too_long")
+            elif group and not self._is_computed(entry, assignment.lease, trace):
+                self._coordinator.ban(entry.worker, "a trace that its group did not compute")
+                return ["no_lease"] * len(traces)
             else:
                 outcomes.append("stored")
                 proof, seconds = base64.b64decode(trace.proof), now - assignment.granted_at
@@ -268,12 +274,14 @@ class GatewayService:
                     Submission.of(trace.lease, trace.output_ids, proof, seconds)
                 )
         if worker and report.submissions:
-            if group:
-                self.groups.note_trace(group)
-            else:
+            if not group:
                 entry.delivered += len(report.submissions)
             self._coordinator.receive(worker.name, report)
         return outcomes
+
+    def _is_computed(self, leader: Entry, lease: Lease | Chat, trace: messages.TraceIn) -> bool:
+        assert isinstance(lease, Lease)
+        return self.groups.take_trace(leader, lease.id, [*lease.input_ids, *trace.output_ids])
 
     def _account(self, entry: Entry) -> messages.Account:
         traces, tokens = self._coordinator.ledger.contributions.credit(entry.worker)

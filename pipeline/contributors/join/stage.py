@@ -99,8 +99,10 @@ class GroupEngine(Engine):
         self.accelerator, self.dtype = accelerator_name(spec), compute_dtype(spec)
         self._stage, self._limits = stage, limits
         self._batcher = Batcher(spec, stage.layers.logits, stage.seat.cache_tokens or math.inf)
-        self._in_flight: deque[tuple[Span, ...]] = deque()
+        self._in_flight: deque[Frame] = deque()
         self._ended: list[str] = []
+        self._finished: dict[str, Finished] = {}
+        """Each waits until its end has gone round, since the gateway takes no trace before."""
         self._steps = 0
         self._link_seconds: float | None = None
         self._step_seconds: deque[float] = deque(maxlen=_TIMED_STEPS)
@@ -112,7 +114,8 @@ class GroupEngine(Engine):
         return self._batcher.places()
 
     def written(self) -> dict[str, int]:
-        return self._batcher.written()
+        finished = {name: len(each.output_ids) for name, each in self._finished.items()}
+        return self._batcher.written() | finished
 
     def step(self) -> list[Finished]:
         if self._link_seconds is None:
@@ -120,16 +123,16 @@ class GroupEngine(Engine):
             self._link_seconds = min(self._time_links(), self._time_links())
         self._fill()
         frame, began = self._receive(), time.monotonic()
-        if (hidden := self._stage.compute(frame)) is None:
-            return []
-        finished = self._batcher.complete(frame.spans, hidden)
-        if frame.row_count == len(frame.spans):  # a prompt's step is not the usual one
-            self._step_seconds.append(time.monotonic() - began)
-        self._ended += [each.id for each in finished]
+        if (hidden := self._stage.compute(frame)) is not None:
+            finished = {each.id: each for each in self._batcher.complete(frame.spans, hidden)}
+            self._finished |= finished
+            self._ended += finished
+            if frame.row_count == len(frame.spans):  # a prompt's step is not the usual one
+                self._step_seconds.append(time.monotonic() - began)
         self._fill()
         if self._ended and not self._in_flight:
             self._send([])
-        return finished
+        return [self._finished.pop(name) for name in frame.ended]
 
     def _fill(self) -> None:
         """Sends enough steps to keep all stages and links busy. More would only be smaller."""
@@ -150,14 +153,15 @@ class GroupEngine(Engine):
     def _send(self, spans: Sequence[Span]) -> None:
         rows, ended = pack(self._batcher.tokens(spans)), tuple(self._ended)
         step = Frame(FrameKind.TOKENS, self._stage.seat.group, self._steps)
-        self._stage.link.send(replace(step, spans=tuple(spans), ended=ended, rows=rows))
-        self._in_flight.append(tuple(spans))
+        step = replace(step, spans=tuple(spans), ended=ended, rows=rows)
+        self._stage.link.send(step)
+        self._in_flight.append(step)
         self._ended.clear()
         self._steps += 1
 
     def _receive(self) -> Frame:
-        frame = self._stage.link.receive().frame
-        if frame.spans != self._in_flight.popleft():
+        frame, step = self._stage.link.receive().frame, self._in_flight.popleft()
+        if (frame.spans, frame.ended) != (step.spans, step.ended):
             self._stage.complain()
         return frame
 

@@ -9,7 +9,15 @@ from typing import NamedTuple
 
 from tracemill.pipeline.config.gateway import GatewaySettings
 from tracemill.pipeline.contributors.gateway.certificate import pin_at
-from tracemill.pipeline.contributors.relay.ring import Ending, Opening
+from tracemill.pipeline.contributors.relay.messages import (
+    Computed,
+    Ending,
+    FromRelay,
+    Leased,
+    Opening,
+    Reached,
+    ToRelay,
+)
 from tracemill.pipeline.contributors.servers import listen, start_server
 
 
@@ -30,6 +38,9 @@ class Relay:
         self._settings, self._certificate = settings, certificate
         self._running: _Running | None = None
         self._groups: set[str] = set()
+        self._news: list[Computed | Ending] = []
+        self.is_reached = False
+        """Whether any stage has ever connected."""
 
     def open(self, opening: Opening) -> RelayAddress:
         """Raises OSError if it cannot listen."""
@@ -38,22 +49,24 @@ class Relay:
         self._send(opening)
         return self._running.address
 
+    def allow(self, leased: Leased) -> None:
+        self._send(leased)
+
     def end(self, group: str) -> None:
         if group in self._groups:
             self._groups.remove(group)
             self._send(Ending(group, "the gateway has ended it"))
 
-    def endings(self) -> list[Ending]:
-        """Returns the groups that it has ended since the last call. If it has died, that is all."""
-        endings: list[Ending] = []
+    def news(self) -> list[Computed | Ending]:
+        """Returns what it has told since the last call. If it has died, all groups have ended."""
         try:
-            while self._running and self._running.line.poll():
-                endings.append(self._running.line.recv())
+            self._receive()
         except (EOFError, OSError):
-            endings += [Ending(group, "the relay's process ended") for group in self._groups]
+            self._news += [Ending(group, "the relay's process ended") for group in self._groups]
             self.close()
-        self._groups -= {ending.group for ending in endings}
-        return endings
+        news, self._news = self._news, []
+        self._groups -= {each.group for each in news if isinstance(each, Ending)}
+        return news
 
     def close(self) -> None:
         if running := self._running:
@@ -63,9 +76,18 @@ class Relay:
             running.process.kill()
             running.process.wait()
 
-    def _send(self, order: Opening | Ending) -> None:
+    def _receive(self) -> None:
+        while self._running and self._running.line.poll():
+            told: FromRelay = self._running.line.recv()
+            if isinstance(told, Reached):
+                self.is_reached = True
+            else:
+                self._news.append(told)
+
+    def _send(self, order: ToRelay) -> None:
         if self._running:
-            with suppress(OSError):  # `endings` tells of a relay that has died
+            with suppress(EOFError, OSError):  # `news` tells of a relay that has died
+                self._receive()  # or each could wait for the other to read
                 self._running.line.send(order)
 
     def _start(self) -> _Running:

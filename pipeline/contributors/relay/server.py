@@ -12,80 +12,89 @@ import sys
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from typing import cast
 
 from aiohttp import WSMsgType, web
 
 from tracemill.pipeline.config.gateway import GatewaySettings
-from tracemill.pipeline.contributors.relay.ring import COMPLAINT, RELAY_PATH, Ending, Opening, Ring
+from tracemill.pipeline.contributors.relay.admission import Admission, StageConnection
+from tracemill.pipeline.contributors.relay.messages import (
+    Ending,
+    FromRelay,
+    Leased,
+    Opening,
+    Reached,
+    ToRelay,
+)
+from tracemill.pipeline.contributors.relay.ring import COMPLAINT, RELAY_PATH, Ring
 from tracemill.pipeline.open_files import allow_open_files
 from tracemill.pipeline.proofs.frames import BadFrame
 from tracemill.pipeline.store.kept_frames import FrameWriter
 
-_TICK_SECONDS, _ADMISSION_SECONDS, _CLOSING_SECONDS = 0.25, 15, 2
+_TICK_SECONDS, _CLOSING_SECONDS, _HEARTBEAT_SECONDS = 0.25, 2, 0.01
 _NICENESS, _MOST_CONNECTIONS = 5, 8192
-# A message costs at least this much of a group's rate, and a burst may use a second's worth.
+# A frame costs at least this much of a group's rate, and a burst may use a second's worth.
 _LEAST_BYTES, _BURST_SECONDS = 2048, 1
 
 
 class _Circuit:
     """One group's links."""
 
-    def __init__(self, opening: Opening, ring: Ring) -> None:
-        self.opening, self.ring = opening, ring
+    def __init__(self, opening: Opening, patience: float) -> None:
+        self.now = 0.0
+        """It counts the ticks in which the relay does not hold the group up."""
+        self.opening, self.ring = opening, Ring(opening, patience, self.now)
         self.frames = FrameWriter(opening.folder, f"{time.time_ns():020}")
         # The ring's limit of steps in flight bounds these. None closes the link.
         self.outboxes = [asyncio.Queue[bytes | None]() for _ in opening.keys]
-        self.connections: list[web.RequestHandler] = []
+        self.connections: list[StageConnection] = []
         self.paid_until = 0.0
         self.ended = False
 
 
 class RelayServer:
-    def __init__(self, line: Connection, settings: GatewaySettings) -> None:
+    def __init__(self, line: Connection, settings: GatewaySettings, certificate: str) -> None:
         self._line, self._settings = line, settings
         self._circuits: dict[str, _Circuit] = {}
         self._tickets: dict[str, tuple[_Circuit, int]] = {}
-        self._admitted: set[object] = set()
-        self._now = 0.0
-        """It counts ticks, so that a relay which is held up takes no stage for silent."""
-
-    async def serve(self, listener: socket.socket, certificate: str) -> None:
-        loop, http = asyncio.get_running_loop(), web.Server(self._handle, access_log=None)
+        self._sending = 0
+        """The groups that have lately sent a frame."""
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(certificate)
+        self._admission = Admission(web.Server(self._handle), tls)
 
-        def connect() -> web.RequestHandler:
-            protocol = http()
-            loop.call_later(_ADMISSION_SECONDS, self._turn_away, protocol)
-            return protocol
+    async def serve(self, listener: socket.socket) -> None:
+        asyncio.get_running_loop().add_reader(self._line.fileno(), self._take_orders)
+        await asyncio.gather(self._admission.serve(listener), self._watch())
 
-        loop.add_reader(self._line.fileno(), self._take_orders)
-        await loop.create_server(
-            connect, sock=listener, ssl=tls, ssl_handshake_timeout=_ADMISSION_SECONDS
-        )
+    async def _watch(self) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            self._now += _TICK_SECONDS
-            for circuit in list(self._circuits.values()):
-                if ending := circuit.ring.review(self._now):
+            now, circuits = time.monotonic(), list(self._circuits.values())
+            self._sending = sum(each.paid_until > now - _BURST_SECONDS for each in circuits)
+            for circuit in (each for each in circuits if each.paid_until <= now):
+                circuit.now += _TICK_SECONDS
+                if ending := circuit.ring.review(circuit.now):
                     self._end(ending)
-
-    def _turn_away(self, protocol: web.RequestHandler) -> None:
-        if protocol not in self._admitted and protocol.transport:
-            protocol.transport.abort()
 
     def _take_orders(self) -> None:
         while self._line.poll():
             try:
-                order: Opening | Ending = self._line.recv()
+                order: ToRelay = self._line.recv()
             except (EOFError, OSError):
                 os._exit(0)
             if isinstance(order, Ending):
                 self._end(order)
-                continue
-            circuit = _Circuit(order, Ring(order, self._settings.stage_seconds, self._now))
-            self._circuits[order.group] = circuit
-            self._tickets |= {name: (circuit, place) for place, name in enumerate(order.tickets)}
+            elif isinstance(order, Leased):
+                if circuit := self._circuits.get(order.group):
+                    circuit.ring.allow(order.leases, circuit.now)
+            else:
+                self._circuits[order.group] = new = _Circuit(order, self._settings.stage_seconds)
+                self._tickets |= {name: (new, place) for place, name in enumerate(order.tickets)}
+
+    def _tell(self, news: FromRelay) -> None:
+        with suppress(OSError):
+            self._line.send(news)
 
     def _end(self, ending: Ending) -> None:
         if (circuit := self._circuits.pop(ending.group, None)) is None:
@@ -94,13 +103,11 @@ class RelayServer:
         for ticket, outbox in zip(circuit.opening.tickets, circuit.outboxes, strict=True):
             self._tickets.pop(ticket, None)
             outbox.put_nowait(None)
-        for protocol in circuit.connections:
-            self._admitted.remove(protocol)
-            asyncio.get_running_loop().call_later(_CLOSING_SECONDS, self._turn_away, protocol)
+        for connection in circuit.connections:
+            asyncio.get_running_loop().call_later(_CLOSING_SECONDS, connection.drop)
         with suppress(OSError):
             circuit.frames.close()
-        with suppress(OSError):
-            self._line.send(ending)
+        self._tell(ending)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         self._take_orders()  # a group is always announced before its tickets are handed out
@@ -116,8 +123,11 @@ class RelayServer:
             compress=False,
             max_msg_size=circuit.opening.limits.frame_bytes + 1,
         )
-        self._admitted.add(request.protocol)
-        circuit.connections.append(request.protocol)
+        connection = cast(StageConnection, request.protocol)
+        connection.on_data = lambda: circuit.ring.hear(place, circuit.now)
+        self._admission.admit(connection)
+        circuit.connections.append(connection)
+        self._tell(Reached())
         ending = Ending(circuit.opening.group, f"stage {place + 1} has left", absent=place)
         try:
             await link.prepare(request)
@@ -144,8 +154,10 @@ class RelayServer:
         """Passes on a stage's frames. Returns None if it merely leaves."""
         group, stage = circuit.opening.group, f"stage {place + 1}"
         while True:
-            circuit.ring.hear(place, self._now)
+            circuit.ring.hear(place, circuit.now)
             message = await link.receive()
+            if place == len(circuit.outboxes) - 1:
+                self._take_orders()  # a lease is always announced before its leader has it
             if circuit.ended:
                 break
             if message.type is WSMsgType.CLOSE and message.data == COMPLAINT:
@@ -171,14 +183,19 @@ class RelayServer:
             if circuit.outboxes[place].empty():
                 circuit.outboxes[place].put_nowait(b"")
             return
-        frame, receiver = circuit.ring.accept(place, data, self._now)
+        frame, receiver, computed = circuit.ring.accept(place, data, circuit.now)
         circuit.frames.keep(frame, data)
+        for each in computed:
+            self._tell(each)
         if receiver is not None:
             circuit.outboxes[receiver].put_nowait(data)
 
     async def _pace(self, circuit: _Circuit, size: int) -> None:
-        """Holds a group to an equal share of the relay's rate."""
-        rate, now = self._settings.relay_mbit * 1e6 / 8 / len(self._circuits), time.monotonic()
+        """Holds a group to an equal share of the relay's rate, among those that send."""
+        if not size:  # or a flood of heartbeats would stop the group's clock
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
+            return
+        rate, now = self._settings.relay_mbit * 1e6 / 8 / max(1, self._sending), time.monotonic()
         start = max(circuit.paid_until, now - _BURST_SECONDS)
         circuit.paid_until = start + max(size, _LEAST_BYTES) / rate
         await asyncio.sleep(max(0, circuit.paid_until - now))
@@ -189,8 +206,11 @@ def main(line: int, listener: int) -> None:
     settings, certificate = connection.recv()
     os.nice(_NICENESS)
     allow_open_files(_MOST_CONNECTIONS)
-    server = RelayServer(connection, settings)
-    asyncio.run(server.serve(socket.socket(fileno=listener), certificate))
+
+    async def serve() -> None:
+        await RelayServer(connection, settings, certificate).serve(socket.socket(fileno=listener))
+
+    asyncio.run(serve())
 
 
 if __name__ == "__main__":

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.groups import GroupPool, Member
+from tests.support.groups import TINY, GroupPool, Member
 from tests.support.models import LARGE, SMALL, resolved
 from tests.support.runs import stored_rows
-from tests.support.visitors import written
+from tests.support.visitors import pool_config, written
 from tracemill.pipeline.cli.main import main
 from tracemill.pipeline.contributors import protocol as messages
 from tracemill.pipeline.contributors.gateway.layer_split import Machine, split_layers
@@ -16,7 +16,7 @@ from tracemill.pipeline.contributors.gateway.service import offer_of
 from tracemill.pipeline.contributors.gateway.sharing import solves_more_shared
 from tracemill.pipeline.contributors.join.pick_model import JoinOptions
 from tracemill.pipeline.contributors.join.pick_share import choose_work
-from tracemill.pipeline.contributors.relay.ring import Ending
+from tracemill.pipeline.contributors.relay.messages import Computed, Ending
 from tracemill.pipeline.coordinator.status import status_of
 from tracemill.pipeline.models.layer_sizes import LayerSizes
 from tracemill.pipeline.release.credit import credit_in
@@ -125,6 +125,83 @@ def test_one_who_keeps_breaking_groups_waits_ever_longer(config):
             ada.send(messages.Leaving())
             assert not pool.seat(*members, wait=rest - 0.5)
             assert pool.seat(*members, wait=0.5)
+
+
+def test_lapses_beside_one_neighbour_keep_a_stage_from_that_one_only(config):
+    with GroupPool(config) as pool:
+        ada, _ = members = pair(pool)
+        for wait in (3600,) * 7 + (1,):
+            pool.relay.end(ada.seat.group, Ending(ada.seat.group, "it hangs", absent=0))
+            pool.service.tick()
+            assert bool(pool.seat(*members, wait=wait)) == (wait > 1)
+        assert ada in pool.seat(ada, Member(pool, "cy", 4), wait=5)
+
+
+def test_old_strikes_delay_nobody_and_shared_ones_only_for_minutes(config):
+    with GroupPool(config) as pool:
+        ada, bo, cy = (Member(pool, name, 3) for name in ("ada", "bo", "cy"))
+        ada.entry.strikes = 9
+        assert pool.seat(ada, bo)
+        bo.send(messages.Leaving())
+        assert pool.seat(ada, cy)
+        pool.relay.end(ada.seat.group, Ending(ada.seat.group, "a complaint", suspects=[0, 1]))
+        assert not pool.seat(ada, bo) and not pool.seat(ada, bo, wait=299)
+        assert pool.seat(ada, bo, wait=1)
+
+
+@pytest.mark.parametrize("how", ["never asks", "asks for none", "keeps a trace", "crawls"])
+def test_a_leader_cannot_hold_its_stages_idle(config, how):
+    with GroupPool(config) as pool:
+        ada, bo = members = pair(pool)
+        for member in members:
+            member.load()
+        group, began = ada.seat.group, pool.now
+        if how == "keeps a trace":
+            (lease,) = pool.lease(members, 1)
+            pool.relay._news.append(Computed(group, lease.id, b""))
+        while (seat := ada.ask()) and seat.group == group:
+            if how != "never asks":
+                bo.lease(0 if how == "asks for none" else 4, group=group, steps=1)
+            pool.seat(*members, wait=20)
+            most = config.cluster.lease_seconds + 30 if how == "crawls" else 100
+            assert pool.now - began <= most
+        assert pool.now - began > 60 and not pool.strikes()
+        assert ada in pool.seat(ada, Member(pool, "cy", 4), wait=5)
+
+
+def test_a_group_that_is_given_no_work_waits_for_some(config, monkeypatch):
+    with GroupPool(config) as pool:
+        monkeypatch.setattr(pool.coordinator, "_may_lease", lambda: False)
+        ada, _ = members = pair(pool)
+        group = ada.seat.group
+        for _ in range(40):
+            assert pool.lease(members) == []
+            pool.seat(*members, wait=30)
+        assert ada.seat.group == group
+
+
+@pytest.mark.parametrize("layers", [0, 1])
+def test_a_crowd_that_can_form_no_group_keeps_no_others_from_one(config, tmp_path, layers):
+    config = pool_config(tmp_path, models=[{"name": TINY}], gateway={"keys_per_hour": 100})
+    with GroupPool(config) as pool:
+        crowd = [Member(pool, f"idle{n}", 0) for n in range(64)]
+        for each in crowd:
+            each.offer.weight_bytes = 2 * layers * pool.models[0].layer_sizes.layer_bytes
+            each.offer.holds = messages.Holding.of(pool.key, range(1))
+        ada, bo = Member(pool, "ada", 2), Member(pool, "bo", 4)
+        ada.entry.strikes = 1
+        assert pool.seat(*crowd, ada, bo) == [ada, bo]
+
+
+def test_the_owner_is_told_if_no_stage_reaches_the_relay(config, caplog):
+    with GroupPool(config) as pool:
+        pool.relay.is_reached = False
+        ada, _ = members = pair(pool)
+        for _ in range(3):
+            ada.offer.left = ada.seat.group
+            ada.ask()
+            assert pool.seat(*members, wait=20)
+    assert caplog.text.count("no stage has reached the relay") == 1
 
 
 def test_stages_that_were_parted_meet_others_and_each_other_after_a_pardon(config):

@@ -1,22 +1,32 @@
+import asyncio
+import hashlib
 import random
+import socket
+import ssl
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 
 import pytest
+from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from tests.support.cluster import wait_until
 from tests.support.relays import open_group
 from tracemill.pipeline.config.gateway import GatewaySettings
+from tracemill.pipeline.contributors.gateway.certificate import pin_at
+from tracemill.pipeline.contributors.join.client import pinned_context
 from tracemill.pipeline.contributors.join.link import GroupEnded, Link
+from tracemill.pipeline.contributors.relay.admission import Admission
+from tracemill.pipeline.contributors.relay.messages import Computed, Ending, Opening
 from tracemill.pipeline.contributors.relay.process import Relay
-from tracemill.pipeline.contributors.relay.ring import Ending, Opening, Ring
+from tracemill.pipeline.contributors.relay.ring import Ring
 from tracemill.pipeline.contributors.signing import public_key
 from tracemill.pipeline.proofs.frames import BadFrame, Frame, FrameKind, FrameLimits, SignedFrame
 from tracemill.pipeline.proofs.requests import Span
 
 LIMITS = FrameLimits(stages=2, sequences=2, context=400, row_bytes=8)
-GROUP, A, B, C = (digit * 32 for digit in "0abc")
+GROUP, A, B, C, UNLEASED = (digit * 32 for digit in "0abcd")
 FIRST, LEADER = KEYS = [Ed25519PrivateKey.generate() for _ in range(2)]
 
 
@@ -26,15 +36,43 @@ def step(number, *spans, group=GROUP, ended=()):
     return Frame(FrameKind.TOKENS, group, number, spans=spans, ended=ended, rows=rows)
 
 
-def answer(signed):
-    rows = bytes(8 * signed.frame.row_count)
+def answer(signed, row_bytes=8):
+    rows = bytes(row_bytes * signed.frame.row_count)
     return replace(signed.frame, kind=FrameKind.HIDDEN, answers=signed.digest, rows=rows)
 
 
+def new_ring(leases=(), limits=LIMITS):
+    ring = Ring(Opening(GROUP, list(map(public_key, KEYS)), [], limits, None), 10, 0)
+    ring.allow(leases, 0)
+    return ring
+
+
+def go_round(ring, frame, row_bytes=8):
+    """Returns what the gateway is told."""
+    sent = SignedFrame.parse(frame.signed_by(LEADER))
+    hidden = SignedFrame.parse(answer(sent, row_bytes).signed_by(FIRST))
+    receipt = Frame(FrameKind.RECEIPT, GROUP, frame.number, hidden.digest).signed_by(LEADER)
+    frames = (1, sent.data), (0, hidden.data), (1, receipt)
+    return [each for place, data in frames for each in ring.accept(place, bytes(data), 0).computed]
+
+
+def absent_at(ring, now, heard=(0, 1)):
+    for place in heard:
+        ring.hear(place, now)
+    return (ending := ring.review(now)) and ending.absent
+
+
+def link_up(stack, seats, limits=LIMITS):
+    return [
+        stack.enter_context(closing(Link("//127.0.0.1", seat, limits, key, key is LEADER)))
+        for seat, key in zip(seats, KEYS, strict=True)
+    ]
+
+
 @pytest.fixture
-def ring(tmp_path):
+def ring():
     """Its first stage owes the answer to `ring.first`."""
-    ring = Ring(Opening(GROUP, list(map(public_key, KEYS)), [], LIMITS, tmp_path), 10, 0)
+    ring = new_ring([A, B, C])
     ring.first = SignedFrame.parse(step(0, (A, 0, 3)).signed_by(LEADER))
     assert ring.accept(1, bytes(ring.first.data), 0)[1] == 0
     return ring
@@ -48,7 +86,8 @@ def ring(tmp_path):
         (step(1, (A, 2, 1)), "out of order"),
         (step(1, (B, 1, 1)), "out of order"),
         (step(1, (A, 3, 1), (A, 4, 1)), "repeats"),
-        (step(1, (A, 0, 1), ended=(A,)), "repeats"),
+        (step(1, ended=(A,)), "still on its way"),
+        (step(1, (UNLEASED, 0, 1)), "not leased"),
         (step(1, ended=(B,)), "not open"),
         (step(1, (B, 0, 1), (C, 0, 1)), "limit of sequences"),
         (step(1, (B, 0, 259)), "past the limits"),
@@ -93,11 +132,7 @@ def test_the_steps_in_flight_are_limited(ring):
 
 
 def test_a_stage_that_is_silent_or_holds_a_step_is_named_within_seconds(ring):
-    def absent(now, heard=(0, 1)):
-        for place in heard:
-            ring.hear(place, now)
-        return (ending := ring.review(now)) and ending.absent
-
+    absent = partial(absent_at, ring)
     assert absent(0) is None and absent(11, heard=[0]) == 1
     assert absent(59) is None and absent(61) == 0  # a first step may take longer
     hidden = SignedFrame.parse(answer(ring.first).signed_by(FIRST))
@@ -105,6 +140,67 @@ def test_a_stage_that_is_silent_or_holds_a_step_is_named_within_seconds(ring):
     ring.accept(1, Frame(FrameKind.RECEIPT, GROUP, 0, hidden.digest).signed_by(LEADER), 1)
     ring.accept(1, step(1, (A, 3, 1)).signed_by(LEADER), 2)
     assert absent(11.5) is None and absent(12.5) == 0
+
+
+def test_the_gateway_is_told_the_tokens_of_a_sequence_that_can_then_never_run_again():
+    ring = new_ring([A, B])
+    assert not go_round(ring, replace(step(0, (A, 0, 1), (B, 0, 2)), rows=b"aaaabbbbcccc"))
+    assert not go_round(ring, replace(step(1, (B, 2, 1)), rows=b"dddd"))
+    digest = hashlib.sha256(b"bbbbccccdddd").digest()
+    assert go_round(ring, step(2, ended=(B,))) == [Computed(GROUP, B, digest)]
+    with pytest.raises(BadFrame, match="has ended"):
+        go_round(ring, step(3, (B, 0, 1)))
+
+
+def test_a_leader_may_send_nothing_before_a_lease_and_must_then_begin_it():
+    ring = new_ring()
+    with pytest.raises(BadFrame, match="before the group has a lease"):
+        go_round(ring, step(0))
+    assert absent_at(ring, 1000) is None
+    ring.allow([A], 1000)
+    assert absent_at(ring, 1059) is None and absent_at(ring, 1061) == 1
+    with pytest.raises(BadFrame, match="empty steps"):
+        for number in range(9):
+            go_round(ring, step(number))
+
+
+def test_a_stage_is_given_time_to_send_a_large_frame():
+    ring = new_ring([A], replace(LIMITS, row_bytes=14336))
+    go_round(ring, step(0, (A, 0, 1)), 14336)
+    ring.accept(1, step(1, (A, 1, 256)).signed_by(LEADER), 0)
+    assert absent_at(ring, 35) is None and absent_at(ring, 45) == 0
+
+
+def test_strangers_past_the_limit_cost_the_busiest_address_its_oldest(tmp_path):
+    pin, tls = pin_at(tmp_path / "both.pem"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "both.pem")
+
+    async def visit(listener):
+        heard = asyncio.Event()
+
+        async def handle(request):
+            admission.admit(request.protocol)
+            request.protocol.on_data = heard.set
+            return web.Response()
+
+        admission = Admission(web.Server(handle), tls, most=3)
+        serving = asyncio.create_task(admission.serve(listener))
+        connect = partial(asyncio.open_connection, *listener.getsockname())
+        stage = await connect(ssl=pinned_context(pin))
+        stage[1].write(b"GET / HTTP/1.1\r\nHost: relay\r\n\r\n")
+        await stage[0].readline()
+        lone = await connect(local_addr=("127.0.0.2", 0))
+        crowd = [await connect() for _ in range(5)]
+        assert [await reader.read() for reader, _ in crowd[:3]] == [b""] * 3
+        stage[1].write(b"G")  # part of a message is enough to be heard
+        await heard.wait()
+        assert not lone[0].at_eof()
+        for _, writer in (stage, lone, *crowd):
+            writer.transport.abort()
+        serving.cancel()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        asyncio.run(asyncio.wait_for(visit(listener), 100))
 
 
 def test_a_bad_frame_or_a_leaver_ends_its_group_and_no_other(tmp_path):
@@ -122,12 +218,8 @@ def test_a_bad_frame_or_a_leaver_ends_its_group_and_no_other(tmp_path):
         relay = stack.enter_context(closing(Relay(settings, tmp_path / "certificate.pem")))
 
         def linked():
-            seats = open_group(relay, KEYS, LIMITS, tmp_path)
-            links = [
-                stack.enter_context(closing(Link("//127.0.0.1", seat, LIMITS, key, key is LEADER)))
-                for seat, key in zip(seats, KEYS, strict=True)
-            ]
-            return seats, links
+            seats = open_group(relay, KEYS, LIMITS, tmp_path, [A])
+            return seats, link_up(stack, seats)
 
         sound_seats, (first, leader) = linked()
         for number, (complaint, fault) in enumerate(faults.items()):
@@ -136,7 +228,7 @@ def test_a_bad_frame_or_a_leaver_ends_its_group_and_no_other(tmp_path):
             with pytest.raises(GroupEnded):
                 links[0].receive()
             endings = []
-            wait_until(lambda found=endings: found.extend(relay.endings()) or found)
+            wait_until(lambda found=endings: found.extend(relay.news()) or found)
             assert [each.group for each in endings] == [seats[0].group]
             assert complaint in endings[0].reason
             assert bool(endings[0].suspects) == (complaint != "has left")
@@ -148,20 +240,35 @@ def test_a_bad_frame_or_a_leaver_ends_its_group_and_no_other(tmp_path):
         for seat in (sound_seats[0], wrong_pin):  # a ticket opens one link
             with pytest.raises(GroupEnded):
                 Link("//127.0.0.1", seat, LIMITS, FIRST, leads=False).receive()
-        assert not first.ended.is_set() and relay.endings() == []
+        assert not first.ended.is_set() and relay.news() == [] and relay.is_reached
         relay._running.process.kill()
         assert first.ended.wait(100)
-        wait_until(relay.endings)
+        wait_until(relay.news)
 
 
 @pytest.mark.slow
 def test_a_stage_whose_link_lives_and_whose_engine_hangs_ends_its_group(tmp_path):
     with closing(Relay(GatewaySettings(stage_seconds=2), tmp_path / "certificate.pem")) as relay:
-        seats = open_group(relay, KEYS, LIMITS, tmp_path)
+        seats = open_group(relay, KEYS, LIMITS, tmp_path, [A])
         first = Link("//127.0.0.1", seats[0], LIMITS, FIRST, leads=False)
         leader = Link("//127.0.0.1", seats[1], LIMITS, LEADER, leads=True)
         for number in range(2):
             leader.send(step(number, (A, number, 1), group=seats[0].group))
         first.send(answer(first.receive()))
         assert leader.ended.wait(100) and first.ended.wait(100)
-        assert relay.endings() == [Ending(seats[0].group, "stage 1 hangs", absent=0)]
+        assert relay.news() == [Ending(seats[0].group, "stage 1 hangs", absent=0)]
+
+
+@pytest.mark.slow
+def test_the_relays_own_pacing_counts_against_no_stage(tmp_path):
+    limits = replace(LIMITS, row_bytes=1000)
+    settings = GatewaySettings(stage_seconds=2, relay_mbit=0.25)  # 8 s for each prompt
+    with ExitStack() as stack:
+        relay = stack.enter_context(closing(Relay(settings, tmp_path / "certificate.pem")))
+        seats = open_group(relay, KEYS, limits, tmp_path, [A])
+        first, leader = link_up(stack, seats, limits)
+        for number, span in enumerate([(A, 0, 1), (A, 1, 256), (A, 257, 1)]):
+            leader.send(step(number, span, group=seats[0].group))
+            first.send(answer(first.receive(), limits.row_bytes))
+            assert leader.receive().frame.spans == (span,)
+        assert relay.news() == []
