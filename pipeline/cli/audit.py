@@ -20,6 +20,7 @@ from tracemill.pipeline.audit.offline.source import (
     find_files,
     survey,
 )
+from tracemill.pipeline.audit.offline.versions import NO_WEIGHTS
 from tracemill.pipeline.cli.arguments import add_engine, add_limit, add_out_file, whole
 from tracemill.pipeline.cli.output import json_lines, report_counts
 from tracemill.pipeline.errors import RunFailed
@@ -31,7 +32,8 @@ from tracemill.tasks.paths import user_path
 
 NOTES = """\
 It loads each model and checks that the traces came from it. A line has trace_id,
-audit and audit_reason. The exit status is 1 if any trace fails, or if none has a proof.
+audit and audit_reason. The exit status is 1 if any trace fails or lacks its trained
+weights, or if none has a proof.
 
 It also checks that:
 
@@ -70,7 +72,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--gpus", metavar="N", type=whole, help="GPUs for the model; by default 1, if there is one"
     )
     parser.add_argument(
-        "--model", metavar="FOLDER", help="the weights, if not on the Hub; of rollouts, their run"
+        "--model",
+        metavar="FOLDER",
+        action="append",
+        help="the weights, if not on the Hub; of rollouts, their run, once for each",
     )
     parser.add_argument(
         "--calibration",
@@ -86,18 +91,20 @@ def main(args: Namespace) -> int:
     parts = survey(files, args.limit)
     if any(part.metadata.seed is None for part in parts):
         say("A file has lost its tracemill metadata, so seeds cannot be tied to their slots.")
-    named = RunFolder(user_path(args.model)) if args.model else None
-    run = named if named and named.exists() else RunFolder(files[0].absolute().parent.parent)
-    folders = weights_by_label(run)
-    if named and named is not run:
-        folders = {None: args.model}
-    options = AuditOptions(args.engine, args.gpus, args.calibration, folders, run)
+    options = _options(args, RunFolder(files[0].absolute().parent.parent))
     counts = Counter(passed=0, failed=0, unproven=0)
+    without_weights = 0
     with show_messages(), json_lines(args.out, files) as write:
         for outcome in _outcomes(parts, options):
             counts[outcome.audit] += 1
+            without_weights += outcome.audit_reason == NO_WEIGHTS
             write(asdict(outcome))
     report_counts({"traces": counts.total(), **counts}, args.json, args.out in (None, "-"))
+    if without_weights:
+        raise RunFailed(
+            f"Traces that were not audited, for lack of their trained weights: {without_weights:,}."
+            " Give --model the folder of each run that wrote them."
+        )
     if counts["unproven"] == counts.total():
         raise RunFailed(
             "Nothing was audited: no trace has a proof, so nothing shows which model wrote them. "
@@ -105,6 +112,18 @@ def main(args: Namespace) -> int:
             "tracemill verify."
         )
     return 1 if counts["failed"] else 0
+
+
+def _options(args: Namespace, own_run: RunFolder) -> AuditOptions:
+    runs, folders = [own_run], weights_by_label(own_run)
+    given: dict[str | None, str] = {}
+    for name in args.model or ():
+        if (run := RunFolder(user_path(name))).exists():
+            runs.append(run)
+            folders |= weights_by_label(run)
+        else:
+            given = {None: name}
+    return AuditOptions(args.engine, args.gpus, args.calibration, given or folders, runs)
 
 
 def _outcomes(parts: Sequence[AuditedFile], options: AuditOptions) -> Iterator[RowAudit]:

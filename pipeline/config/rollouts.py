@@ -31,6 +31,10 @@ def conflict(config: "Config") -> str | None:
         "need one model, which is not at an endpoint. List only the one that is trained": (
             len(config.models) > 1 or model.endpoint
         ),
+        "are written by the trainer's bf16 weights. Remove quantization": model.quantization,
+        "need each worker on one node. Remove workers.nodes": any(
+            (group.nodes or 1) > 1 for group in model.workers
+        ),
         "are sampled as the trainer asks. Remove samples, goal and questions": (
             config.samples or config.goal or config.questions
         ),

@@ -31,6 +31,10 @@ from tracemill.verifiers.reasoning.formats import THINK, ReasoningFormat
 from tracemill.verifiers.reasoning.known import opens_reasoning
 
 _BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
+_WEIGHT_SIZES = (
+    *("num_hidden_layers", "hidden_size", "intermediate_size", "moe_intermediate_size"),
+    *("num_attention_heads", "num_key_value_heads", "num_experts", "num_local_experts"),
+)
 ENDPOINT = "endpoint"
 """Stands for the revision, engine and accelerator, which an endpoint does not tell."""
 IMPORTED = "imported"
@@ -61,6 +65,7 @@ class Footprint:
     """For each of a trace's last `window` tokens, in the layers with a sliding window."""
     state_bytes: int = 0
     """For each trace, in the recurrent layers."""
+    is_quantised: bool = False
 
 
 def footprint(config: Mapping[str, Any], file_bytes: int) -> Footprint:
@@ -88,7 +93,13 @@ def footprint(config: Mapping[str, Any], file_bytes: int) -> Footprint:
         window=counts.window,
         window_bytes=2 * counts.sliding * cached,
         state_bytes=counts.state_bytes,
+        is_quantised=bool(bits),
     )
+
+
+def weight_sizes(config: Mapping[str, Any]) -> dict[str, int]:
+    """Returns the sizes in config.json that tell a model from the others of its family."""
+    return {name: size for name in _WEIGHT_SIZES if (size := size_in(config, name))}
 
 
 def _quantised_bits(config: Mapping[str, Any]) -> int:
@@ -124,6 +135,8 @@ class Model:
     chat: ChatFormat
     """An endpoint has none."""
     footprint: Footprint
+    sizes: Mapping[str, int] = field(default_factory=dict, kw_only=True)
+    """Those in config.json that give its weights their shapes."""
     layer_sizes: LayerSizes | None = field(default=None, kw_only=True)
     """Set only if its layers can be divided among contributors."""
     plain_tools: bool = False

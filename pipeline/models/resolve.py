@@ -35,6 +35,7 @@ from tracemill.pipeline.models.model import (
     Model,
     footprint,
     model_label,
+    weight_sizes,
 )
 from tracemill.tasks.errors import InputError, first_line
 from tracemill.tasks.paths import user_path
@@ -75,6 +76,9 @@ def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = 
     """Builds a Model from its small files. `pinned` is the revision that the run already has."""
     if settings.endpoint:
         return _at_endpoint(config, settings)
+    if config.rollouts:  # a worker across nodes cannot reload
+        workers = [group.model_copy(update={"nodes": 1}) for group in settings.workers]
+        settings = settings.model_copy(update={"workers": workers})
     folder, location, revision, files = find_checkpoint(settings.name, pinned or settings.revision)
     architecture = architecture_of(folder, settings.overrides.get("hf_overrides", {}))
     chat = _chat_format(settings, folder)
@@ -94,6 +98,7 @@ def resolve_model(config: Config, settings: ModelSettings, pinned: str | None = 
         system=config.prompt.system,
         chat=chat,
         footprint=sizes,
+        sizes=weight_sizes(architecture),
         layer_sizes=layer_sizes(architecture, sizes.weight_bytes),
         plain_tools=config.tools.format == "plain",
     )

@@ -61,8 +61,10 @@ class Tally(BaseModel):
 
 class ModelTally(Tally):
     revision: str
-    versions: int = Field(default=1, exclude_if=lambda versions: versions == 1)
-    """How many versions of a trainer's weights wrote its traces. `revision` is one of them."""
+    trained_in: list[int] = Field(default=[], exclude_if=lambda runs: not runs)
+    """The numbers of the runs in which a trainer changed its weights."""
+    versions: int = Field(default=0, exclude_if=lambda versions: not versions)
+    """How many versions of those weights wrote its traces."""
     sampling: list[dict[str, Any]]
     budgets: dict[int, int] = {}
     """For each `max_tokens`, how many traces were written under it."""

@@ -27,8 +27,11 @@ def model_tallies(runs: Sequence[RunSnapshot], facts: Facts) -> list[ModelTally]
     tallies = []
     for author in authors_of(facts):
         sampling: list[dict[str, Any]] = []
-        for run in np.unique(facts.run[author.traces]):
+        trained = []
+        for run in np.unique(facts.run[author.traces]).tolist():
             model = known[run].get(author.label, {})
+            if model.get("trained"):
+                trained.append(run)
             own = model.get("sampling")
             if own and (body := model.get("extra_body")):
                 own = own | {"extra_body": body}
@@ -36,12 +39,13 @@ def model_tallies(runs: Sequence[RunSnapshot], facts: Facts) -> list[ModelTally]
         tally = _tally(author.name, facts, author.traces)
         used = np.unique(facts.budget[author.traces & (facts.budget > 0)], return_counts=True)
         budgets = dict(zip(*(each.tolist() for each in used), strict=True))
-        versions = len(np.unique(facts.model_revision.codes[author.traces]))
+        versions = facts.model_revision.codes[author.traces & np.isin(facts.run, trained)]
         tallies.append(
             ModelTally(
                 **dict(tally),
                 revision=author.revision,
-                versions=versions,
+                trained_in=[run + 1 for run in trained],
+                versions=len(np.unique(versions)),
                 sampling=sampling,
                 budgets=budgets,
             )

@@ -40,7 +40,7 @@ def audit_forgeries(selection: Selection, engine: EngineName) -> list[dict[str, 
         raise InputError("Choose traces that have proofs, of one model, as with filter(model=...).")
     run = selection.catalog.folder
     forger = _Forger(
-        names.pop(), files, AuditOptions(engine, None, None, weights_by_label(run), run)
+        names.pop(), files, AuditOptions(engine, None, None, weights_by_label(run), [run])
     )
     return [finding for row in rows for finding in forger.findings(Claims.model_validate(row))]
 

@@ -4,6 +4,7 @@ import http.client
 import itertools
 import json
 import logging
+import operator
 import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -33,6 +34,7 @@ _log = logging.getLogger(__name__)
 _SILENT_SECONDS, _RETRY_SECONDS = 3600, 0.2
 
 Body = Callable[[], Iterable[bytes | memoryview]]
+Share = Callable[[Callable[[], RunDetails]], RunDetails]
 
 
 class RunLocator(Protocol):
@@ -41,11 +43,15 @@ class RunLocator(Protocol):
     def note_outage(self, seconds: float, has_answered: bool) -> None:
         """Called while the run does not answer. Raises an error to give up."""
 
+    def note_progress(self) -> None:
+        """Called when the run has returned groups."""
+
 
 class TrainerClient:
     """Waits out a restart of the run, and then orders its groups again."""
 
-    def __init__(self, run: RunLocator) -> None:
+    def __init__(self, run: RunLocator, share: Share = operator.call) -> None:
+        """`share` lets one of a trainer's processes ask for the run's details for all."""
         self._run = run
         self._has_answered = False
         self._snapshot: Snapshot | None = None
@@ -57,7 +63,9 @@ class TrainerClient:
         self.progress = 0.0
         self.revoked = 0
         """How many of the rollouts that it took were revoked afterwards."""
-        self.details = RunDetails.model_validate_json(self._request("GET", protocol.RUN))
+        self.details = share(
+            lambda: RunDetails.model_validate_json(self._request("GET", protocol.RUN))
+        )
 
     def begin(self) -> None:
         """Forgets all orders, for a training that starts or resumes."""
@@ -99,6 +107,7 @@ class TrainerClient:
                 self._orders[group.id].version = self.version
         for name in names:
             del self._orders[name]
+        self._run.note_progress()
         return groups
 
     def cancel_orders(self, ends_run: bool = False) -> None:

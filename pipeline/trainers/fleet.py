@@ -9,6 +9,7 @@ from datasets import Dataset
 
 from tracemill.pipeline.config.load import load_config
 from tracemill.pipeline.trainers.client import TrainerClient
+from tracemill.pipeline.trainers.ranks import Ranks
 from tracemill.pipeline.trainers.runs import LocalRun, RemoteRun
 from tracemill.pipeline.trainers.trl import FleetCallback, TrlRollouts, reward
 from tracemill.tasks.errors import InputError
@@ -19,22 +20,24 @@ def rollouts(
     *,
     out: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
+    devices: str | None = None,
     url: str | None = None,
     token: str | None = None,
 ) -> "RolloutFleet":
     """Starts or resumes a run that serves a trainer, or connects to the one that is up.
 
-    The first three arguments are those of `tracemill.run`. In their place, `url` and `token` name a
-    run on another machine. The token may also be in TRACEMILL_TOKEN.
+    The first three arguments are those of `tracemill.run`, and `devices` is the run's
+    CUDA_VISIBLE_DEVICES. In their place, `url` and `token` name a run on another machine. The token
+    may also be in TRACEMILL_TOKEN.
     """
-    if url and not (config or out or overrides):
+    if url and not (config or out or overrides or devices):
         return RolloutFleet(RemoteRun(url, token or os.environ.get("TRACEMILL_TOKEN")))
     if config is None or url or token:
         raise InputError("Give tracemill.rollouts either a config, or a url and a token.")
     changes = {**(overrides or {}), **({"out": str(out)} if out else {})}
     if (loaded := load_config(config, changes)).rollouts is None:
         loaded = load_config(config, {"rollouts": {}} | changes)
-    return RolloutFleet(LocalRun(loaded))
+    return RolloutFleet(LocalRun(loaded, devices=devices))
 
 
 class RolloutFleet:
@@ -42,8 +45,9 @@ class RolloutFleet:
 
     def __init__(self, run: LocalRun | RemoteRun) -> None:
         self._run = run
+        self._ranks = Ranks()
         try:
-            self._client = TrainerClient(run)
+            self._client = TrainerClient(run, self._ranks.details)
         except BaseException:
             run.stop()
             raise

@@ -40,6 +40,8 @@ class TaskRow(TrainerMessage):
 
 class RunDetails(TrainerMessage):
     model: str
+    sizes: dict[str, int]
+    """The model's, by their names in config.json."""
     vocabulary: int
     sampling: Sampling
     lag: int

@@ -15,6 +15,7 @@ from tracemill.pipeline.config.load import out_of
 from tracemill.pipeline.config.run import Config
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.store.folder import RunFolder
+from tracemill.pipeline.trainers.gpus import gpu_environment
 from tracemill.pipeline.trainers.protocol import TrainerAddress
 from tracemill.pipeline.workers.worker import EngineLoader
 from tracemill.tasks.errors import InputError
@@ -44,6 +45,9 @@ class RemoteRun:
     def stop(self) -> None:
         """Leaves the run up, since its owner started it."""
 
+    def note_progress(self) -> None:
+        """Does nothing, since its owner restarts it."""
+
     def note_outage(self, seconds: float, has_answered: bool) -> None:
         # An address that has never answered may be mistyped.
         if seconds > (_OUTAGE_SECONDS if has_answered else _FIRST_CONTACT_SECONDS):
@@ -56,8 +60,10 @@ class RemoteRun:
 class LocalRun:
     """Uses the run that holds the folder, or else starts one that ends with this process."""
 
-    def __init__(self, config: Config, load: EngineLoader | None = None) -> None:
-        self._config, self._load = config, load
+    def __init__(
+        self, config: Config, load: EngineLoader | None = None, devices: str | None = None
+    ) -> None:
+        self._config, self._load, self._devices = config, load, devices
         self.folder = RunFolder(user_path(out_of(config)).resolve())
         self.process: subprocess.Popen[bytes] | None = None
         self._starts = 0
@@ -73,14 +79,16 @@ class LocalRun:
             self._raise_its_error()
             _log.warning("The run in %s was killed, and is being resumed.", self.folder.path)
             self.stop()
-        # Of a trainer's several processes, the first starts it.
-        if not self._is_up() and os.environ.get("RANK", "0") == "0":
+        if not self._is_up():
             self._start()
         elif seconds > _OUTAGE_SECONDS:
             raise RunFailed(
                 f"No run in {self.folder.path} has answered for {seconds:.0f} s. "
                 "Stop any other command that uses that folder, and resume the trainer."
             )
+
+    def note_progress(self) -> None:
+        self._starts = 1
 
     def wait(self) -> None:
         """Waits for a run that has been told to end."""
@@ -91,7 +99,9 @@ class LocalRun:
     def stop(self) -> None:
         """Interrupts the run, if this process started it."""
         if self.process:
-            self._line.close()
+            # Closing would not do while a process that the trainer has forked holds the line.
+            with suppress(OSError), self._line:
+                self._line.send(None)
             self.process.wait()
             self.process = None
 
@@ -101,14 +111,19 @@ class LocalRun:
     def _start(self) -> None:
         self._starts += 1
         if self._starts > _STARTS:
-            raise RunFailed(f"The run was killed {_STARTS} times. Check this machine's memory.")
+            raise RunFailed(
+                f"The run was killed {_STARTS} times in a row. Check this machine's memory."
+            )
+        gpus = gpu_environment(self._config, self._devices)
         self._line, theirs = Pipe()
+        # The run must see the line close when the trainer is killed.
+        os.register_at_fork(after_in_child=self._line.close)
         paths = str(Path(version.__file__).parents[1]), os.environ.get("PYTHONPATH")
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", _CHILD, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
+                env=os.environ | gpus | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
                 stdin=subprocess.DEVNULL,
                 process_group=0,  # Ctrl-C is for the trainer, which then ends it
             )

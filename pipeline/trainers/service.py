@@ -30,6 +30,11 @@ class TrainerService:
         self.settings, self.versions = config.rollouts, coordinator.versions
         self._coordinator, self._rollouts = coordinator, coordinator.rollouts
         (self._model,) = coordinator.models.values()
+        if self._model.footprint.is_quantised:
+            raise InputError(
+                f"{self._model.label} is quantised, and cannot load a trainer's bf16 weights. "
+                "Name the model that is trained."
+            )
         self._trust = coordinator.audits[self._model.key].trust
         self.most_bytes = most_bytes(self._model.footprint.file_bytes)
         self._trainer: str | None = None
@@ -45,6 +50,7 @@ class TrainerService:
         keys = (tasks.key(number) for number in range(1, tasks.count() + 1))
         return RunDetails(
             model=model.label,
+            sizes=dict(model.sizes),
             vocabulary=model.vocabulary,
             sampling=model.sampling,
             lag=self.settings.lag,

@@ -85,8 +85,10 @@ class TrlRollouts:
             self._client.cancel_orders()
 
     def publish(self) -> None:
-        trainer = self._trainer
-        if trainer is None or self._published_at == trainer.state.global_step:
+        if (trainer := self._trainer) is None:
+            return
+        # An evaluation may be of a checkpoint that was loaded, which leaves the step as it is.
+        if trainer.model.training and self._published_at == trainer.state.global_step:
             return
         self._published_at = trainer.state.global_step
         state = trainer.accelerator.get_state_dict(trainer.model_wrapped)  # it gathers any shards
@@ -136,9 +138,10 @@ class TrlRollouts:
                 inputs = [given | row for given, row in zip(inputs, self._rows, strict=True)]
                 prompts[:] = [row["prompt"] for row in self._rows]  # TRL goes on to log these
             rewards: torch.Tensor = calculate_rewards(inputs, prompts, *args)
-            if reward in trainer.reward_funcs:
-                # Beside other rewards, TRL would count a missing score as 0.
-                rewards[rewards[:, trainer.reward_funcs.index(reward)].isnan()] = torch.nan
+            # Beside other rewards, TRL would count a missing score as 0. A trainer that does
+            # not use the run's scores lacks no reward.
+            unscored = rewards.new_tensor(gather_object([row[_SCORE] is None for row in inputs]))
+            rewards[unscored.bool() & rewards.isnan().any(dim=1)] = torch.nan
             return rewards
 
         trainer.compute_loss, trainer._calculate_rewards = with_audited_logprobs, with_used_rows
@@ -236,6 +239,8 @@ def _require_fit(trainer: Any, run: RunDetails) -> None:
     """Refuses a trainer whose gradients would be wrong with this run's rollouts."""
     args, sampling, dataset = trainer.args, run.sampling, trainer.train_dataset
     model = trainer.accelerator.unwrap_model(trainer.model)
+    config = model.config.get_text_config()
+    other_sizes = [name for name, size in run.sizes.items() if getattr(config, name, size) != size]
     has_keys = hasattr(dataset, "__len__") and "task" in dataset.column_names
     faults = {
         "The fleet generates in place of vLLM. Set use_vllm=False.": args.use_vllm,
@@ -244,8 +249,10 @@ def _require_fit(trainer: Any, run: RunDetails) -> None:
             model, "peft_config"
         ),
         f"The trainer has another vocabulary than the run's model, {run.model}. Train that one.": (
-            model.config.get_text_config().vocab_size != run.vocabulary
+            config.vocab_size != run.vocabulary
         ),
+        f"The trainer's model differs from the run's, {run.model}, in {', '.join(other_sizes)}. "
+        "Train that one.": other_sizes,
         f"The trainer's temperature is {args.temperature:g}, and the run's sampling.temperature is "
         f"{sampling.temperature:g}. Give both the same.": args.temperature != sampling.temperature,
         "train_dataset lacks the run's task keys. Use fleet.dataset(), or a selection of it.": (

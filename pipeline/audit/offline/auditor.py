@@ -13,7 +13,7 @@ from tracemill.pipeline.audit.offline.claims import Claims, contradiction
 from tracemill.pipeline.audit.offline.reruns import reruns_with
 from tracemill.pipeline.audit.offline.source import AuditedFile, ModelName
 from tracemill.pipeline.audit.offline.turns import Conversation, in_conversation
-from tracemill.pipeline.audit.offline.versions import TrainedWeights
+from tracemill.pipeline.audit.offline.versions import NO_WEIGHTS, TrainedWeights
 from tracemill.pipeline.audit.offline.workers import WorkerRecords
 from tracemill.pipeline.config.models import EngineName, is_template, quantisation_in
 from tracemill.pipeline.config.run import Config
@@ -52,8 +52,8 @@ class AuditOptions:
     calibration: str | None
     folders: Mapping[str | None, str]
     """Where local weights are, by label. The entry under None serves any other label."""
-    run: RunFolder | None = None
-    """The run that has the versions of a trainer's weights."""
+    runs: Sequence[RunFolder] = ()
+    """The runs that have the versions of a trainer's weights."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Auditor:
         self._parts = [part for part in parts if name in part.longest]
         self._longest = max(part.longest[name] for part in self._parts)
         is_trained = self._parts[0].facts(name[0]).trained
-        self._trained = TrainedWeights(name[0], options.run) if is_trained else None
+        self._trained = TrainedWeights(name[0], options.runs) if is_trained else None
         self._model = self._resolve()
         self._calibration = self._choose_calibration()
         self._engine: Engine | None = None
@@ -193,8 +193,6 @@ class Auditor:
             claims = Claims.model_validate(row)
         except ValidationError as error:
             return _malformed(name, error)
-        if self._trained and not self._trained.has(row):
-            return RowAudit(name, "failed", "its model_revision is no version of its run")
         facts = part.facts(self._name[0])
         if found := contradiction(claims, self._model, facts, part.metadata.seed):
             return RowAudit(name, "failed", found)
@@ -208,6 +206,8 @@ class Auditor:
                 return RowAudit(name, "failed", checked.forged)
             self._remarks[claims.trace_id] = checked.remark
         if claims.proof is not None:
+            if self._trained and not self._trained.has(row):
+                return RowAudit(name, "unproven", NO_WEIGHTS)
             return claims
         if claims.audit not in (None, "unproven") or (facts.calibration and facts.calibration.fits):
             return RowAudit(name, "failed", "it has no proof, although its run made proofs")

@@ -235,9 +235,9 @@ def _origins(report: ReleaseReport) -> Iterator[str]:
 
 
 def _revision(model: ModelTally) -> str:
-    if model.versions == 1:
+    if not model.trained_in:
         return code(model.revision)
-    return f"{model.versions:,} versions from training, each named in `model_revision`"
+    return f"{counted(model.versions, 'version')} from training, named in `model_revision`"
 
 
 def _sampling(model: ModelTally) -> str:
@@ -370,13 +370,15 @@ def _left_out(report: ReleaseReport) -> Iterator[str]:
 def _commands(report: ReleaseReport) -> Iterator[str]:
     runs = [f"run-{number}" for number in range(1, report.runs + 1)]
     fetch = f"hf download {report.repository} --repo-type dataset --local-dir release && cd release"
+    trained = sorted({number for model in report.models for number in model.trained_in})
     if _has_proofs(report):
         yield "## Audit it again"
-        audit = "tracemill audit ."
-        if any(model.versions > 1 for model in report.models):
-            yield "This takes the trained weights, which only the run's folder has."
-            audit += " --model RUN"
+        if trained:
+            yield "This takes the trained weights, which only each run's own folder has."
+        audit = " ".join(["tracemill audit .", *(f"--model RUN_{number}" for number in trained)])
         yield _fenced("bash", [*([fetch] if report.repository else []), audit])
+    if trained:  # without its trainer, such a run would wait for ever
+        return
     yield "## Reproduce it"
     yield (
         "The configs give task files and local models by their bare names, and leave out "

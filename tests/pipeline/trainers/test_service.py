@@ -1,5 +1,6 @@
 """A run's rules for its trainer, with a real coordinator and scripted workers."""
 
+import json
 import random
 
 import numpy as np
@@ -10,6 +11,7 @@ from tests.support.endpoint import unused_port
 from tests.support.harness import Harness
 from tests.support.rollouts import RolloutRun, rollout_config, version_at
 from tests.support.runs import small_config, stored_rows
+from tests.support.tiny_models import write_model
 from tests.support.visitors import Visitor, asking
 from tracemill import InputError
 from tracemill.pipeline.contributors import protocol as messages
@@ -413,12 +415,27 @@ def test_a_contributor_that_never_delivers_holds_up_few_batches_and_not_for_long
         ({"sampling__presence_penalty": 1}, "no min_p or penalty"),
         ({"tasks__answers": "vote"}, "gold answer"),
         ({"models": [{"name": "a/b"}, {"name": "c/d"}]}, "one model"),
+        ({"models__0__quantization": "fp8"}, "Remove quantization"),
+        ({"models__0__workers": {"nodes": 2, "gpus": 1}}, "on one node"),
         ({"tasks__tools": "python"}, "single turns"),
     ],
 )
 def test_settings_that_rollouts_rule_out_are_refused(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         RolloutRun(rollout_config(tmp_path, **changes))
+
+
+@pytest.mark.slow
+def test_a_quantised_checkpoint_is_refused(tmp_path):
+    config = write_model(tmp_path / "model") / "config.json"
+    method = {"quantization_config": {"quant_method": "fp8"}}
+    config.write_text(json.dumps(json.loads(config.read_text()) | method))
+    with pytest.raises(InputError, match="is quantised"):
+        RolloutRun(rollout_config(tmp_path, models__0__name=str(config.parent)))
+
+
+def test_a_worker_is_never_spread_over_nodes(run):
+    assert [group.nodes for group in run.models[0].settings.workers] == [1]
 
 
 def test_an_ordinary_run_cannot_become_one_of_rollouts(tmp_path):

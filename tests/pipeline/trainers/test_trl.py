@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -85,10 +86,16 @@ def trained(tmp_path_factory):
     with fleet_in(folder, **{"rollouts.replace_equal": 2}) as fleet:
         with pytest.raises(InputError, match="temperature is 1"):
             trainer_for(fleet, folder, 1, temperature=1.0).train()
+        sibling = trainer_for(fleet, folder, 1)
+        sibling.model.config.intermediate_size //= 2
+        with pytest.raises(InputError, match=r"differs from .* in intermediate_size\. "):
+            sibling.train()
+        assert not RunFolder(folder / "rollouts").weights.exists()
         trainer = trainer_for(fleet, folder, 5, [other])
         first = Spy(trainer, fleet, kill_at=3)
         trainer.train()
         trainer._compute_loss = type(trainer)._compute_loss.__get__(trainer)
+        trainer._load_from_checkpoint(str(folder / "checkpoints" / "checkpoint-2"))
         evaluated = trainer.evaluate(fleet.dataset().select([0, 1]))
         forked = trainer_for(fleet, folder, 4, [other], seed=1, output_dir=str(folder / "fork"))
         second = Spy(forked, fleet)
@@ -111,6 +118,25 @@ def test_the_loss_gets_the_logprobs_of_the_weights_that_wrote_each_rollout(train
             assert error.abs().max() < 1e-3
     lagging = [abs(ours - plain) for step, ours, plain in trained.first.ratios if step == 1]
     assert max(lagging) > 1e-3
+
+
+def test_an_evaluation_samples_the_checkpoint_that_was_loaded(trained):
+    written_by = {trained.rows[name]["model_revision"] for name, *_ in trained.seen[40:48]}
+    assert written_by == {trained.first.versions[2]}
+
+
+@pytest.mark.parametrize("uses_scores", [True, False])
+def test_a_missing_score_masks_a_rollout_if_any_reward_uses_it(trained, monkeypatch, uses_scores):
+    def own(prompts, **_):
+        return [1.0] * len(prompts)
+
+    def wrapped(**columns):
+        return trained.fleet.reward(**columns)
+
+    monkeypatch.setattr(trained.forked, "reward_funcs", [wrapped if uses_scores else own, own])
+    rows = [{"tracemill_score": score} for score in [None] + [1] * 7]
+    rewards = trained.forked._calculate_rewards(rows, [""] * 8, [""] * 8, [[1]] * 8)
+    assert rewards.isnan().tolist() == [[uses_scores] * 2] + [[False] * 2] * 7
 
 
 def test_other_rewards_get_the_rows_that_were_used(trained):
@@ -163,6 +189,8 @@ def test_the_run_is_read_audited_and_released_like_any_other(trained):
         assert page.status_code == 200 and row["prompt"] in page.text
     tracemill.release(run, out=release)
     assert "versions from training" in (release / "README.md").read_text()
+    assert "tracemill audit . --model RUN_1\n" in (release / "README.md").read_text()
+    assert "tracemill run" not in (release / "README.md").read_text()
     assert not list(release.rglob("*.safetensors"))
 
     refused = runs.tracemill("audit", release)
@@ -182,11 +210,18 @@ def test_an_audit_fails_a_trace_that_names_another_version(trained, tmp_path):
     claims = pa.array([table["model_revision"][0].as_py(), last, f"sha256:{64 * '0'}"])
     at = table.column_names.index("model_revision")
     pq.write_table(table.set_column(at, "model_revision", claims), tmp_path / "part.parquet")
-    done = runs.tracemill("audit", tmp_path / "part.parquet", "--model", trained.run.path)
+    older = shutil.copytree(
+        trained.run.path,
+        tmp_path / "older",
+        ignore=shutil.ignore_patterns("*.patch.*", ".recent-*"),
+    )
+    models = ["--model", older, "--model", trained.run.path, "--model", older]
+    done = runs.tracemill("audit", tmp_path / "part.parquet", *models)
+    assert done.returncode == 1 and "for lack of their trained weights: 1." in done.stderr
     found = {line["trace_id"]: line for line in map(json.loads, done.stdout.splitlines())}
     _, other, unknown = (found[name] for name in table["trace_id"].to_pylist())
     assert other["audit"] == "failed" and "mantissa" in other["audit_reason"]
-    assert unknown["audit"] == "failed" and "no version" in unknown["audit_reason"]
+    assert unknown["audit"] == "unproven" and "no run at hand" in unknown["audit_reason"]
 
 
 def test_a_run_of_the_command_line_stays_up_from_one_trainer_to_the_next(tmp_path):
