@@ -33,6 +33,7 @@ from tracemill.pipeline.cluster.connect import connect
 from tracemill.pipeline.cluster.nodes import Nodes
 from tracemill.pipeline.config.load import load_config
 from tracemill.pipeline.models.resolve import resolve_model
+from tracemill.pipeline.proofs.recorder import Recorder
 from tracemill.pipeline.proofs.requests import Finished, Generate
 from tracemill.pipeline.run import execute
 
@@ -69,6 +70,7 @@ class CallingEngine(PacedEngine):
     def __init__(self, pace, spec):
         super().__init__(pace, spec)
         self.pace, self.audits, self.begun = pace, [], 0
+        self.recorder = Recorder(spec.batch_size + 1)
         self.log = pace.log.open("a", buffering=1)
 
     def add(self, requests):
@@ -93,7 +95,7 @@ class CallingEngine(PacedEngine):
 
     def prefilled(self, request):
         name, first, ids = request.id, request.first_position, request.output_ids
-        self.recorder.watch(name, first, prefill=False)
+        self.recorder.watch(name, first, prefill=True)
         hidden = self.rows[torch.arange(first, first + len(ids)) % len(self.rows)]
         self.recorder.record(hidden, [name], [first], [len(ids)])
         return Finished(name, ids, self.recorder.finish(name, len(ids)), certain_shortlist(ids))
