@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from datetime import timedelta
 
-from torch.distributed import PrefixStore, rendezvous
+from torch.distributed import PrefixStore, rendezvous  # type: ignore[attr-defined]
 
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.trainers.protocol import RunDetails
