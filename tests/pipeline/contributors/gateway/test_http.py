@@ -20,7 +20,7 @@ from tracemill.pipeline.contributors.signing import EPOCH_HEADER, sign
 from tracemill.tasks.errors import InputError
 
 GOLD, TEST = "918273645", "assert secret_test() == 5647382910"
-ROUTES = ["join", "leases", "groups", "traces", "leave"]
+ROUTES = ["join", "leases", "groups", "traces", "leave", "weights"]
 
 
 @pytest.fixture(scope="module")
@@ -172,7 +172,8 @@ def test_requests_generated_from_the_description_get_only_described_answers(pool
         assert str(status) in described
 
     send()
-    assert (200 if mode.value == "positive" else 422) in seen
+    sound = 409 if route == "weights" else 200  # this run has no trainer
+    assert (sound if mode.value == "positive" else 422) in seen
 
 
 def test_a_taken_port_or_a_bad_certificate_is_named(pool, tmp_path):
