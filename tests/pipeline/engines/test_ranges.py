@@ -57,9 +57,10 @@ def test_a_range_never_runs_on_weights_that_were_made_up(tmp_path):
         ({"text_config": {}}, False),
     ],
 )
-def test_only_a_model_that_can_be_replayed_is_divided(changes, divisible):
+def test_only_a_known_model_in_16_bits_or_block_wise_fp8_is_divided(changes, divisible):
     config = {"model_type": "llama", "num_hidden_layers": 4, "hidden_size": 8} | changes
-    assert bool(layer_sizes(config, 10**6)) == divisible
+    sizes = layer_sizes(config, 10**6)
+    assert sizes.is_fp8 if divisible else sizes is None
 
 
 @pytest.mark.slow
