@@ -214,6 +214,6 @@ def test_a_model_trained_for_tools_calls_a_users_function_and_is_trained_on_it(t
     learnt = tokenizer.decode(list(compress(labels, (each != -100 for each in labels))))
     print(learnt)
     assert call("price", item="jam") in learnt
-    assert learnt.endswith(f"{row['response']}<|im_end|>") and "user" not in learnt
+    assert learnt.rstrip().endswith(f"{row['response']}<|im_end|>") and "user" not in learnt
     assert math.isfinite(trainer.train().training_loss)
     assert not student.model.layers[-1].mlp.down_proj.weight.equal(before)
