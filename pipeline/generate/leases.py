@@ -72,12 +72,14 @@ class Leases:
         unfilled = self._ledger.counts[worker.model]["open"] + self._goal.waiting(worker.model)
         places = sum(other.places for other in active)
         share = lease_share(unfilled, worker.places, places)
+        # A few episodes start ahead, so that a place is not left empty while one does.
+        most_starting = max(1, places // 4, places - sum(len(other.leases) for other in active))
         names = {other.name for other in active if not other.contributor}
         granted: list[Assignment] = []
         with self._ledger.transaction():
             while worker.wants_leases and len(worker.leases) < share:
                 may_begin = len(granted) + len(self._to_start) < limit
-                may_begin &= len(self._starting) < max(1, places)
+                may_begin &= len(self._starting) < most_starting
                 if (slot := self._next_slot(worker, names, may_begin)) is None:
                     break
                 if assignment := self._assign(slot, worker):
