@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from typing import IO, Self
 
 import numpy as np
-import pyarrow as pa
 import safetensors.numpy
 from numpy.typing import NDArray
 
@@ -67,6 +66,8 @@ class Patch:
 
 
 def _packed(changes: NDArray[np.void]) -> NDArray[np.uint8]:
+    import pyarrow as pa  # here, since most workers never see a patch and start sooner without it
+
     # All first bytes come first, and so on. Most of the high ones are alike, and compress away.
     planes = changes.view(np.uint8).reshape(len(changes), -1).T.tobytes()
     packed = len(changes).to_bytes(4, "little") + pa.compress(planes, "zstd", asbytes=True)
@@ -74,6 +75,8 @@ def _packed(changes: NDArray[np.void]) -> NDArray[np.uint8]:
 
 
 def _unpacked(packed: bytes, most: int) -> NDArray[np.void]:
+    import pyarrow as pa
+
     count = int.from_bytes(packed[:4], "little")
     if not 0 < count <= most:
         raise ValueError("it has more changes than weights")

@@ -22,6 +22,7 @@ def test_a_worker_is_told_only_ids_a_seed_and_how_to_sample(tmp_path):
             "sampling",
             "seed",
             "ends_loops",
+            "version",
         }
         assert harness.coordinator.jobs_for("a") == []
 
