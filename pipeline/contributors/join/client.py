@@ -29,6 +29,10 @@ class Unreachable(Exception):
     """Asking again later may work."""
 
 
+class Unanswered(Unreachable):
+    """The request was taken and not answered, as while a run starts."""
+
+
 def gateway_url(text: str, pinned: bool = False) -> str:
     """Checks and normalises a gateway's address. Beyond loopback, the default is https."""
     try:
@@ -144,7 +148,8 @@ class GatewayClient:
             )
         if self.url.startswith("http:") and not isinstance(error, aiohttp.ClientConnectorError):
             cause += "; if it speaks TLS, write https://"
-        return Unreachable(cause)
+        is_taken = isinstance(error, aiohttp.SocketTimeoutError)
+        return Unanswered(cause) if is_taken else Unreachable(cause)
 
 
 NOT_PINNED = "it is not the certificate that the invitation pins"

@@ -16,7 +16,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_aft
 
 from tracemill.pipeline.config.sampling import ADDED_SAMPLING, Sampling
 from tracemill.pipeline.contributors import protocol as messages
-from tracemill.pipeline.contributors.join.client import GatewayClient, Unreachable
+from tracemill.pipeline.contributors.join.client import GatewayClient, Unanswered, Unreachable
 from tracemill.pipeline.contributors.join.home import Home
 from tracemill.pipeline.contributors.join.pick_model import (
     JoinOptions,
@@ -37,7 +37,7 @@ _T = TypeVar("_T")
 _LEAST_PAUSE, _MOST_PAUSE, _LEAVING_SECONDS = 0.25, 15, 5
 _FIRST_CONTACT_SECONDS, _OUTAGE_SECONDS, _MOST_BODY = 15, 24 * 3600, 2**24
 # How long one that could run a smaller model alone waits for a group.
-_GROUPING_SECONDS = 60
+_GROUPING_SECONDS, _STARTING_SECONDS = 60, 900
 
 
 @dataclass
@@ -247,10 +247,18 @@ class Session:
 
     def _persist(self, action: Callable[[], _T], patience: float = _OUTAGE_SECONDS) -> _T:
         """Retries `action` while the gateway is unreachable, for `patience` seconds."""
+
+        def gives_up(state: RetryCallState) -> bool:
+            # The address is right, so a first contact need not give up early.
+            is_there = state.outcome and isinstance(state.outcome.exception(), Unanswered)
+            return stop_after_delay(max(patience, _STARTING_SECONDS) if is_there else patience)(
+                state
+            )
+
         retrying = Retrying(
             retry=retry_if_exception_type(Unreachable),
             wait=backoff(0.5, _MOST_PAUSE),
-            stop=stop_after_delay(patience),
+            stop=gives_up,
             before_sleep=self._warn_once,
             sleep=self._collect_for,
             reraise=True,

@@ -201,3 +201,15 @@ def test_an_answer_is_limited_and_neither_unpacked_nor_followed(monkeypatch, res
 def test_a_mistake_on_the_command_line_is_named(tmp_path, capsys, words, hint):
     assert main(["join", *words, "--home", str(tmp_path)]) == 2
     assert hint in capsys.readouterr().err
+
+
+def test_a_first_contact_waits_for_a_run_that_is_starting(tmp_path, monkeypatch):
+    monkeypatch.setattr(session, "_FIRST_CONTACT_SECONDS", 0)
+    monkeypatch.setattr(gateway_client, "_SILENT_SECONDS", 0.5)
+    refusal = Response([json.dumps({"error": "It is by invitation."}).encode()], 403)
+
+    def starting(request):
+        return refusal if len(server.requests) > 1 else Response([5, b"{}"])
+
+    with scripted_endpoint(starting) as server, pytest.raises(Exception, match="by invitation"):
+        join_here(server.url, tmp_path)
