@@ -63,7 +63,12 @@ def _limits(coordinator: Coordinator) -> Iterator[str]:
             ledger.cut_offs.outermost(key) if ledger.counts[key]["cut_off"] else ()
         ):
             by_context = budget == NO_BUDGET or budget + prompt >= model.context
-            yield context_limit(model.label) if by_context else budget_limit(budget, own_of)
+            if by_context:
+                yield context_limit(model.label)
+            elif coordinator.rollouts:  # they are never continued, so no setting is advised
+                yield f"the budget of {budget:,} tokens"
+            else:
+                yield budget_limit(budget, own_of)
 
 
 def _worker(worker: WorkerState, model: Model) -> WorkerStatus:
