@@ -15,6 +15,7 @@ _LOW_DISK_GB = 5
 _EXTRAS = {
     "gym": ("reasoning-gym", "Reasoning Gym's tasks"),
     "notebooks": ("jupyterlab", "the notebooks"),
+    "openenv": ("openenv", "OpenEnv's servers, in a Python without vLLM"),
     "train": ("trl", "training with TRL"),
     "verifiers": ("verifiers", "a release as an environment of that library"),
 }

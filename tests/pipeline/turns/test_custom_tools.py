@@ -42,16 +42,21 @@ def test_every_kind_of_bad_call_goes_back_to_the_model(tmp_path):
         call("price", item="tea", size=1): ("tool", "size: Extra inputs"),
         call("order", item="tea"): ("tool", 'no tool "order". The tools are: price'),
         call("price", item="gold"): ("tool", "KeyError: 'gold'"),
-        call("price", item="slow"): ("tool", "more than 0.3 s"),
         '<tool_call>{"name": "price", "arguments": {item}}</tool_call>': ("user", "not valid JSON"),
         call("price", item="tea") * 9: ("user", "8 tool calls at most"),
     }
-    settings = {"tools__max_turns": 9, "tools__seconds": 0.3, "sampling__max_tokens": 2000}
+    settings = {"tools__max_turns": 9, "sampling__max_tokens": 2000}
     (row,) = finished(shop_config(tmp_path, **settings), in_order(*bad, SIX))
     for (role, reply), (wanted_role, words) in zip(said(row)[1::2], bad.values(), strict=True):
         assert (role, reply.startswith("Error: "), words in reply) == (wanted_role, True, True)
     assert (row["status"], objection(row)) == ("correct", None)
-    assert calls_made(tmp_path) == ["price gold", "price slow"]
+    assert calls_made(tmp_path) == ["price gold"]
+
+
+def test_a_call_that_never_ends_is_stopped_and_the_model_is_told(tmp_path):
+    model = in_order(call("price", item="slow"), SIX)
+    (row,) = finished(shop_config(tmp_path, tools__seconds=0.1), model)
+    assert (said(row)[1], row["status"]) == (("tool", "Error: it took more than 0.1 s."), "correct")
 
 
 def test_a_result_is_cut_holds_no_key_and_cannot_speak_in_another_role(tmp_path, monkeypatch):

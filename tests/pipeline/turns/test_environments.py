@@ -100,7 +100,7 @@ def test_an_episode_that_runs_out_of_turns_gets_its_environments_score(tmp_path)
     ],
 )
 def test_a_fault_of_the_environment_is_an_error_and_no_zero(tmp_path, change, words):
-    limit = 0.5 if words == "tools.seconds" else 60
+    limit = 1 if words == "tools.seconds" else 60
     config, game = game_config(tmp_path, tools__seconds=limit), tmp_path / "game.py"
     game.write_text(game.read_text().replace(*change))
     rows = finished(config, ADDS_ONE) or finished(config, ADDS_ONE)  # a slow machine may not start
