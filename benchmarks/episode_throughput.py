@@ -2,8 +2,8 @@
 
     python -m benchmarks.episode_throughput
 
-Each episode has four turns, of which three call a function that sleeps for a second. The engine's
-batch and the calls that are running add up to about 200 episodes. Every turn has a proof and is
+Each episode has four turns, of which three call a function that sleeps for a second. About 200
+are open at once: in the engine's batch, in a call, or waiting for either. Every turn has a proof and is
 audited. An audit's forward pass takes no time here, but its host work does. The bare engine writes
 turns of the same lengths, with no proofs, tools or Ray.
 
@@ -69,7 +69,8 @@ class PacedCaller(Paced):
 class CallingEngine(PacedEngine):
     def __init__(self, pace, spec):
         super().__init__(pace, spec)
-        self.pace, self.audits, self.begun = pace, [], 0
+        self.pace, self.audits, self.last_turns = pace, [], set()
+        self.begun = self.ended = 0
         self.recorder = Recorder(spec.batch_size + 1)
         self.log = pace.log.open("a", buffering=1)
 
@@ -83,14 +84,22 @@ class CallingEngine(PacedEngine):
         # The system prompt and the question end with one each, and so do a turn and its result.
         turn = request.input_ids.count(self.spec.stop_ids[0]) // 2
         self.begun += turn == 1
+        self.last_turns |= {request.id} if turn == TURNS else set()
         share = random.Random(request.seed + turn).uniform(0.5, 1.5)
         text = self.pace.call if turn < TURNS else self.text
         return [*text[1 - int(share * self.pace.turn_tokens) :], self.spec.stop_ids[0]]
 
+    def step(self):
+        finished = super().step()
+        self.ended += sum(each.id in self.last_turns for each in finished)
+        return finished
+
     def while_the_gpu_works(self):
         audits, self.audits = self.audits, []
         if self.begun:
-            print(time.time(), len(self.running), self.begun, file=self.log)
+            print(
+                time.time(), len(self.running), self.begun, self.begun - self.ended, file=self.log
+            )
         return list(map(self.prefilled, audits))
 
     def prefilled(self, request):
@@ -102,10 +111,13 @@ class CallingEngine(PacedEngine):
 
 
 def rates(log):
-    """Returns the steady tokens/s, and those of the whole run."""
+    """Returns the steady tokens/s, those of the whole run, and the usual number of episodes."""
     steps = [tuple(map(float, line.split())) for line in log.read_text().splitlines()]
     steady = [step for step in steps if step[2] < steps[-1][2]]
-    return [sum(step[1] for step in span) / (span[-1][0] - span[0][0]) for span in (steady, steps)]
+    speeds = (
+        sum(step[1] for step in span) / (span[-1][0] - span[0][0]) for span in (steady, steps)
+    )
+    return *speeds, statistics.median(step[3] for step in steady)
 
 
 def one_round(config, load):
@@ -123,7 +135,7 @@ def one_round(config, load):
         fresh.submit(bare, spec, load, requests[: 4 * spec.engine.batch_size]).result()
     # It has all its requests at once, so it is timed while its batch is full.
     steps = [line.split() for line in load.log.read_text().splitlines()]
-    full = [float(at) for at, running, _ in steps if int(running) == spec.engine.batch_size]
+    full = [float(at) for at, running, *_ in steps if int(running) == spec.engine.batch_size]
     load.log.unlink()
     return piped, spec.engine.batch_size * (len(full) - 1) / (full[-1] - full[0])
 
@@ -131,10 +143,10 @@ def one_round(config, load):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--tasks", type=int, default=1000)
+    parser.add_argument("--tasks", type=int, default=450)
     parser.add_argument("--batch", type=int, default=128)
     parser.add_argument("--rate", type=int, default=6400, help="the paced engine's tokens/s")
-    parser.add_argument("--turn-tokens", type=int, default=70)
+    parser.add_argument("--turn-tokens", type=int, default=200)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -156,11 +168,10 @@ def main():
         ratios = []
         for number in range(args.rounds):
             own = config.model_copy(update={"out": f"{folder}/{number}"})
-            (steady, whole), alone = one_round(own, load)
+            (steady, whole, at_once), alone = one_round(own, load)
             ratios.append(steady / alone)
-            in_calls = steady / args.turn_tokens * (TURNS - 1) / TURNS
             figures = {"steady": steady, "whole run": whole, "bare": alone}
-            figures["episodes at once"] = args.batch + in_calls
+            figures["episodes at once"] = at_once
             print(json.dumps({name: round(each) for name, each in figures.items()}), flush=True)
     print(f"median ratio {statistics.median(ratios):.3f} (target 0.95)")
 
