@@ -3,9 +3,9 @@
     python -m benchmarks.episode_throughput
 
 Each episode has four turns, of which three call a function that sleeps for a second. About 200
-are open at once: in the engine's batch, in a call, or waiting for either. Every turn has a proof and is
-audited. An audit's forward pass takes no time here, but its host work does. The bare engine writes
-turns of the same lengths, with no proofs, tools or Ray.
+are open at once: in the engine's batch, in a call, or waiting for either. Every turn has a proof
+and is audited. An audit's forward pass takes no time here, but its host work does. The bare engine
+writes turns of the same lengths, with no proofs, tools or Ray.
 
 The steady rate is taken from the first turn until the last episode has begun. The whole run's also
 has the last episodes' calls, during which no engine could be kept busy.
