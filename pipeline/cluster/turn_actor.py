@@ -8,7 +8,8 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from tracemill.pipeline.config.tools import ToolSettings
-from tracemill.pipeline.turns.jobs import Place, TurnJob, TurnResult
+from tracemill.pipeline.trace.slot import Place
+from tracemill.pipeline.turns.jobs import TurnJob, TurnResult
 from tracemill.pipeline.turns.runner import EpisodeRunner
 
 _BUSY_SHARE = 0.7

@@ -18,8 +18,9 @@ from tracemill.pipeline.config.run import Config
 from tracemill.pipeline.coordinator.coordinator import Coordinator
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.models.model import Model
+from tracemill.pipeline.trace.slot import Place
 from tracemill.pipeline.turns.catalog import Plugins
-from tracemill.pipeline.turns.jobs import Place, TurnJob
+from tracemill.pipeline.turns.jobs import TurnJob
 from tracemill.tasks.errors import InputError
 from tracemill.tasks.paths import user_path
 from tracemill.tasks.tools import PYTHON

@@ -43,9 +43,10 @@ from tracemill.pipeline.trace.outcomes import (
     Undecided,
     WorkerRemoved,
 )
+from tracemill.pipeline.trace.slot import Place
 from tracemill.pipeline.trace.trace import TraceState
 from tracemill.pipeline.trace.worker_names import is_contributor
-from tracemill.pipeline.turns.jobs import Place, TurnResult
+from tracemill.pipeline.turns.jobs import TurnResult
 from tracemill.pipeline.turns.queue import TurnQueue
 from tracemill.pipeline.workers.protocol import Job, Report, Submission, VerifyResult
 from tracemill.pipeline.workers.state import Workers, WorkerState

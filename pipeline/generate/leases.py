@@ -19,7 +19,7 @@ from tracemill.pipeline.store.ledger.contributions import KeptLease
 from tracemill.pipeline.store.ledger.ledger import Ledger
 from tracemill.pipeline.store.ledger.tasks import StoredTask
 from tracemill.pipeline.store.parts.continuation import PartialTraces
-from tracemill.pipeline.trace.slot import Slot
+from tracemill.pipeline.trace.slot import Place, Slot
 from tracemill.pipeline.trace.worker_names import is_contributor
 from tracemill.pipeline.workers.assignment import Assignment
 from tracemill.pipeline.workers.protocol import Lease, Submission
@@ -48,7 +48,7 @@ class Leases:
         self._keeps_loops = bool(config.release and "repetition" in config.release.sft.allow)
         self._prompt = lru_cache(maxsize=256)(self._build_prompt)
         self.bisector, self.stragglers = CrashBisector(), Stragglers()
-        self._starting: set[tuple[str, str, int]] = set()
+        self._starting: set[Place] = set()
         self._to_start: list[Slot] = []
 
     @property

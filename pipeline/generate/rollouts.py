@@ -13,13 +13,11 @@ from tracemill.pipeline.engines.chat import Chat
 from tracemill.pipeline.generate.leases import Leases
 from tracemill.pipeline.proofs.sampler import Floats
 from tracemill.pipeline.trace.outcomes import Accepted, Graded, Outcome, Rejected
-from tracemill.pipeline.trace.slot import Slot
+from tracemill.pipeline.trace.slot import Place, Slot
 from tracemill.pipeline.trace.trace import Trace, TraceState
 from tracemill.pipeline.workers.assignment import Assignment
 from tracemill.pipeline.workers.protocol import Lease, Reload
 from tracemill.pipeline.workers.state import WorkerState
-
-Place = tuple[str, str, int]
 
 
 @dataclass(eq=False)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Set
 
 from tracemill.pipeline.store.ledger.ledger import Ledger
-from tracemill.pipeline.trace.slot import Slot
+from tracemill.pipeline.trace.slot import Place, Slot
 from tracemill.pipeline.trace.worker_names import is_contributor
 
 _PAGE, _TRIES_BY_CONTRIBUTORS = 512, 3
@@ -17,10 +17,10 @@ class SlotQueue:
         # Slots that a goal opens from here on are leased at once.
         self._after, self._until = 0, ledger.slots.last()
         self._fresh: deque[Slot] = deque()
-        self._returned: dict[tuple[str, str, int], Slot] = {}
+        self._returned: dict[Place, Slot] = {}
         self._tools = ledger.tasks.allow_tools()
         self._begun = {slot.place: slot for slot in ledger.turns.open_slots(model)}
-        self._failed_by: dict[tuple[str, str, int], list[str]] = {}
+        self._failed_by: dict[Place, list[str]] = {}
 
     @property
     def begun(self) -> int:
@@ -48,7 +48,7 @@ class SlotQueue:
 
     def _take_again(
         self,
-        slots: dict[tuple[str, str, int], Slot],
+        slots: dict[Place, Slot],
         worker: str,
         workers: Set[str],
         suits: _Suits = lambda _: True,

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from tracemill.tasks.task import digest
 
+Place = tuple[str, str, int]
+"""A slot without its attempt."""
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -19,7 +22,7 @@ class Slot:
         return f"{self.task}-{self.model}-{self.sample}-{self.attempt}"
 
     @property
-    def place(self) -> tuple[str, str, int]:
+    def place(self) -> Place:
         return self.task, self.model, self.sample
 
     @property

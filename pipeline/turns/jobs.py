@@ -4,12 +4,10 @@ from dataclasses import dataclass, field
 
 from tracemill.pipeline.models.tool_calls import Allowance, Answered, Call
 from tracemill.pipeline.trace.episode import Episode
+from tracemill.pipeline.trace.slot import Place
 from tracemill.tasks.layouts.chat import Message
 from tracemill.tasks.task import Task
 from tracemill.verifiers.verdict import Verdict
-
-Place = tuple[str, str, int]
-"""A slot without its attempt. It has one episode at a time."""
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,11 @@ from tracemill.pipeline.models.tool_calls import Allowance
 from tracemill.pipeline.store.ledger.ledger import Ledger
 from tracemill.pipeline.trace.episode import first_turn
 from tracemill.pipeline.trace.outcomes import Outcome
-from tracemill.pipeline.trace.slot import Slot
+from tracemill.pipeline.trace.slot import Place, Slot
 from tracemill.pipeline.trace.trace import REJECTED, TraceEntry
 from tracemill.pipeline.turns.jobs import (
     LastTurn,
     NotStarted,
-    Place,
     Progress,
     Reaction,
     TurnJob,

@@ -19,13 +19,12 @@ from tracemill.pipeline.trace.outcomes import (
     Restarted,
     SetAside,
 )
-from tracemill.pipeline.trace.slot import Slot
+from tracemill.pipeline.trace.slot import Place, Slot
 from tracemill.pipeline.trace.trace import Trace, TraceEntry
 from tracemill.pipeline.turns.jobs import (
     Begun,
     LastTurn,
     NotStarted,
-    Place,
     Progress,
     Reaction,
     Unrestorable,

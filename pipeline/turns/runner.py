@@ -13,13 +13,13 @@ from tracemill.pipeline.models.function_format import ToolFormats
 from tracemill.pipeline.models.tool_calls import Answered, BadCall
 from tracemill.pipeline.models.tool_format import ToolFormat, bridge_ids
 from tracemill.pipeline.trace.episode import Schema, schemas_of
+from tracemill.pipeline.trace.slot import Place
 from tracemill.pipeline.turns.catalog import Plugins, load_environment
 from tracemill.pipeline.turns.environment import Environment
 from tracemill.pipeline.turns.jobs import (
     Begun,
     LastTurn,
     NotStarted,
-    Place,
     Progress,
     Reaction,
     TurnJob,

@@ -1,13 +1,12 @@
 """Small weights, and a run of rollouts whose scripted workers depend on the version they hold."""
 
-import threading
 import time
 import zlib
-from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
 
+from tests.support.background import in_background
 from tests.support.doubles import certain_shortlist, drifted, scripted_output, scripted_peaks
 from tests.support.harness import Harness
 from tests.support.runs import small_config
@@ -117,33 +116,16 @@ class RolloutRun(Harness):
             self.grade()
 
 
-@contextmanager
 def served_rollouts(config):
     """Gives a run with one worker, whose trainer's server listens."""
-    box, ready, stop = [], threading.Event(), threading.Event()
 
-    def serve():
-        try:
-            with RolloutRun(config) as run, serving_trainer(run.trainer, run.folder) as server:
-                run.join("owner", capacity=16)
-                box.append(run)
-                ready.set()
-                while not stop.is_set():
-                    server.serve()
-                    run.settle()
-                    time.sleep(0.002)
-        except BaseException as error:
-            box.append(error)
-            ready.set()
+    def serve(ready, stop):
+        with RolloutRun(config) as run, serving_trainer(run.trainer, run.folder) as server:
+            run.join("owner", capacity=16)
+            ready(run)
+            while not stop.is_set():
+                server.serve()
+                run.settle()
+                time.sleep(0.002)
 
-    thread = threading.Thread(target=serve)
-    thread.start()
-    try:
-        ready.wait()
-        if isinstance(box[0], RolloutRun):
-            yield box[0]
-    finally:
-        stop.set()
-        thread.join()
-    if isinstance(box[-1], BaseException):
-        raise box[-1]
+    return in_background(serve)

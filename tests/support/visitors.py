@@ -3,10 +3,11 @@
 import base64
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from tests.support.background import in_background
 from tests.support.doubles import drifted, scripted_output, scripted_peaks
 from tests.support.endpoint import unused_port
 from tests.support.harness import Harness
@@ -87,46 +88,29 @@ class Visitor:
             self.pool.audit()
 
 
-@contextmanager
 def served(config, **options):
     """Gives a pool whose gateway listens, and that audits by itself. It ends at `pool.done`."""
-    box, ready, stop = [], threading.Event(), threading.Event()
 
-    def serve():
-        try:
-            with (
-                Pool(config, **options) as pool,
-                listening(config.gateway) as listener,
-                closing(Gateway(pool.service, listener)) as gateway,
-            ):
-                pool.done = threading.Event()
-                box.append(pool)
-                ready.set()
-                while not stop.is_set():
-                    gateway.serve()
-                    pool.audit()
-                    if pool.coordinator.done and not pool.done.is_set():
-                        pool.finish()
-                        pool.service.close()
-                        pool.done.set()
-                    time.sleep(0.005)
-                pool.registry.save()
-                pool.parts.flush()
-        except BaseException as error:
-            box.append(error)
-            ready.set()
+    def serve(ready, stop):
+        with (
+            Pool(config, **options) as pool,
+            listening(config.gateway) as listener,
+            closing(Gateway(pool.service, listener)) as gateway,
+        ):
+            pool.done = threading.Event()
+            ready(pool)
+            while not stop.is_set():
+                gateway.serve()
+                pool.audit()
+                if pool.coordinator.done and not pool.done.is_set():
+                    pool.finish()
+                    pool.service.close()
+                    pool.done.set()
+                time.sleep(0.005)
+            pool.registry.save()
+            pool.parts.flush()
 
-    thread = threading.Thread(target=serve)
-    thread.start()
-    try:
-        ready.wait()
-        if isinstance(box[0], Pool):
-            yield box[0]
-    finally:
-        stop.set()
-        thread.join()
-    if isinstance(box[-1], BaseException):
-        raise box[-1]
+    return in_background(serve)
 
 
 def url_of(config):

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from tracemill.pipeline.store.ledger.counter import LedgerCounter
 from tracemill.pipeline.store.ledger.slots import SlotTable
-from tracemill.pipeline.store.ledger.trace_rows import CURRENT, STANDING, TraceRows
+from tracemill.pipeline.store.ledger.trace_rows import CURRENT, NOT_WITHDRAWN, STANDING, TraceRows
 from tracemill.pipeline.store.ledger.turns import Turns
-from tracemill.pipeline.trace.ids import TASK_KEY_SQL
 from tracemill.pipeline.trace.slot import Slot
 from tracemill.pipeline.trace.trace import (
     IN_A_LOOP,
@@ -27,7 +26,7 @@ class CutOffTraces:
         """Returns the stored traces that ran into a smaller budget, and have room to go on."""
         condition = (
             "model = ? AND cut_at < ? AND cut_at + prompt_tokens < ? AND stage = 'stored' AND "
-            f"{CURRENT} AND {TASK_KEY_SQL} NOT IN (SELECT task FROM withdrawn)"
+            f"{CURRENT} AND {NOT_WITHDRAWN}"
         )
         return self._rows.select(condition, model, max_tokens, context)
 

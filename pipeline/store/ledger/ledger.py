@@ -18,9 +18,14 @@ from tracemill.pipeline.store.ledger.notes import Notes
 from tracemill.pipeline.store.ledger.parts import PartTable
 from tracemill.pipeline.store.ledger.slots import SlotTable
 from tracemill.pipeline.store.ledger.tasks import TaskTable
-from tracemill.pipeline.store.ledger.trace_rows import CURRENT, IN_STATE, STANDING, TraceRows
+from tracemill.pipeline.store.ledger.trace_rows import (
+    CURRENT,
+    IN_STATE,
+    NOT_WITHDRAWN,
+    STANDING,
+    TraceRows,
+)
 from tracemill.pipeline.store.ledger.turns import HeldTurn, PartialTrace, Turns
-from tracemill.pipeline.trace.ids import TASK_KEY_SQL
 from tracemill.pipeline.trace.packed_ids import pack, unpack
 from tracemill.pipeline.trace.trace import (
     LOOPED,
@@ -111,8 +116,9 @@ class Ledger:
 
     def errors(self) -> list[TraceEntry]:
         """Returns the stored traces with the status `error`, unless their task is withdrawn."""
-        asked = f"{TASK_KEY_SQL} NOT IN (SELECT task FROM withdrawn)"
-        return self._rows.select(f"status = 'error' AND stage = 'stored' AND {CURRENT} AND {asked}")
+        return self._rows.select(
+            f"status = 'error' AND stage = 'stored' AND {CURRENT} AND {NOT_WITHDRAWN}"
+        )
 
     def amended(self) -> list[TraceEntry]:
         """Returns the stored traces that have had an audit or a judgement since."""

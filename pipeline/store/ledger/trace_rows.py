@@ -2,6 +2,7 @@
 
 import sqlite3
 
+from tracemill.pipeline.trace.ids import TASK_KEY_SQL
 from tracemill.pipeline.trace.slot import Slot
 from tracemill.pipeline.trace.trace import (
     REJECTED,
@@ -12,6 +13,7 @@ from tracemill.pipeline.trace.trace import (
 _STATES = {state.value: state for state in TraceState}
 STANDING = f"coalesce(audit, '') NOT IN {REJECTED}"
 CURRENT = f"{STANDING} AND NOT continued"
+NOT_WITHDRAWN = f"{TASK_KEY_SQL} NOT IN (SELECT task FROM withdrawn)"
 # SQLite uses the index of unstored traces only if a query repeats its condition.
 IN_STATE = "stage != 'stored' AND stage = ?"
 _ENTRIES = """

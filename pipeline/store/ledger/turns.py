@@ -13,7 +13,7 @@ from tracemill.pipeline.models.model import Prompt
 from tracemill.pipeline.models.tool_calls import Answered, as_column
 from tracemill.pipeline.store.ledger import fast_json
 from tracemill.pipeline.trace.episode import Episode
-from tracemill.pipeline.trace.slot import Slot
+from tracemill.pipeline.trace.slot import Place, Slot
 from tracemill.pipeline.trace.trace import Segment, Trace, TraceEntry
 
 
@@ -120,7 +120,7 @@ class Turns:
         )
         return [Slot(*row) for row in self._db.execute(query, (model,))]
 
-    def places_going_on(self) -> set[tuple[str, str, int]]:
+    def places_going_on(self) -> set[Place]:
         query = (
             "SELECT task, model, sample FROM beginnings CROSS JOIN slots "
             "USING (task, model, sample) WHERE state IN ('open', 'filled')"

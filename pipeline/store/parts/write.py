@@ -26,7 +26,7 @@ from tracemill.pipeline.store.parts.file import (
 )
 from tracemill.pipeline.store.parts.revocation import move_revoked
 from tracemill.pipeline.trace.schema import schema_for
-from tracemill.pipeline.trace.slot import Slot
+from tracemill.pipeline.trace.slot import Place, Slot
 from tracemill.pipeline.trace.trace import TraceEntry, TraceState
 from tracemill.verifiers.ordered_map import in_order
 
@@ -148,9 +148,7 @@ def _table(ledger: Ledger, traces: Iterable[TraceEntry], schema: pa.Schema) -> p
     return table_of([ledger.load(trace.number).as_row() for trace in traces], schema)
 
 
-def _with_rows(
-    ledger: Ledger, by_slot: Mapping[tuple[str, str, int], TraceEntry], group: pa.Table
-) -> pa.Table:
+def _with_rows(ledger: Ledger, by_slot: Mapping[Place, TraceEntry], group: pa.Table) -> pa.Table:
     """Replaces rows by their slot, so doing this twice changes nothing."""
     places = [Slot.of_trace(each).place for each in group["trace_id"].to_pylist()]
     new = _table(ledger, (by_slot[place] for place in places if place in by_slot), group.schema)
