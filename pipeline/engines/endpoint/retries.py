@@ -1,7 +1,8 @@
 """Asks until a chat is answered, and tells a bad prompt from a bad server.
 
 A refusal sets a task aside, so it is given only once the server has shown that it is up: by a
-reply, or by answering a probe, which is a harmless prompt with the same settings.
+reply, or by answering a probe, which is a harmless prompt with the same settings. A server that is
+mute, with only empty or broken replies, counts as down.
 
 A failed request is sent again with jittered waits that double from 0.5 s to 30 s. From one prompt's
 second 5xx with `Retry-After`, or its eleventh 429, a probe follows each. If five in a row are
@@ -52,6 +53,8 @@ class _Tries:
     struck_at: float = 0
     probed: bool = False
     """Whether a probe followed its last request."""
+    mute_probes: int = 0
+    mute_since: float = 0
 
 
 class Retrier:
@@ -73,6 +76,9 @@ class Retrier:
         self._throttle = Throttle()
         self._probe: asyncio.Task[bool] | None = None
         self._pause_probe: asyncio.Task[bool] | None = None
+        self._mute_probe: asyncio.Task[Reply | Fault] | None = None
+        self._replied_as_of = 0.0
+        """When the latest request that got a usable reply was sent."""
         self._pause_shown_until = 0.0
         self._failure: str | None = None
         self._give_up_at = 0.0
@@ -127,8 +133,11 @@ class Retrier:
         if fault.kind is Kind.FAILED and tries.failures <= self._settings.retries:
             await asyncio.sleep(_seconds_after(tries.failures))
             return True
-        tries.probed = not fault.replied
-        if tries.probed and await self._was_down(chat):
+        tries.probed = True
+        if fault.replied and await self._is_mute(chat, tries):
+            tries.last_chance = False
+            await self._wait_out_muteness(fault, tries)
+        elif not fault.replied and await self._was_down(chat):
             tries.outages += 1
             tries.last_chance = False
             if tries.outages == _MOST_OUTAGES:
@@ -142,6 +151,32 @@ class Retrier:
             # The server may have come back only just now.
             tries.last_chance = True
         return True
+
+    async def _is_mute(self, chat: Chat, tries: _Tries) -> bool:
+        """Whether others get no usable reply either.
+
+        It sends one probe at most: the server may bill them, and the next try is under the cap.
+        """
+        if tries.mute_probes and self._replied_as_of > tries.mute_since:
+            return False
+        if self._mute_probe is None or self._mute_probe.done():
+            # With the same seed, the model may well draw the same end token at once.
+            other = replace(chat, seed=chat.seed + tries.failures)
+            self._mute_probe = asyncio.create_task(self.probe(other))
+        return not _is_usable(await self._mute_probe)
+
+    async def _wait_out_muteness(self, fault: Fault, tries: _Tries) -> None:
+        tries.mute_since = tries.mute_since or time.monotonic()
+        tries.mute_probes += 1
+        too_long = time.monotonic() > tries.mute_since + self._patience
+        if too_long and tries.mute_probes >= _FEWEST_PROBES:
+            raise self._fail("fails every request", fault.words, _CHECK_SERVER)
+        await asyncio.sleep(_seconds_after(tries.failures))
+
+    @property
+    def _patience(self) -> float:
+        """A server that has never answered is more likely a wrong address than an outage."""
+        return self._settings.outage_seconds if self._replies else 0
 
     async def _may_wait(self, chat: Chat, fault: Fault, tries: _Tries) -> bool:
         """Returns False once probes show that only this prompt is told to wait."""
@@ -199,11 +234,14 @@ class Retrier:
 
     async def _send(self, chat: Chat) -> Reply | Fault:
         self._open += 1
+        sent_at = time.monotonic()
         outcome = await self._ask(chat, True)
         if isinstance(outcome, Fault) and outcome.kind is Kind.OVERFLOW:
             self._bill(outcome)
             outcome = await self._ask(chat, False)
         self._open -= 1
+        if _is_usable(outcome):
+            self._replied_as_of = max(self._replied_as_of, sent_at)
         if _is_answer(outcome):
             self._throttle.note_answer()
         if isinstance(outcome, Fault):
@@ -229,8 +267,7 @@ class Retrier:
         return await self._probe
 
     async def _await_server(self, probe: Chat) -> bool:
-        # A server that has never answered is more likely a wrong address than an outage.
-        deadline = time.monotonic() + (self._settings.outage_seconds if self._replies else 0)
+        deadline = time.monotonic() + self._patience
         async for attempt in AsyncRetrying(retry=retry_if_exception_type(Fault), wait=_waits()):
             tries = attempt.retry_state.attempt_number
             with attempt:
@@ -266,9 +303,14 @@ class Retrier:
         return RunFailed(self._failure)
 
 
+def _is_usable(outcome: Reply | Fault) -> bool:
+    """Whether the model behind the server works."""
+    return isinstance(outcome, Reply) or outcome.kind is Kind.WITHHELD
+
+
 def _is_answer(outcome: Reply | Fault) -> bool:
-    """Whether the server took the request, and so is up."""
-    return isinstance(outcome, Reply) or outcome.replied or outcome.kind is Kind.WITHHELD
+    """Whether the server took the request."""
+    return _is_usable(outcome) or (isinstance(outcome, Fault) and outcome.replied)
 
 
 def _waits() -> wait_base:

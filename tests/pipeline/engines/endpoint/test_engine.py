@@ -151,6 +151,8 @@ def test_throttling_is_no_outage_while_the_server_works_on_a_long_trace():
         (error(500, "CUDA error"), "fails every request (HTTP 500: CUDA error)"),
         (error(504), "endpoint.stream: true"),
         (HANG_UP, "a failed connection"),
+        (answer(""), "fails every request (an empty reply)"),
+        (answer("par", "server_error"), 'fails every request (the finish reason "server_error")'),
         (Response([b"SSH-2.0\r\n\r\n"], None), "fails every request"),
         (Response([b"<html>Sign in</html>"]), "no whole chat completion: <html>Sign in"),
         (Response([b"not gzip"], headers={"Content-Encoding": "gzip"}), "fails every request"),
@@ -292,6 +294,43 @@ def test_a_rate_limit_sets_no_prompt_aside_however_often_one_is_unlucky(status):
 def test_a_server_whose_replies_are_mostly_empty_is_not_taken_to_be_down():
     results, _ = run(lambda each: answer("OK" * (each.earlier == 6)), range(8))
     assert {reply.text for reply in results.values()} == {"OK"}
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+@pytest.mark.parametrize("probes_until_it_is_back", [1, 4])
+def test_a_spell_of_empty_replies_costs_no_task(concurrency, probes_until_it_is_back):
+    probes = []
+
+    def script(request):
+        probes.extend([request] * (request.prompt == PROBE))
+        return answer("OK" * (request.prompt == "a" or len(probes) > probes_until_it_is_back))
+
+    with (
+        scripted_endpoint(script) as server,
+        engine_for(server.url, retries=1, concurrency=concurrency) as engine,
+    ):
+        finish(engine, [chat("a")])
+        assert not refused(finish(engine, [chat(prompt) for prompt in range(8)]))
+
+
+def test_a_model_that_says_nothing_to_the_probe_is_up_while_it_answers_tasks():
+    def script(request):
+        return answer("OK" * (request.prompt not in ("a", PROBE)))
+
+    results = {}
+    with scripted_endpoint(script) as server, engine_for(server.url, retries=0) as engine:
+        finish(engine, [chat("first")])
+        engine.add([chat("a")])
+        for prompt in range(1000):
+            engine.add([chat(prompt)])
+            if "a" in (results := results | {each.id: each for each in engine.step()}):
+                break
+    assert refused(results) == {"a"}
+
+
+def test_a_seed_that_gives_empty_replies_is_no_outage():
+    results, _ = run(lambda each: answer("OK" * (each.body["seed"] != chat("a").seed)))
+    assert refused(results) == {"a"}
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def test_a_prompt_that_always_fails_is_set_aside_and_the_run_finishes(tmp_path, 
 
 def test_a_resume_is_not_ended_by_the_prompts_that_were_set_aside_before(tmp_path):
     def script(request):
-        return answer(RIGHT * (int(request.prompt.split()[2]) % 2))
+        return answer(RIGHT * (request.prompt == PROBE or int(request.prompt.split()[2]) % 2))
 
     with scripted_endpoint(script) as server:
         config = config_for(tmp_path, server, 40, {"retries": 0, "concurrency": 4}, samples=1)

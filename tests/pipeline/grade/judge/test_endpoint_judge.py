@@ -77,7 +77,8 @@ def test_writer_and_judge_share_one_cap(configured):
     [error(401), error(500), Response([], None), answer("")],
     ids=[401, 500, "gone", "mute"],
 )
-def test_judge_that_dies_ends_the_run_and_leaves_no_error(configured, death):
+@pytest.mark.parametrize("concurrency", [1, 64])
+def test_judge_that_dies_ends_the_run_and_leaves_no_error(configured, death, concurrency):
     alive = [6]
 
     def script(request):
@@ -85,7 +86,8 @@ def test_judge_that_dies_ends_the_run_and_leaves_no_error(configured, death):
         return good(request) if alive[0] >= 0 else death
 
     with scripted_endpoint(script) as judge:
-        config = configured(judge, 30, {"outage_seconds": 0.1, "retries": 1})
+        settings = {"outage_seconds": 0.1, "retries": 1, "concurrency": concurrency}
+        config = configured(judge, 30, settings)
         with pytest.raises(RunFailed, match=r"The judge does not answer.*on a resume: \d+"):
             run_here(config)
         status = read_status(config.out)
