@@ -101,6 +101,14 @@ class Record:
         same = (local[name][2] == sent[2] for name, sent in self.copied.items() if name in local)
         return not self.original(folder) and (not self.copied or any(same))
 
+    def keep_only(self, sizes: Mapping[str, int]) -> None:
+        """Takes the mirror's listing. What it lacks, or has in another size, is sent again."""
+        self.copied = {
+            name: sent if sent[0] == sizes[name] else UNSURE
+            for name, sent in self.copied.items()
+            if name in sizes
+        }
+
     def knows(self, mark: str | None) -> bool:
         return mark is None or mark in self.marks
 

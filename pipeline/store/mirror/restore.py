@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from tracemill.pipeline.store.folder import RunFolder
 from tracemill.pipeline.store.mirror.files import (
     MARKER,
-    UNSURE,
     Record,
     Remote,
     is_part,
@@ -50,11 +49,7 @@ def restore(folder: RunFolder, remote: Remote) -> Record:
                 f"{folder.path} is a copy of {original}, whose mirror is {remote.name}. Give "
                 "store.mirror a new place, or null. If the copy is to take over, remove the other."
             )
-        record.copied = {
-            name: sent if sent[0] == copies[name] else UNSURE
-            for name, sent in record.copied.items()
-            if name in copies
-        }
+        record.keep_only(copies)
         # Only the ledger can tell a part that was deleted from one that was lost.
         if not has_ledger and (lost := sorted(copies.keys() - local.keys())):
             _fetch(folder, remote, lost, record)

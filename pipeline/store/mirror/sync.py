@@ -22,6 +22,7 @@ from tracemill.tasks.errors import first_line
 
 _log = logging.getLogger(__name__)
 _GLANCE_SECONDS, _SCAN_SECONDS, _WARN_SECONDS = 0.1, 5, 300
+_CHECK_SECONDS = 300
 _LAST_TRIES = 3
 
 
@@ -52,6 +53,7 @@ class _Mirror:
         with self._reaching():
             self._record = restore(folder, remote)
         self._there: set[str] = set()
+        self._check_at = time.monotonic() + _CHECK_SECONDS
         self._stop = threading.Event()
         self._fault: str | None = "its copying broke off"
         self._thread = threading.Thread(target=self._work, name="mirror", daemon=True)
@@ -84,6 +86,7 @@ class _Mirror:
     def _work(self) -> None:
         """Follows the run, then makes the last copy. In this thread, no interrupt can cut it."""
         self._follow()
+        self._check_at = 0
         for attempt in range(_LAST_TRIES):
             time.sleep(attempt)
             self._fault = self._try_to_copy()
@@ -115,12 +118,21 @@ class _Mirror:
 
     def _try_to_copy(self) -> str | None:
         try:
+            if time.monotonic() >= self._check_at:
+                self._check_copies()
+                self._check_at = time.monotonic() + _CHECK_SECONDS
             return self._copy()
         except LeaseLost:
             self._stop.set()
             return None  # the next writer sends what is left
         except FAULTS as error:
             return first_line(error)
+
+    def _check_copies(self) -> None:
+        """Finds copies that were deleted or replaced. A bucket lets even a frozen writer do so."""
+        copies = self._remote.copies()
+        if self._remote.owner() == self._record.owner:  # a drive that is unmounted lacks them all
+            self._record.keep_only(copies)
 
     def _copy(self) -> str | None:
         """Copies what has changed, and says what stopped it. The mirror stays resumable."""

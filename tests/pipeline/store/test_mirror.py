@@ -18,7 +18,7 @@ from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.store import writer_lease
 from tracemill.pipeline.store.folder import RunFolder, open_folder
 from tracemill.pipeline.store.mirror import sync as mirror
-from tracemill.pipeline.store.mirror.files import Record, Remote
+from tracemill.pipeline.store.mirror.files import UNSURE, Record, Remote
 from tracemill.pipeline.store.mirror.sync import mirrored
 from tracemill.tasks.errors import InputError
 
@@ -184,6 +184,26 @@ def test_the_run_goes_on_through_an_outage_and_the_mirror_catches_up(tmp_path, c
     assert stored_rows(drive) == stored_rows(folder.path)
 
 
+@pytest.mark.parametrize("while_it_runs", [False, True])
+def test_a_copy_that_is_deleted_or_replaced_behind_the_run_is_sent_again(
+    tmp_path, address, monkeypatch, while_it_runs
+):
+    if while_it_runs:
+        monkeypatch.setattr(mirror, "_CHECK_SECONDS", 0)
+        monkeypatch.setattr(mirror, "_SCAN_SECONDS", 0)
+    with mirroring(tmp_path / "run", address) as folder:
+        write_part(folder.path / FIRST, [trace(1)])
+        write_part(folder.path / SECOND, [trace(2)])
+        wait_until(lambda: Record.read(folder).copied.get(SECOND, UNSURE) != UNSURE)
+        whole = (late := Remote(address, folder)).copies()
+        late.delete(FIRST)
+        with (folder.path / "run.json").open("rb") as other:
+            late.put(SECOND, other)
+        if while_it_runs:
+            wait_until(lambda: late.copies() == whole)
+    assert stored_rows(restored(tmp_path / "new", address)) == stored_rows(folder.path)
+
+
 def test_a_disk_that_is_lost_under_a_run_does_not_empty_the_mirror(tmp_path):
     drive = tmp_path / "drive"
     with pytest.raises(RunFailed, match="folder has gone"):  # noqa: SIM117
@@ -328,7 +348,7 @@ def test_a_writer_frozen_at_its_last_look_at_the_lease_changes_nothing(
     tmp_path, address, monkeypatch, act, moment
 ):
     if (act, moment) == ("delete", "after") and address.startswith("s3:"):
-        pytest.skip("a bucket cannot refuse a late deletion")
+        pytest.skip("a bucket cannot refuse a late deletion, so the file is sent again")
     silence_writers(monkeypatch)
     check, left = RunFolder.check_lease, []
 
