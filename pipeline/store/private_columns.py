@@ -33,6 +33,8 @@ _PRIVATE_NAMES = {
         r"secret|pass(?:w|_?phrase|code)|credential|confidential|private|hidden|internal"
         r"|(?:api|access|auth|ssh|signing)_?key|(?:api|access|auth|refresh|session)_?token"
         r"|(?:token|(?<!mon|don|tur|hoc|joc)key|auth|cookies?|pwd)$"
+        r"|(?:^|[\W\d_])(?:pw|pin|otp|login|creds?)(?:$|[\W\d_])"
+        r"|(?:^|(?:db|user|admin|root|smtp|ftp|ssh|wifi)_?)pass$"
         r"|authori[sz]ation|bearer|jwt|session_?id|auth_?(?:header|code)|connection_?string"
     ),
     PERSONAL: (

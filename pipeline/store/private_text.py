@@ -10,6 +10,11 @@ _KEY_OR_PERSON = re.compile(
     r"|://[^/\s]*@|[?&](?:[\w-]*(?:token|key|secret|signature)|sig)="  # credentials in a URL
     r"|^\+\d[\d ()-]{7,}\d$|\(?\b\d{3}\)?[ .-]\d{3}-\d{4}\b|\b\d{3}-\d\d-\d{4}\b"  # phone, SSN
 )
+_GIVEN_PASSWORD = re.compile(
+    r"""(?<![a-z])(?:pass(?:word|wd|phrase|code)|pwd?|secret|api[ _-]?key)["']?\s*[:=]\s*\S"""
+    r"|--pass(?:word|wd)?[ =]\S|\bpassword is \S",
+    re.IGNORECASE,
+)
 _NO_LATEX = (
     r"(?![A-Za-z]+[{^]|(?:alpha|beta|gamma|delta|theta|lambda|mu|pi|sigma|phi|[Oo]mega|q?quad|left"
     r"|d?frac|sqrt|sum|int?|to|sin|cos|tan|log|ln|[lc]dots?|times|[lg]eq?|neg|forall|exists|n)\b)"
@@ -43,19 +48,34 @@ _GROUPED = re.compile(
 _LONG_RUN = re.compile(r"[A-Za-z\d]{16,}", re.ASCII)
 _HEX = re.compile(r"[\da-f]{16}", re.IGNORECASE)
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+# What a form for passwords asks for: one word with a digit, and a symbol or many changes of case.
+_PASSWORD = re.compile(r"(?=.*\d)(?=.*[a-z])(?=(?:.*[A-Za-z]){4})[A-Za-z\d!@#$%&*?]{8,32}")
+_SYMBOL = re.compile(r"[!@#%&?]|^[^$]*\$[^$]*$")
 _CONSONANTS = re.compile(r"[^aeiouy\d]{6}", re.IGNORECASE)
 
 
 def looks_private(text: str) -> bool:
-    if _KEY_OR_PERSON.search(text) or _PATH.search(text) or any(map(_is_ip, _IP.findall(text))):
+    if any(form.search(text) for form in (_KEY_OR_PERSON, _GIVEN_PASSWORD, _PATH)):
+        return True
+    if any(map(_is_ip, _IP.findall(text))):
         return True
     # Hashes and UUIDs may name rows, so they are left to `has_opaque_token`.
     return any(_is_random(_HASH.sub("", word)) for word in _LONG_WORD.findall(text))
 
 
 def has_opaque_token(text: str) -> bool:
-    """Whether a long run of characters is neither words nor a number, and so may be a key."""
-    return bool(_GROUPED.search(text)) or not all(map(_is_readable, _LONG_RUN.findall(text)))
+    """Whether a run of characters is neither words nor a number, and so may be a key."""
+    if _GROUPED.search(text) or _is_password(text.strip()):
+        return True
+    return not all(map(_is_readable, _LONG_RUN.findall(text)))
+
+
+def _is_password(value: str) -> bool:
+    if len(value) > 32 or not _PASSWORD.fullmatch(value):
+        return False
+    # A short hash has no capitals, and names a commit more often than it is a password.
+    is_jumbled = not value.islower() and len(value) < 2.7 * len(_PIECE.findall(value))
+    return is_jumbled or bool(_SYMBOL.search(value))
 
 
 def _is_readable(run: str) -> bool:

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import random
+import string
 import uuid
 
 import pytest
@@ -237,6 +238,26 @@ def test_a_random_key_is_withheld_however_it_is_written(written):
     draw = random.Random(0)
     keys = [written(draw.randbytes(32)) for _ in range(300)]
     assert [key for key in keys if not private_in("note", {"of": [key]})] == []
+
+
+def test_a_short_password_is_withheld_by_its_column_its_label_or_its_form():
+    assert all(map(risk_in_name, ["pw", "db_pw", "pin", "pin_code", "login", "pass", "dbpass"]))
+    assert not any(map(risk_in_name, ["pass_rate", "pass@1", "compass", "spin", "mapping"]))
+    labelled = ["password: hunter2", "user=jo;PWD=swordfish", '{"passwd": "a"}', "DB_PASSWORD=x"]
+    labelled += ["the password is swordfish", "mysql --password opensesame"]
+    formed = ["Tr0ub4dor&3", "P@ssw0rd", "Summer2024!", "hunter2!", "xK9mPq2L", "Ca$hflow99"]
+    assert [value for value in labelled + formed if not private_in("note", value)] == []
+    ordinary = ["Password strength", "AIME2024", "Level5Algebra", "$2abcd+1$", "$abcd12$", "gsm8k"]
+    ordinary += ["HumanEval12", "2*width*3", "Putnam1998B", "3f2b8c1e", "Llama3Instruct", "pass@16"]
+    assert [value for value in ordinary if private_in("note", value)] == []
+
+
+def test_a_column_of_generated_passwords_is_withheld():
+    draw = random.Random(0)
+    for length in (8, 10, 12, 15):
+        letters = string.ascii_letters + string.digits
+        made = ["".join(draw.choices(letters, k=length)) for _ in range(200)]
+        assert sum(map(has_opaque_token, made)) > 120  # one is enough to withhold the column
 
 
 def test_words_and_numbers_are_not_opaque():
