@@ -7,23 +7,29 @@ from collections.abc import Sequence
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayError
+from ray.exceptions import RayError
 
 from tracemill.pipeline.cluster.actors import cause_of
 from tracemill.pipeline.cluster.nodes import finished, spread_over
+from tracemill.pipeline.cluster.pools import (
+    SECONDS_TO_GROW,
+    SECONDS_TO_SHRINK,
+    await_prepared,
+    further_actors,
+    problem_of,
+)
 from tracemill.pipeline.config.grading import VerifySettings
 from tracemill.pipeline.errors import RunFailed
 from tracemill.pipeline.grade.grader import Grader
 from tracemill.pipeline.grade.queue import GradingQueue
 from tracemill.pipeline.models.model import Model
 from tracemill.pipeline.workers.protocol import VerifyResult
-from tracemill.tasks.errors import InputError
 from tracemill.verifiers.families.custom import plugins_for
 
 _log = logging.getLogger(__name__)
 _BATCH, _QUICK_BATCH, _QUICK_SECONDS = 32, 256, 0.002
-_DEATHS_IN_A_ROW, _REFUSALS, _STARTS = 20, 8, 3
-_SECONDS_TO_GROW, _SECONDS_TO_SHRINK = 3, 60
+_DEATHS_IN_A_ROW, _REFUSALS = 20, 8
+_HINT = "Check that every node has tracemill."
 
 
 class GraderPool:
@@ -57,12 +63,11 @@ class GraderPool:
         self._admit_started()
         self._behind = self._behind + 1 if waiting > self.size and not self._starting else 0
         self._spare = self._spare + 1 if not waiting and len(self._idle) > self.size / 2 else 0
-        if self._behind >= _SECONDS_TO_GROW and self._refused < _REFUSALS:
-            room = (self._settings.max_workers or cores // 2) - self.size
-            for _ in range(min(room, math.ceil(self.size / 2))):
+        if self._behind >= SECONDS_TO_GROW and self._refused < _REFUSALS:
+            for _ in range(further_actors(self.size, self._settings.max_workers, cores)):
                 actor = self._start()
                 self._starting[actor.prepare.remote(self._needs)] = actor
-        elif self._spare >= _SECONDS_TO_SHRINK and self.size > self._settings.workers:
+        elif self._spare >= SECONDS_TO_SHRINK and self.size > self._settings.workers:
             ray.kill(self._idle.pop(0))
 
     def move_to(self, nodes: Sequence[str] | None) -> None:
@@ -81,11 +86,7 @@ class GraderPool:
     def _admit_started(self) -> None:
         for call in finished(self._starting):
             actor = self._starting.pop(call)
-            try:
-                problem = ray.get(call)
-            except RayError as error:
-                problem = cause_of(error)
-            if problem:
+            if problem := problem_of(call):
                 ray.kill(actor)
                 self._refused += 1
                 _log.warning("A further verifier could not start: %s", problem)
@@ -96,22 +97,16 @@ class GraderPool:
     def prepare(self, needs: Sequence[tuple[str, str | None]], seconds: float) -> None:
         """Refuses the run before generation starts, if a verifier's node lacks something."""
         self._needs = needs
-        for starts_left in reversed(range(_STARTS)):
-            try:
-                calls = [actor.prepare.remote(needs) for actor in self._idle]
-                problems = ray.get(calls, timeout=seconds)
-                break
-            except RayError as error:
-                cause = cause_of(error)
-                if not (starts_left and isinstance(error, RayActorError)):
-                    hint = "Check that every node has tracemill."
-                    raise RunFailed(f"A verifier did not start: {cause}. {hint}") from None
-            _log.warning("A verifier ended as it started; trying again: %s.", cause)
-            for actor in self._idle:
-                ray.kill(actor)
-            self._idle = [self._start() for _ in self._idle]
-        if problem := next(filter(None, problems), None):
-            raise InputError(problem)
+
+        def calls() -> list[Any]:
+            return [actor.prepare.remote(needs) for actor in self._idle]
+
+        await_prepared("A verifier", _HINT, calls, self._restart, seconds)
+
+    def _restart(self) -> None:
+        for actor in self._idle:
+            ray.kill(actor)
+        self._idle = [self._start() for _ in self._idle]
 
     def dispatch(self, queue: GradingQueue) -> None:
         while self._idle and queue.waiting:

@@ -1,7 +1,6 @@
 """Carries jobs between the turn queue and the actors that run episodes."""
 
 import logging
-import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -9,10 +8,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayError
+from ray.exceptions import RayError
 
 from tracemill.pipeline.cluster.actors import cause_of
 from tracemill.pipeline.cluster.nodes import finished, spread_over
+from tracemill.pipeline.cluster.pools import (
+    SECONDS_TO_GROW,
+    SECONDS_TO_SHRINK,
+    await_prepared,
+    further_actors,
+    problem_of,
+)
 from tracemill.pipeline.cluster.turn_actor import TurnActor, TurnReport
 from tracemill.pipeline.config.run import Config
 from tracemill.pipeline.coordinator.coordinator import Coordinator
@@ -21,14 +27,12 @@ from tracemill.pipeline.models.model import Model
 from tracemill.pipeline.trace.slot import Place
 from tracemill.pipeline.turns.catalog import Plugins
 from tracemill.pipeline.turns.jobs import TurnJob
-from tracemill.tasks.errors import InputError
 from tracemill.tasks.paths import user_path
 from tracemill.tasks.tools import PYTHON
 
 _log = logging.getLogger(__name__)
 _REPORT_SECONDS, _GRACE_SECONDS = 1.0, 30
-_SECONDS_TO_GROW, _SECONDS_TO_SHRINK = 3, 60
-_STARTS, _SECONDS_TO_REPLACE = 3, 300
+_SECONDS_TO_REPLACE = 300
 _HINT = "Check that every node has tracemill, and tools.interpreter if it is set."
 
 
@@ -69,7 +73,6 @@ class TurnPool:
             {model.key: model.reasoning for model in models},
         )
         self._actors: list[_Actor] = []
-        self._homes: dict[Place, _Actor] = {}
         self._suspect: TurnJob | None = None
         self._behind = 0
         self._refused_since: float | None = None
@@ -77,21 +80,14 @@ class TurnPool:
 
     def prepare(self, seconds: float) -> None:
         """Refuses the run before generation starts, if a tool or an environment does not load."""
-        for starts_left in reversed(range(_STARTS)):
-            (actor,) = self._actors
-            try:
-                problem = ray.get(actor.preparing, timeout=seconds)
-                break
-            except RayError as error:
-                if not (starts_left and isinstance(error, RayActorError)):
-                    raise RunFailed(
-                        f"The tools did not start: {cause_of(error)}. {_HINT}"
-                    ) from None
-            self._stop(actor)
+        actors = self._actors
+
+        def restart() -> None:
+            self._stop(actors[0])
             self._start()
-        if problem:
-            raise InputError(problem)
-        self._admit(actor)
+
+        await_prepared("An actor for tools", _HINT, lambda: [actors[0].preparing], restart, seconds)
+        self._admit(actors[0])
 
     def dispatch(self, coordinator: Coordinator) -> None:
         assert coordinator.turns is not None
@@ -102,7 +98,7 @@ class TurnPool:
             self._suspect = self._suspect or coordinator.turns.take_suspect()
         batches = defaultdict[_Actor, list[TurnJob]](list)
         for job in jobs:
-            actor = self._homes.get(job.place) or min(ready, key=_load)
+            actor = self._home(job.place) or min(ready, key=_load)
             actor.jobs[job.id] = job.place
             batches[actor].append(job)
         if self._suspect and (alone := self._free_for_a_suspect()):
@@ -156,12 +152,11 @@ class TurnPool:
         self._behind = self._behind + 1 if is_behind and not is_starting else 0
         if not usual:
             self._start()
-        elif self._behind >= _SECONDS_TO_GROW and self._refused_since is None:
-            room = (self._settings.max_workers or cores // 2) - len(usual)
-            for _ in range(min(room, math.ceil(len(usual) / 2))):
+        elif self._behind >= SECONDS_TO_GROW and self._refused_since is None:
+            for _ in range(further_actors(len(usual), self._settings.max_workers, cores)):
                 self._start()
         for actor in [each for each in self._actors if not (each.preparing or each.jobs)]:
-            is_spare = actor.idle_seconds >= _SECONDS_TO_SHRINK and (actor.alone or len(usual) > 1)
+            is_spare = actor.idle_seconds >= SECONDS_TO_SHRINK and (actor.alone or len(usual) > 1)
             holds_a_node = self._nodes and actor.node not in self._nodes and not actor.places
             if is_spare or holds_a_node:
                 self._stop(actor)
@@ -174,11 +169,7 @@ class TurnPool:
     def _admit_started(self) -> None:
         starting = {actor.preparing: actor for actor in self._actors if actor.preparing}
         for call in finished(starting):
-            try:
-                problem = ray.get(call)
-            except RayError as error:
-                problem = cause_of(error)
-            if not problem:
+            if not (problem := problem_of(call)):
                 self._admit(starting[call])
                 continue
             self._stop(starting[call])
@@ -202,18 +193,20 @@ class TurnPool:
         self._stop(actor)
         coordinator.lose_turns(list(actor.jobs), places)
 
+    def _home(self, place: Place) -> _Actor | None:
+        return next((actor for actor in self._actors if place in actor.places), None)
+
     def _move(self, place: Place, home: _Actor | None) -> None:
-        if old := self._homes.pop(place, None):
+        if old := self._home(place):
             old.places.discard(place)
             if home and old is not home:
                 old.handle.forget.remote([place])
         if home:
-            self._homes[place] = home
             home.places.add(place)
 
     def _forget(self, places: Sequence[Place]) -> None:
         for place in places:
-            if home := self._homes.get(place):
+            if home := self._home(place):
                 home.handle.forget.remote([place])
                 self._move(place, None)
 
@@ -232,8 +225,6 @@ class TurnPool:
         ray.kill(actor.handle)
         self._actors.remove(actor)
         self.calls = {call: each for call, each in self.calls.items() if each is not actor}
-        for place in list(actor.places):
-            self._move(place, None)
 
 
 def _load(actor: _Actor) -> tuple[bool, int]:
