@@ -171,8 +171,7 @@ class Leases:
         self, slot: Slot, author: str, reason: str, active: Iterable[WorkerState]
     ) -> None:
         """Reopens the slot of a rejected trace, unless it has had its tries."""
-        slot = replace(slot, attempt=slot.attempt + 1)
-        self._ledger.slots.move(slot, "filled", "open")
+        slot = self._ledger.slots.reopen(slot)
         # Ignore contributors' failures, so that they cannot get a task dropped.
         failed_by = [n for n in self._slots.note_failure(slot, author) if not is_contributor(n)]
         all_tried = all(worker.name in failed_by for worker in active if not worker.contributor)
@@ -183,8 +182,7 @@ class Leases:
 
     def restart(self, slot: Slot) -> None:
         """Reopens the slot of an episode that could not go on."""
-        slot = replace(slot, attempt=slot.attempt + 1)
-        self._ledger.slots.move(slot, "filled", "open")
+        slot = self._ledger.slots.reopen(slot)
         self._slots.withhold(slot)
         self._slots.put_back(slot)
 

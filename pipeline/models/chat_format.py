@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt"]
 _LOADER = Path(tokenizer.__file__)
 _MOST_CHARACTERS = 2**20
-_GENERATION = re.compile(r"\{%[-+]?\s*(?:end)?generation\s*[-+]?%\}")
+GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 
 
 class ChatFormat:
@@ -128,7 +128,7 @@ def unread_variable(template: str, given: Collection[str]) -> str | None:
     from jinja2 import Environment, meta
 
     environment = Environment(extensions=["jinja2.ext.loopcontrols"])
-    tree = environment.parse(_GENERATION.sub("", template))
+    tree = environment.parse(GENERATION_TAG.sub("", template))
     read = meta.find_undeclared_variables(tree)
     if not (unread := sorted(set(given) - read)):
         return None

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -70,7 +70,7 @@ class Overview:
             label: _counts_by(snapshot, label, with_rejected=label == "worker")
             for label in ("model", "task_type", "source", "worker")
         }
-        self._credit = _counts_by(snapshot, "worker", with_rejected=False)
+        self._snapshot = snapshot
         self.about = "≈" * (IMPORTED in self.by["worker"])
         """Marks a figure of tokens that were not all counted here."""
         kept, correct = (each.candidates(snapshot) for each in (Filters(), _CORRECT))
@@ -96,6 +96,10 @@ class Overview:
         """Returns a group's stages, each with its share of the tokens that were not rejected."""
         shares = shared_by_layers({worker: self._credit[worker].tokens})
         return [(member, shares[member.contributor]) for member in members_of(worker)]
+
+    @cached_property
+    def _credit(self) -> dict[str, TraceCounts]:
+        return _counts_by(self._snapshot, "worker", with_rejected=False)
 
 
 def _totals(snapshot: Snapshot, status: Status | None, report: ReleaseReport | None) -> Totals:

@@ -1,7 +1,6 @@
 """Starts again, on a resume, the episodes that a fault ended or that have no turn yet."""
 
 import logging
-from dataclasses import replace
 
 import pyarrow.compute as pc
 
@@ -31,8 +30,7 @@ def reopen_failed_episodes(config: Config, folder: RunFolder, ledger: Ledger) ->
             acts = config.tools.act_in(trace.task_type, trace.tools or ())
             if (is_played or trace.finish_reason == UNANSWERED) and not acts:
                 ledger.revoke(entry.number, "a fault had ended its episode, so it started again")
-                slot = replace(entry.slot, attempt=ledger.slots.attempt(entry.slot) + 1)
-                ledger.slots.move(slot, "filled", "open")
+                ledger.slots.reopen(entry.slot)
                 count += 1
     if count:
         _log.info(f"Episodes that a fault had ended, and that start again: {count:,}.")

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from dataclasses import replace
 from itertools import chain
 
 from tracemill.pipeline.store.folder import RunFolder
@@ -28,7 +27,7 @@ def _revoke(entry: Entry, why: str, folder: RunFolder, ledger: Ledger) -> None:
         turns = chain.from_iterable(map(ledger.turns.written_by, names))
         traces = ledger.revoke_all(own, turns, reason)
         for slot in (trace.slot for trace in traces if not trace.continued):
-            ledger.slots.move(replace(slot, attempt=slot.attempt + 1), "filled", "open")
+            ledger.slots.reopen(slot)
     if traces:
         note_removal(folder, name, why, len(traces), time.time())
         _log.warning("%s is banned. Traces revoked: %d.", name, len(traces))

@@ -1,13 +1,12 @@
 """Makes a chat template mark the model's own tokens, which `assistant_only_loss` needs."""
 
 import json
-import re
 
-_MARK = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
+from tracemill.pipeline.models.chat_format import GENERATION_TAG
 
 
 def has_masks(template: str) -> bool:
-    return bool(_MARK.search(template))
+    return bool(GENERATION_TAG.search(template))
 
 
 def with_masks(template: str, end_token: str) -> str:
@@ -16,7 +15,9 @@ def with_masks(template: str, end_token: str) -> str:
     A turn starts where the messages before it end, and ends where it would as the last message.
     If the template writes a last message differently, the turn ends with the next `end_token`.
     """
-    unmarked = _MARK.sub(lambda m: m[1] + ("endif" if m[2] else "if true") + m[3], template)
+    unmarked = GENERATION_TAG.sub(
+        lambda m: m[1] + ("endif" if m[2] else "if true") + m[3], template
+    )
     end = json.dumps(end_token)
     return f"""\
 {{%- macro own_template(messages, add_generation_prompt) %}}

@@ -1,7 +1,6 @@
 """Finds the traces that a token budget cut off, and puts continuations in their place."""
 
 import sqlite3
-from dataclasses import replace
 
 from tracemill.pipeline.store.ledger.counter import LedgerCounter
 from tracemill.pipeline.store.ledger.slots import SlotTable
@@ -41,8 +40,7 @@ class CutOffTraces:
 
     def reopen(self, trace: TraceEntry) -> None:
         """Opens a stored trace's slot for its continuation."""
-        slot = replace(trace.slot, attempt=self._slots.attempt(trace.slot) + 1)
-        self._slots.move(slot, "filled", "open")
+        self._slots.reopen(trace.slot)
         self._db.execute("UPDATE traces SET continued = 1 WHERE id = ?", (trace.number,))
 
     def being_continued(self, slot: Slot) -> TraceEntry | None:

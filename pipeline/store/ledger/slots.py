@@ -3,6 +3,7 @@
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -134,6 +135,12 @@ class SlotTable:
     def attempt(self, slot: Slot) -> int:
         query = f"SELECT attempt FROM slots WHERE {_SLOT}"
         return int(self._db.execute(query, slot.place).fetchone()[0])
+
+    def reopen(self, slot: Slot) -> Slot:
+        """Opens a filled slot for an attempt that it has not had."""
+        slot = replace(slot, attempt=max(slot.attempt, self.attempt(slot)) + 1)
+        self.move(slot, "filled", "open")
+        return slot
 
     def move(self, slot: Slot, old: str, new: str, reason: str | None = None) -> None:
         moved = self._db.execute(
