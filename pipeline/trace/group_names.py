@@ -41,6 +41,12 @@ def parties_to(worker: str) -> list[str]:
     return [member.contributor for member in members_of(worker)] or [worker]
 
 
+def readable_name(worker: str) -> str:
+    """Shortens a group's name to its contributors' own, without keys and layers."""
+    names = [member.contributor.rpartition("@")[0] for member in members_of(worker)]
+    return f"group of {', '.join(names[:-1])} and {names[-1]}" if names else worker
+
+
 def stages_column(worker: str) -> list[dict[str, Any]] | None:
     return [
         {"contributor": name, "first_layer": layers[0], "last_layer": layers[-1]}

@@ -65,6 +65,8 @@ class Gateway:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"{settings.scheme}://{host}:{settings.port}"
         _log.info("Contributors join with: tracemill join %s", url + service.entry_advice())
+        if settings.host in ("0.0.0.0", "::"):
+            _log.info("In place of %s, give them this machine's name or address.", host)
 
     def serve(self) -> None:
         """Answers what waits, for a short turn."""

@@ -301,9 +301,11 @@ class Session:
         tally.tokens = account.tokens
         tally.progress = account.progress
         if self._line_due():
+            # In a group, only the leader holds traces.
+            here = f" Here: {len(self._running)} traces under way, {tally.sent:,} sent."
+            here *= bool(self._running or tally.sent)
             _log.info(
-                f"The run is {tally.progress:.0%} done. Here: {len(self._running)} traces under "
-                f"way, {tally.sent:,} sent. Your credit: {tally.tokens:,} tokens."
+                f"The run is {tally.progress:.0%} done.{here} Your credit: {tally.tokens:,} tokens."
             )
 
 

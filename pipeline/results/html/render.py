@@ -14,6 +14,7 @@ from tracemill.pipeline.results.html.formulas import formula
 from tracemill.pipeline.results.html.prose import code, prose, visible
 from tracemill.pipeline.results.margins import MEASURES
 from tracemill.pipeline.results.sample_counts import is_retry
+from tracemill.pipeline.trace.group_names import readable_name
 
 HERE = Path(__file__).parent
 _AROUND_A_HIT = 45
@@ -92,6 +93,7 @@ def templates() -> jinja2.Environment:
         "count": "{:,.0f}".format,
         "percent": _percent,
         "short_name": _short_name,
+        "readable_name": readable_name,
         "compact": _compact,
         "duration": _duration,
         "clipped": _clipped,

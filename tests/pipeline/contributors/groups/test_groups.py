@@ -53,7 +53,9 @@ def test_a_group_is_one_worker_whose_stages_share_its_credit_by_layers(config, c
         {"contributor": ada.worker, "first_layer": 0, "last_layer": 1},
         {"contributor": bo.worker, "first_layer": 2, "last_layer": 5},
     ]
-    assert f"{ada.worker}: layers 0-1, {tokens // 3} tokens" in open_run(config.out)._repr_html_()
+    overview = open_run(config.out)._repr_html_()
+    assert f"{ada.worker}: layers 0-1, {tokens // 3} tokens" in overview
+    assert "group of ada and bo" in overview
     assert main(["contributors", config.out, "--json"]) == 0
     listed = json.loads(capsys.readouterr().out)["contributors"]
     assert {row["worker"]: row["tokens"] for row in listed} == shares
