@@ -14,6 +14,7 @@ def with_masks(template: str, end_token: str) -> str:
 
     A turn starts where the messages before it end, and ends where it would as the last message.
     If the template writes a last message differently, the turn ends with the next `end_token`.
+    A turn of weight 0 is a task's history, and is not marked.
     """
     unmarked = GENERATION_TAG.sub(
         lambda m: m[1] + ("endif" if m[2] else "if true") + m[3], template
@@ -24,7 +25,7 @@ def with_masks(template: str, end_token: str) -> str:
 {unmarked.removesuffix(chr(10))}{{% endmacro -%}}
 {{%- set masked = namespace(text=own_template(messages, add_generation_prompt), done=0) -%}}
 {{%- for message in messages -%}}
-{{%- if message['role'] == 'assistant' and not loop.first -%}}
+{{%- if message['role'] == 'assistant' and message['weight'] != 0 and not loop.first -%}}
 {{%- set before = own_template(messages[:loop.index0], true) -%}}
 {{%- if not masked.text.startswith(before) -%}}
 {{%- set before = own_template(messages[:loop.index0], false) -%}}

@@ -35,6 +35,9 @@ def _for_trainers(row: Mapping[str, Any], response: str) -> list[dict[str, Any]]
     messages = with_calls(row["messages"], row["tool_calls"] or (), row["episode"])
     if "tool_calls" not in messages[-1]:
         messages[-1]["content"] = response
+    for message in messages[: first_turn(row)]:
+        if message["role"] == "assistant":
+            message["weight"] = 0  # the usual mark of a turn that is not to be learnt
     for message in messages[first_turn(row) :]:
         text = message["content"]
         if message["role"] == "assistant" and CLOSE in text and OPEN not in text:

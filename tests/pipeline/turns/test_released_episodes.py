@@ -2,6 +2,7 @@
 
 import json
 from itertools import compress
+from pathlib import Path
 
 import pytest
 from transformers import AutoTokenizer
@@ -9,7 +10,8 @@ from transformers import AutoTokenizer
 from tests.support.episodes import call, game_config, in_order, shop_config
 from tests.support.families import FAMILIES
 from tests.support.models import SMALL, resolved
-from tests.support.tool_use import finished, subset
+from tests.support.runs import write_rows
+from tests.support.tool_use import finished, subset, tool_config
 from tests.support.written_parts import release
 from tracemill.pipeline.release.subsets.student import Student
 
@@ -40,6 +42,26 @@ def test_a_student_is_taught_the_very_tokens_that_the_model_wrote(tmp_path, make
     assert ids[:-1] == trace["input_ids"] + trace["output_ids"]
     assert own == "".join(f"{turn}<|im_end|>" for turn in turns)
     assert "chat_template.jinja` marks the model's own tokens" in (out / "README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("make_config", "turns"),
+    [
+        (shop_config, [call("price", item="tea", count=2), "It is \\boxed{6}."]),
+        (tool_config, ["<python>\nprint(3 * 1009)\n</python>", "It is \\boxed{3027}."]),
+        (tool_config, ["It is \\boxed{3027}."]),
+    ],
+)
+def test_a_tasks_history_is_shown_to_the_student_and_not_taught(tmp_path, make_config, turns):
+    source = Path((config := make_config(tmp_path, tasks=1)).tasks.source[0])
+    history = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hi."}]
+    write_rows(source, [json.loads(source.read_text()) | {"history": history}])
+    (trace,) = finished(config, in_order("Hi.", *turns))
+    out = release(tmp_path / "out", config.out, student=SMALL).folder
+    (row,) = subset(out, "sft")
+    ids, own = taught(resolved().tokenizer, (out / "about/chat_template.jinja").read_text(), row)
+    assert ids[:-1] == trace["input_ids"] + trace["output_ids"]
+    assert own == "".join(f"{turn}<|im_end|>" for turn in turns)
 
 
 def test_episodes_that_began_differently_are_no_pair(tmp_path):
