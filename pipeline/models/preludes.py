@@ -33,7 +33,7 @@ CALLS_IN_TEXT = f"""\
 """For a template that offers tools and shows their results, but leaves the calls out."""
 
 IN_PLAIN_TEXT = f"""\
-{{%- set plain = namespace(messages=[], asked=0, called=false, offer='') -%}}
+{{%- set plain = namespace(messages=[], asked=0, begun=false, offer='') -%}}
 {{%- set plain.python = tools and tools | length == 1
     and tools[0]['function']['description'] == {json.dumps(SCHEMA["function"]["description"])} -%}}
 {{%- set plain.tags = {json.dumps(OUTPUT_TAGS)} if plain.python else {json.dumps(RESULT_TAGS)} -%}}
@@ -45,8 +45,9 @@ IN_PLAIN_TEXT = f"""\
     + {json.dumps(AFTER_SCHEMAS)} -%}}
 {{%- endif -%}}
 {{%- for message in messages -%}}
-{{%- set plain.called = plain.called or message['tool_calls'] -%}}
-{{%- if message['role'] == 'user' and not (plain.called or plain.asked and not plain.python) -%}}
+{{%- set plain.begun = plain.begun or message['tool_calls']
+    or not plain.python and message['role'] == 'assistant' and message['weight'] != 0 -%}}
+{{%- if message['role'] == 'user' and not plain.begun -%}}
 {{%- set plain.asked = loop.index -%}}
 {{%- endif -%}}
 {{%- endfor -%}}
