@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 
 from tracemill.tasks.task import Task
 from tracemill.verifiers.base import Verifier
@@ -15,7 +16,7 @@ from tracemill.verifiers.settings import VerifierSettings
 from tracemill.verifiers.verdict import Verdict
 
 # Not a default of `packages`, which also says what the Python tool sees and is fixed for a run.
-_AS_ON_LEETCODE = ("sortedcontainers",)
+_AS_ON_LEETCODE = frozenset({"sortedcontainers"})
 
 
 def one_of_several(mismatch: str) -> Verdict:
@@ -35,7 +36,9 @@ def reference_program(task: Task, defines: Sequence[str] = ()) -> str:
 class ProgramVerifier(Verifier):
     def __init__(self, settings: VerifierSettings) -> None:
         super().__init__(settings)
-        self.executor = Executor(settings.code, _AS_ON_LEETCODE)
+        # A trainer's environment may have only a part of our dependencies.
+        self._absent = {name for name in _AS_ON_LEETCODE if not find_spec(name)}
+        self.executor = Executor(settings.code, tuple(sorted(_AS_ON_LEETCODE - self._absent)))
 
     def prepare(self, need: str) -> None:
         self.executor.prepare(LANGUAGES[need])
@@ -65,4 +68,6 @@ class ProgramVerifier(Verifier):
             verdict = Verdict(0.0, "incorrect", "the program was killed on every attempt")
         except SandboxLost as error:
             verdict = Verdict(None, "error", f"the sandbox keeps failing: {error}")
+        if verdict.score != 1 and (name := next((n for n in self._absent if n in source), None)):
+            verdict = Verdict(None, "error", f"programs may import {name}. Install it here")
         return replace(verdict, extracted=source)

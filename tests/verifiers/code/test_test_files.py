@@ -9,6 +9,10 @@ from benchmarks.code_references import CHEATS
 from tests.verifiers.code.support import asserts_task, grade, verifiers
 from tests.verifiers.sandbox.support import each_backend, needs
 from tracemill.tasks.errors import LeftOut
+from tracemill.verifiers.code import base
+from tracemill.verifiers.code.assert_tests import AssertTests
+from tracemill.verifiers.response import Response
+from tracemill.verifiers.settings import VerifierSettings
 
 pytestmark = needs("auto")
 
@@ -289,6 +293,14 @@ def test_a_package_that_only_the_solution_needs_is_named():
     assert '"scipy"' in verifier.caveat(task)
     optional = "try: import scipy\nexcept ImportError: pass\nimport sortedcontainers"
     assert verifier.caveat(replace(task, gold_standard_solution=optional)) is None
+
+
+def test_without_sortedcontainers_only_the_programs_that_import_it_are_ungraded(monkeypatch):
+    monkeypatch.setattr(base, "find_spec", lambda _: None)
+    verifier, task = AssertTests(VerifierSettings()), asserts_task("assert f() == 1")
+    programs = "f = lambda: 1", "f = lambda: 2", "import sortedcontainers\nf = lambda: 1"
+    verdicts = [verifier.verify(task, Response(f"```python\n{each}\n```")) for each in programs]
+    assert [each.status for each in verdicts] == ["correct", "incorrect", "error"]
 
 
 def test_programs_have_sortedcontainers():
