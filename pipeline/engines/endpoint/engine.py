@@ -43,7 +43,7 @@ class EndpointEngine:
         self._ended: list[Ended] = []
         self._crash: BaseException | None = None
         self._opening = Opening()
-        self._probed = False
+        self._probed = self._closing = False
         self._unclear: list[tuple[Chat, Reply]] = []
 
     def add(self, chats: Sequence[Chat]) -> None:
@@ -75,6 +75,8 @@ class EndpointEngine:
         """Drops the open requests, which tells the server to stop working on them."""
         if self._loop.is_closed():
             return
+        self._closing = True
+        self._waiting.clear()
         self._lanes.clear()
         self._ended.clear()
         self._loop.run_until_complete(self._shut_down())
@@ -91,6 +93,8 @@ class EndpointEngine:
                     await self._probe_opening()
         except Exception as error:
             self._crash = error
+        if self._closing:
+            return
         self._lanes.discard(asyncio.current_task())
         # Results are gathered for a whole step, unless the server is running out of work.
         if (self._ended or self._unclear) and len(self._lanes) <= self._concurrency // 2:
@@ -119,8 +123,9 @@ class EndpointEngine:
         self._unclear.clear()
 
     async def _shut_down(self) -> None:
-        others = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
+        # A request may swallow its cancellation, and its lane would then go on.
+        while others := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in others:
+                task.cancel()
+            await asyncio.sleep(0)
         await self._session.close()

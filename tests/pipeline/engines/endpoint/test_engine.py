@@ -1,8 +1,10 @@
+import asyncio
 import random
 import subprocess
 import sys
 import time
 import traceback
+from contextlib import suppress
 from email.utils import formatdate
 
 import pytest
@@ -21,6 +23,8 @@ from tests.support.endpoint import (
 )
 from tracemill.pipeline.engines.chat import Refusal, Reply
 from tracemill.pipeline.engines.endpoint import retries as endpoint_retries
+from tracemill.pipeline.engines.endpoint.client import EndpointClient
+from tracemill.pipeline.engines.endpoint.faults import Fault, Kind
 from tracemill.pipeline.errors import RunFailed
 
 KEY = "sk-test/4f9Qz7Lm2Xw8Rb5Tn1Vc6Hd"
@@ -98,6 +102,24 @@ def test_a_step_returns_while_requests_are_open_and_closing_drops_them():
         while server.open:
             assert time.monotonic() < deadline
             time.sleep(0.01)
+
+
+@pytest.mark.parametrize("outcome", [Reply("a", "OK", "stop", 1, 1, 0), Fault(Kind.FAILED, "lost")])
+def test_closing_ends_a_request_that_swallows_its_cancellation(monkeypatch, outcome):
+    asked = []
+
+    async def ask(client, chat, with_budget):
+        asked.append(chat.id)
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(60)
+        return outcome
+
+    monkeypatch.setattr(EndpointClient, "ask", ask)
+    with engine_for(f"http://127.0.0.1:{unused_port()}/v1", concurrency=1) as engine:
+        engine.add([chat("a"), chat("b")])
+        while not asked:
+            engine.step()
+    assert asked == ["a"]
 
 
 @pytest.mark.parametrize("status", [429, 503])
