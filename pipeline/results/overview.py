@@ -94,8 +94,10 @@ class Overview:
 
     def stages_of(self, worker: str) -> list[tuple[Member, int]]:
         """Returns a group's stages, each with its share of the tokens that were not rejected."""
+        if not (members := members_of(worker)):
+            return []
         shares = shared_by_layers({worker: self._credit[worker].tokens})
-        return [(member, shares[member.contributor]) for member in members_of(worker)]
+        return [(member, shares[member.contributor]) for member in members]
 
     @cached_property
     def _credit(self) -> dict[str, TraceCounts]:
