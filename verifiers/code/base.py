@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 
+from tracemill.tasks.python_names import required_modules
 from tracemill.tasks.task import Task
 from tracemill.verifiers.base import Verifier
 from tracemill.verifiers.code.executor import Executor, KillsItsSandbox
@@ -68,6 +69,7 @@ class ProgramVerifier(Verifier):
             verdict = Verdict(0.0, "incorrect", "the program was killed on every attempt")
         except SandboxLost as error:
             verdict = Verdict(None, "error", f"the sandbox keeps failing: {error}")
-        if verdict.score != 1 and (name := next((n for n in self._absent if n in source), None)):
-            verdict = Verdict(None, "error", f"programs may import {name}. Install it here")
+        may_lack = self._absent and verdict.score != 1
+        if may_lack and (names := self._absent.intersection(required_modules(source, ()))):
+            verdict = Verdict(None, "error", f"programs may import {min(names)}. Install it here")
         return replace(verdict, extracted=source)

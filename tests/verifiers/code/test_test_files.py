@@ -301,6 +301,8 @@ def test_without_sortedcontainers_only_the_programs_that_import_it_are_ungraded(
     programs = "f = lambda: 1", "f = lambda: 2", "import sortedcontainers\nf = lambda: 1"
     verdicts = [verifier.verify(task, Response(f"```python\n{each}\n```")) for each in programs]
     assert [each.status for each in verdicts] == ["correct", "incorrect", "error"]
+    mention = Response("```python\nf = lambda: 2  # no need for sortedcontainers\n```")
+    assert verifier.verify(task, mention).status == "incorrect"
 
 
 def test_programs_have_sortedcontainers():
