@@ -140,7 +140,8 @@ class Student:
         if found is None or not reasons:
             self.fixed_template = None if self.check.drops_tools else self.fixed_template
             return
-        candidates = found, with_masks(found, self._end_token(found))
+        # Ours come first, since a template's own marks would teach a task's history too.
+        candidates = with_masks(found, self._end_token(found)), found
         masking = next((t for t in candidates if all(self._masks(p, t) for p in probes)), None)
         self.check.masks = bool(masking)
         chosen = masking or found

@@ -11,6 +11,7 @@ from tests.support.episodes import call, game_config, in_order, shop_config
 from tests.support.families import FAMILIES
 from tests.support.models import SMALL, resolved
 from tests.support.runs import write_rows
+from tests.support.students import KEEPS
 from tests.support.tool_use import finished, subset, tool_config
 from tests.support.written_parts import release
 from tracemill.pipeline.release.subsets.student import Student
@@ -62,6 +63,24 @@ def test_a_tasks_history_is_shown_to_the_student_and_not_taught(tmp_path, make_c
     ids, own = taught(resolved().tokenizer, (out / "about/chat_template.jinja").read_text(), row)
     assert ids[:-1] == trace["input_ids"] + trace["output_ids"]
     assert own == "".join(f"{turn}<|im_end|>" for turn in turns)
+
+
+def test_a_student_with_marks_of_its_own_is_not_taught_the_history(tmp_path):
+    own_marks = "{% generation %}{{ turn.content }}{% endgeneration %}"
+    either = "{% if turn.role != 'assistant' %}{{ turn.content }}{% else %}"
+    either += own_marks + "{% endif %}"
+    tokenizer = AutoTokenizer.from_pretrained(SMALL)
+    tokenizer.chat_template = KEEPS.replace("{{ turn.content }}", either)
+    tokenizer.save_pretrained(tmp_path)
+    (student := Student(str(tmp_path))).check_turns(has_episodes=True)
+    turns = [
+        {"role": "user", "content": "Hello."},
+        {"role": "assistant", "content": "Hi.", "weight": 0},
+        {"role": "user", "content": "Guess."},
+        {"role": "assistant", "content": "50"},
+    ]
+    _, own = taught(tokenizer, student.fixed_template, {"messages": turns, "tools": None})
+    assert own == "50<|im_end|>"
 
 
 def test_episodes_that_began_differently_are_no_pair(tmp_path):
